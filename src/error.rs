@@ -1,0 +1,210 @@
+//! Errors as PostgreSQL reports them: a SQLSTATE, a brief lowercase fact, and a hint in full sentences.
+//!
+//! An [`Error`] survives a trip through DataFusion and Arrow, so a function that fails deep inside
+//! a query reaches the client with the code that it was given.
+
+use std::fmt;
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A five-character PostgreSQL error code.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SqlState([u8; 5]);
+
+impl SqlState {
+    pub const SUCCESSFUL_COMPLETION: Self = Self(*b"00000");
+    pub const WARNING: Self = Self(*b"01000");
+    pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
+    pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
+    pub const CARDINALITY_VIOLATION: Self = Self(*b"21000");
+    pub const DATA_EXCEPTION: Self = Self(*b"22000");
+    pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self(*b"22001");
+    pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self(*b"22003");
+    pub const INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
+    pub const DATETIME_FIELD_OVERFLOW: Self = Self(*b"22008");
+    pub const DIVISION_BY_ZERO: Self = Self(*b"22012");
+    pub const CHARACTER_NOT_IN_REPERTOIRE: Self = Self(*b"22021");
+    pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
+    pub const INVALID_TEXT_REPRESENTATION: Self = Self(*b"22P02");
+    pub const INVALID_BINARY_REPRESENTATION: Self = Self(*b"22P03");
+    pub const BAD_COPY_FILE_FORMAT: Self = Self(*b"22P04");
+    pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
+    pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
+    pub const READ_ONLY_SQL_TRANSACTION: Self = Self(*b"25006");
+    pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self(*b"25P01");
+    pub const IN_FAILED_SQL_TRANSACTION: Self = Self(*b"25P02");
+    pub const INVALID_SQL_STATEMENT_NAME: Self = Self(*b"26000");
+    pub const INVALID_PASSWORD: Self = Self(*b"28P01");
+    pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
+    pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
+    pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
+    pub const SYNTAX_ERROR: Self = Self(*b"42601");
+    pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
+    pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
+    pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
+    pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
+    pub const GROUPING_ERROR: Self = Self(*b"42803");
+    pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
+    pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
+    pub const CANNOT_COERCE: Self = Self(*b"42846");
+    pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
+    pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
+    pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
+    pub const DUPLICATE_CURSOR: Self = Self(*b"42P03");
+    pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
+    pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
+    pub const DISK_FULL: Self = Self(*b"53100");
+    pub const OUT_OF_MEMORY: Self = Self(*b"53200");
+    pub const PROGRAM_LIMIT_EXCEEDED: Self = Self(*b"54000");
+    pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
+    pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
+    pub const OBJECT_IN_USE: Self = Self(*b"55006");
+    pub const QUERY_CANCELED: Self = Self(*b"57014");
+    pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
+    pub const IO_ERROR: Self = Self(*b"58030");
+    pub const SNAPSHOT_TOO_OLD: Self = Self(*b"72000");
+    pub const INTERNAL_ERROR: Self = Self(*b"XX000");
+    pub const DATA_CORRUPTED: Self = Self(*b"XX001");
+
+    pub fn code(&self) -> &str {
+        std::str::from_utf8(&self.0).unwrap_or("XX000")
+    }
+}
+
+impl fmt::Debug for SqlState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.code())
+    }
+}
+
+impl serde::Serialize for SqlState {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.code())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for SqlState {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let code = String::deserialize(deserializer)?;
+        code.as_bytes().try_into().map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+/// Boxed, so that a `Result` stays small in hot loops.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Error(Box<Report>);
+
+/// What a client is told, in an error or a notice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub state: SqlState,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    /// Where it happened, such as a line of COPY data.
+    pub context: Option<String>,
+    /// Line and column in the text that the client sent, both from 1 and in characters.
+    pub location: Option<(u64, u64)>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(state: SqlState, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Report { state, message, detail: None, hint: None, context: None, location: None }))
+    }
+
+    /// Refuses a feature by name: "`what` is not supported".
+    pub fn unsupported(what: impl fmt::Display, hint: impl Into<String>) -> Self {
+        Self::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{what} is not supported")).with_hint(hint)
+    }
+
+    /// A bug of ours, rather than a mistake of the user's.
+    pub fn internal(what: impl fmt::Display) -> Self {
+        Self::new(SqlState::INTERNAL_ERROR, format!("internal error: {what}"))
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.0.detail = Some(detail.into());
+        self
+    }
+
+    pub fn with_context(mut self, context: impl Into<String>) -> Self {
+        self.0.context = Some(context.into());
+        self
+    }
+
+    /// Points at the start of `span`, unless the error already points somewhere more exact.
+    pub fn at(mut self, span: datafusion::sql::sqlparser::tokenizer::Span) -> Self {
+        if self.0.location.is_none() && span.start.line > 0 {
+            self.0.location = Some((span.start.line, span.start.column));
+        }
+        self
+    }
+
+    /// Hints at the candidate that `name` most likely misspells, if one is close.
+    pub fn suggesting<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        let name = name.to_lowercase();
+        let distance = |candidate: &str| strsim::damerau_levenshtein(&name, &candidate.to_lowercase());
+        let closest = candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min();
+        match closest {
+            Some((distance, candidate)) if distance <= name.len().div_ceil(3) => {
+                self.with_hint(format!("Did you mean \"{candidate}\"?"))
+            }
+            _ => self,
+        }
+    }
+}
+
+impl std::ops::Deref for Error {
+    type Target = Report;
+
+    fn deref(&self) -> &Report {
+        &self.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        DataFusionError::External(Box::new(error))
+    }
+}
+
+impl From<Error> for ArrowError {
+    fn from(error: Error) -> Self {
+        ArrowError::ExternalError(Box::new(error))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+        match causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+            Some(ours) => ours.clone(),
+            None => Error::new(SqlState::DATA_EXCEPTION, error.find_root().message()),
+        }
+    }
+}
