@@ -25,12 +25,15 @@ impl SqlState {
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self(*b"22003");
     pub const INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self(*b"22008");
+    pub const INVALID_TIME_ZONE_DISPLACEMENT: Self = Self(*b"22009");
     pub const DIVISION_BY_ZERO: Self = Self(*b"22012");
+    pub const INTERVAL_FIELD_OVERFLOW: Self = Self(*b"22015");
     pub const CHARACTER_NOT_IN_REPERTOIRE: Self = Self(*b"22021");
     pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
     pub const INVALID_TEXT_REPRESENTATION: Self = Self(*b"22P02");
     pub const INVALID_BINARY_REPRESENTATION: Self = Self(*b"22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self(*b"22P04");
+    pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self(*b"25001");
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self(*b"25006");
@@ -56,6 +59,7 @@ impl SqlState {
     pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
     pub const DUPLICATE_CURSOR: Self = Self(*b"42P03");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
+    pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
     pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
     pub const DISK_FULL: Self = Self(*b"53100");
     pub const OUT_OF_MEMORY: Self = Self(*b"53200");

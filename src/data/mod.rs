@@ -1,5 +1,56 @@
 //! Values: their SQL types, their text and binary forms, and weighted batches of them.
 
+pub mod array;
+mod builder;
+pub mod calendar;
+mod datetime;
+mod float;
+mod integer;
+pub mod interval;
+pub mod json;
+pub mod numeric;
+mod oid;
+pub mod text;
 mod types;
+mod writer;
+mod zone;
 
+pub use builder::{ColumnBuilder, parse_value};
 pub use types::{Column, SqlType, UTC, schema_of};
+pub use writer::{ColumnWriter, display_value};
+pub use zone::Zone;
+
+use crate::error::{Error, SqlState};
+
+/// The first byte of the binary form of a `jsonb`.
+const JSONB_VERSION: u8 = 1;
+const SHOWN_BYTES_MAX: usize = 100;
+const EPOCH_HINT: &str = "For time since 1970, read the number into a bigint column, and add a column such as \
+                          ts timestamptz GENERATED ALWAYS AS (to_timestamp(epoch_ms / 1000.0)).";
+
+/// As much of a value as a message shows.
+pub fn clip(text: &str) -> std::borrow::Cow<'_, str> {
+    match text.floor_char_boundary(SHOWN_BYTES_MAX) {
+        end if end < text.len() => format!("{}...", &text[..end]).into(),
+        _ => text.into(),
+    }
+}
+
+fn is_space(c: char) -> bool {
+    matches!(c, ' ' | '\t'..='\r')
+}
+
+fn trim(text: &str) -> &str {
+    text.trim_matches(is_space)
+}
+
+#[cold]
+fn invalid_syntax(type_name: impl std::fmt::Display, text: &str) -> Error {
+    let message = format!("invalid input syntax for type {type_name}: \"{}\"", clip(text));
+    Error::new(SqlState::INVALID_TEXT_REPRESENTATION, message)
+}
+
+#[cold]
+fn invalid_binary() -> Error {
+    Error::new(SqlState::INVALID_BINARY_REPRESENTATION, "incorrect binary data format")
+}

@@ -1,0 +1,227 @@
+//! Exact decimals, held as an integer count of the type's smallest unit.
+//!
+//! Text, PostgreSQL's base-10000 binary form and floats all come in as a run of decimal digits,
+//! which [`Decimal::fit_digits`] rounds and bounds.
+
+use std::io::Write;
+
+use super::{SqlType, integer, invalid_binary, invalid_syntax, trim};
+use crate::error::{Error, Result, SqlState};
+
+const SIGN_NEGATIVE: u16 = 0x4000;
+
+pub const POWERS_OF_TEN: [i128; 39] = {
+    let mut powers = [1; 39];
+    let mut exponent = 1;
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
+/// Rounds halves away from zero. `divisor` is positive.
+#[inline]
+pub fn divide_rounding(value: i128, divisor: i128) -> i128 {
+    let (quotient, remainder) = match (i64::try_from(value), i64::try_from(divisor)) {
+        (Ok(value), Ok(divisor)) => ((value / divisor).into(), (value % divisor).into()),
+        _ => (value / divisor, value % divisor),
+    };
+    quotient + if remainder.abs() >= divisor - remainder.abs() { value.signum() } else { 0 }
+}
+
+/// A number as it was written: `whole.fraction` times ten to the `exponent`.
+pub(super) struct Written<'a> {
+    pub is_negative: bool,
+    pub whole: &'a [u8],
+    pub fraction: &'a [u8],
+    pub exponent: i64,
+}
+
+impl<'a> Written<'a> {
+    pub fn read(text: &'a [u8]) -> Option<Self> {
+        let digits = |text: &'a [u8]| text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let (whole, rest) = digits(if let [b'+' | b'-', rest @ ..] = text { rest } else { text });
+        let (fraction, rest) = if let [b'.', rest @ ..] = rest { digits(rest) } else { (&[][..], rest) };
+        let exponent = match rest {
+            [] => 0,
+            [b'e' | b'E', exponent @ ..] => lexical_core::parse::<i32>(exponent).ok()?.into(),
+            _ => return None,
+        };
+        let number = Self { is_negative: text.first() == Some(&b'-'), whole, fraction, exponent };
+        (whole.len() + fraction.len() > 0).then_some(number)
+    }
+
+    pub fn digits(&self) -> impl Iterator<Item = u8> + Clone {
+        self.whole.iter().chain(self.fraction).map(|digit| digit - b'0')
+    }
+
+    /// How many of the digits stand before the decimal point.
+    pub fn point(&self) -> i64 {
+        self.whole.len() as i64 + self.exponent
+    }
+}
+
+/// A numeric type, as the target of a conversion.
+#[derive(Clone, Copy, Debug)]
+pub struct Decimal {
+    precision: u8,
+    scale: u8,
+    may_round: bool,
+}
+
+impl Decimal {
+    /// Rounds to the scale, except that a bare `numeric`, whose scale nobody chose, refuses to.
+    pub fn new(precision: u8, scale: u8) -> Self {
+        Self { precision, scale, may_round: !is_bare(precision, scale) }
+    }
+
+    /// Rounds even a bare `numeric`.
+    pub fn rounding(self) -> Self {
+        Self { may_round: true, ..self }
+    }
+
+    pub fn parse(self, text: &str) -> Result<i128> {
+        let trimmed = trim(text);
+        match Written::read(trimmed.as_bytes()) {
+            Some(number) => self.fit_digits(number.is_negative, number.digits(), number.point()),
+            None if trimmed.parse::<f64>().is_ok_and(|value| !value.is_finite()) => Err(not_finite()),
+            None => Err(invalid_syntax("numeric", text)),
+        }
+    }
+
+    pub(super) fn receive(self, bytes: &[u8]) -> Result<i128> {
+        let word = |bytes: &[u8; 2]| u16::from_be_bytes(*bytes);
+        let ([count, weight, sign, _scale, groups @ ..], []) = bytes.as_chunks() else { return Err(invalid_binary()) };
+        if word(sign) & !SIGN_NEGATIVE != 0 {
+            return Err(not_finite());
+        }
+        if groups.len() != usize::from(word(count)) || groups.iter().any(|group| word(group) > 9999) {
+            return Err(invalid_binary());
+        }
+        let digits = groups.iter().map(word).flat_map(|group| [1000, 100, 10, 1].map(|unit| (group / unit % 10) as u8));
+        self.fit_digits(word(sign) == SIGN_NEGATIVE, digits, (i64::from(word(weight) as i16) + 1) * 4)
+    }
+
+    /// Keeps `significant` digits of a float, as PostgreSQL does: 15 of a double, 6 of a real.
+    pub fn fit_float(self, value: f64, significant: usize) -> Result<i128> {
+        let mut text = [0; 32];
+        let mut rest = &mut text[..];
+        write!(rest, "{value:.*e}", significant - 1).map_err(Error::internal)?;
+        let length = 32 - rest.len();
+        let number = Written::read(&text[..length]).ok_or_else(not_finite)?;
+        self.fit_digits(number.is_negative, number.digits(), number.point())
+    }
+
+    /// Converts a value that has `scale` decimals.
+    #[inline]
+    pub fn fit(self, value: i128, scale: u8) -> Result<i128> {
+        let factor = POWERS_OF_TEN[usize::from(self.scale.abs_diff(scale))];
+        if scale <= self.scale {
+            return self.bound(value.saturating_mul(factor));
+        }
+        if !self.may_round && value % factor != 0 {
+            return Err(self.too_fine(scale.into()));
+        }
+        self.bound(divide_rounding(value, factor))
+    }
+
+    /// `point` of the digits stand before the decimal point.
+    fn fit_digits(self, is_negative: bool, digits: impl Iterator<Item = u8>, point: i64) -> Result<i128> {
+        let kept = point + i64::from(self.scale);
+        let (mut value, mut count, mut decimals) = (0i128, 0, 0);
+        for digit in digits {
+            if count < kept {
+                if value >= POWERS_OF_TEN[37] {
+                    return Err(self.overflow());
+                }
+                value = value * 10 + i128::from(digit);
+            } else if digit != 0 {
+                value += i128::from(count == kept && digit >= 5);
+                decimals = count + 1 - point;
+            }
+            count += 1;
+        }
+        if decimals > 0 && !self.may_round {
+            return Err(self.too_fine(decimals));
+        }
+        let value = value.saturating_mul(POWERS_OF_TEN[(kept - count).clamp(0, 38) as usize]);
+        self.bound(if is_negative { -value } else { value })
+    }
+
+    #[inline]
+    fn bound(self, value: i128) -> Result<i128> {
+        let limit = POWERS_OF_TEN[usize::from(self.precision)];
+        if value.unsigned_abs() < limit.unsigned_abs() { Ok(value) } else { Err(self.overflow()) }
+    }
+
+    #[cold]
+    fn overflow(self) -> Error {
+        let Self { precision, scale, .. } = self;
+        let limit = match i16::from(precision) - i16::from(scale) {
+            0 => "1".to_owned(),
+            digits => format!("10^{digits}"),
+        };
+        Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, "numeric field overflow").with_detail(format!(
+            "A field with precision {precision}, scale {scale} must round to an absolute value less than {limit}."
+        ))
+    }
+
+    #[cold]
+    fn too_fine(self, decimals: i64) -> Error {
+        let fitting = if decimals <= 38 { format!("numeric(38,{decimals})") } else { "double precision".to_owned() };
+        let message = format!("value has {decimals} decimals, but type numeric keeps {}", self.scale);
+        Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message)
+            .with_hint(format!("Use {fitting} to keep them, or a type with a smaller scale to round."))
+    }
+}
+
+fn is_bare(precision: u8, scale: u8) -> bool {
+    SqlType::Numeric { precision, scale } == SqlType::BARE_NUMERIC
+}
+
+#[cold]
+fn not_finite() -> Error {
+    Error::unsupported("NaN or infinity in type numeric", "Use double precision, or NULL.")
+}
+
+/// The value and scale to show: a bare `numeric` drops its trailing zeros.
+fn shown(mut value: i128, precision: u8, mut scale: u8) -> (u128, usize) {
+    if is_bare(precision, scale) {
+        for zeros in [8, 4, 2, 1] {
+            let factor = POWERS_OF_TEN[usize::from(zeros)];
+            if scale >= zeros && value % factor == 0 {
+                (value, scale) = (value / factor, scale - zeros);
+            }
+        }
+    }
+    (value.unsigned_abs(), scale.into())
+}
+
+pub(super) fn write(value: i128, precision: u8, scale: u8, out: &mut Vec<u8>) {
+    let (magnitude, scale) = shown(value, precision, scale);
+    out.extend((value < 0).then_some(b'-'));
+    integer::write_padded(magnitude, scale + 1, out);
+    if scale > 0 {
+        out.insert(out.len() - scale, b'.');
+    }
+}
+
+pub(super) fn send(value: i128, precision: u8, scale: u8, out: &mut Vec<u8>) {
+    let (mut rest, scale) = shown(value, precision, scale);
+    // Groups of four digits line up on the decimal point, so the last may need padding.
+    let mut padding = POWERS_OF_TEN[scale.next_multiple_of(4) - scale] as u128;
+    let mut groups = smallvec::SmallVec::<[u16; 12]>::new();
+    let mut weight = -(scale.div_ceil(4) as i16) - 1;
+    while rest > 0 {
+        let base = 10_000 / padding;
+        let group = (rest % base * padding) as u16;
+        if group != 0 || !groups.is_empty() {
+            groups.push(group);
+        }
+        (rest, padding, weight) = (rest / base, 1, weight + 1);
+    }
+    let weight = if value == 0 { 0 } else { weight as u16 };
+    let header = [groups.len() as u16, weight, if value < 0 { SIGN_NEGATIVE } else { 0 }, scale as u16];
+    out.extend(header.iter().chain(groups.iter().rev()).flat_map(|word| word.to_be_bytes()));
+}
