@@ -30,6 +30,24 @@ pub fn divide_rounding(value: i128, divisor: i128) -> i128 {
     quotient + if remainder.abs() >= divisor - remainder.abs() { value.signum() } else { 0 }
 }
 
+/// The nearest double.
+#[inline]
+pub fn to_double(value: i128, scale: u8) -> f64 {
+    // Where both operands are exact, the one rounding of the division is the right one.
+    if value.unsigned_abs() < 1 << f64::MANTISSA_DIGITS && scale <= 18 {
+        return value as i64 as f64 / POWERS_OF_TEN[usize::from(scale)] as i64 as f64;
+    }
+    to_float(value, scale)
+}
+
+/// The nearest real or double.
+pub fn to_float<T: lexical_core::FromLexical>(value: i128, scale: u8) -> T {
+    let mut text = smallvec::SmallVec::<[u8; 64]>::from_slice(itoa::Buffer::new().format(value).as_bytes());
+    text.extend_from_slice(b"e-");
+    text.extend_from_slice(&integer::two_digits(scale.into()));
+    lexical_core::parse(&text).expect("an integer with an exponent is a float")
+}
+
 /// A number as it was written: `whole.fraction` times ten to the `exponent`.
 pub(super) struct Written<'a> {
     pub is_negative: bool,
