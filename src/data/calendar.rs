@@ -49,7 +49,7 @@ pub fn out_of_range(what: &str) -> Error {
 }
 
 #[cold]
-pub(super) fn infinite() -> Error {
+pub fn infinite() -> Error {
     Error::unsupported("an infinite date or timestamp", "Use NULL, or a distant date such as '9999-12-31'.")
 }
 

@@ -45,7 +45,7 @@ pub(super) fn write(value: impl itoa::Integer, out: &mut Vec<u8>) {
 
 /// With leading zeros, up to `width` digits.
 #[inline]
-pub(super) fn write_padded(value: impl itoa::Integer, width: usize, out: &mut Vec<u8>) {
+pub fn write_padded(value: impl itoa::Integer, width: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(value).as_bytes();
     out.extend(std::iter::repeat_n(b'0', width.saturating_sub(digits.len())));
@@ -58,7 +58,7 @@ pub(super) fn two_digits(value: u32) -> [u8; 2] {
 }
 
 /// Any beginning of a word will do, if only one word begins so.
-pub(super) fn parse_boolean(text: &str) -> Result<bool> {
+pub fn parse_boolean(text: &str) -> Result<bool> {
     let word = trim(text).as_bytes();
     let begins = |name: &str| name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
     match (["true", "yes", "on", "1"].into_iter().any(begins), ["false", "no", "off", "0"].into_iter().any(begins)) {

@@ -2,12 +2,14 @@
 
 pub mod array;
 mod builder;
+mod changes;
 pub mod calendar;
 mod datetime;
 mod float;
 mod integer;
 pub mod interval;
 pub mod json;
+mod keys;
 pub mod numeric;
 mod oid;
 pub mod text;
@@ -16,6 +18,9 @@ mod writer;
 mod zone;
 
 pub use builder::{ColumnBuilder, parse_value};
+pub use integer::{parse_boolean, write_padded};
+pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
+pub use keys::{KEY_GROUP_BITS, Keys, for_each_bytes, hash_key, key_group, key_groups_of, owner};
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};
 pub use zone::Zone;

@@ -73,6 +73,15 @@ impl Zone {
         })
     }
 
+    /// Reads a zone as it would follow a timestamp, where a bare offset counts east.
+    pub fn parse_suffix(name: &str) -> Result<Self> {
+        let zone = Self::parse_argument(name)?;
+        Ok(match zone.0 {
+            Rules::Fixed(offset_s) if name.starts_with(['+', '-']) => Self::fixed(-offset_s),
+            _ => zone,
+        })
+    }
+
     pub fn fixed(offset_s: i32) -> Self {
         Self(Rules::Fixed(offset_s))
     }
@@ -82,14 +91,6 @@ impl Zone {
             Ok(Tz::UTC) => Some(Self::UTC),
             Ok(tz) => Some(Self(Rules::Named(tz))),
             Err(_) => posix_offset_s(name).map(Self::fixed),
-        }
-    }
-
-    /// The offset, if it never changes.
-    pub fn fixed_offset_s(self) -> Option<i32> {
-        match self.0 {
-            Rules::Fixed(offset_s) => Some(offset_s),
-            Rules::Named(_) => None,
         }
     }
 
@@ -126,7 +127,7 @@ impl Zone {
                 MappedLocalTime::Single(offset) | MappedLocalTime::Ambiguous(_, offset) => {
                     offset.fix().local_minus_utc()
                 }
-                MappedLocalTime::None => self.offset_s(local_us - DAY_US),
+                MappedLocalTime::None => self.offset_s(local_us.saturating_sub(DAY_US)),
             },
         };
         local_us.saturating_sub(i64::from(offset_s) * SECOND_US)
