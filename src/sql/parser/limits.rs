@@ -1,0 +1,163 @@
+//! Limits on a statement's size and shape, checked on its tokens before any tree is built.
+//!
+//! A chain such as `1 + 1 + …` is parsed by a loop, but its tree is cloned, walked and dropped by
+//! recursion, so it is too late to measure the tree. Instead each keyword and symbol counts as one
+//! level, which can only overestimate, and items side by side count as the deepest of them.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::error::{Error, Result, SqlState};
+
+/// A syntax tree takes a few hundred bytes for each value in the text.
+const TEXT_BYTES_MAX: usize = 16 << 20;
+pub const DEPTH_MAX: usize = 500;
+/// Queries and joins that stand side by side in the text are stacked in a plan.
+const RELATIONS_MAX: usize = 500;
+/// sqlparser reads a subquery in FROM once for each parenthesis that opens right before it.
+const READINGS_MAX: usize = 256;
+
+pub fn check_length(text: &str) -> Result<()> {
+    if text.len() <= TEXT_BYTES_MAX {
+        return Ok(());
+    }
+    let message = format!("query text is longer than {} MB", TEXT_BYTES_MAX >> 20);
+    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Load many rows with COPY."))
+}
+
+pub fn too_complex() -> Error {
+    Error::new(SqlState::STATEMENT_TOO_COMPLEX, "statement is too complex").with_hint(format!(
+        "A statement can nest or chain about {DEPTH_MAX} operators, and name {RELATIONS_MAX} relations. \
+         Write a long chain of ORs as an IN list."
+    ))
+}
+
+/// The inside of a pair of brackets, or of CASE … END.
+#[derive(Default)]
+struct Group {
+    is_case: bool,
+    in_from: bool,
+    /// A BETWEEN waits for its AND, which does not end the operand.
+    in_between: bool,
+    readings: usize,
+    deepest_item: usize,
+    /// The ANDs and ORs of the current item, and the deepest of their finished operands.
+    connectives: usize,
+    deepest_operand: usize,
+    /// The operators of the current operand, and the deepest of its finished groups.
+    operators: usize,
+    deepest_group: usize,
+}
+
+impl Group {
+    fn depth(&self) -> usize {
+        self.deepest_item.max(self.connectives + self.deepest_operand.max(self.operators + self.deepest_group))
+    }
+
+    fn end_operand(&mut self) {
+        self.deepest_operand = self.deepest_operand.max(self.operators + self.deepest_group);
+        (self.operators, self.deepest_group) = (0, 0);
+    }
+
+    fn end_item(&mut self) {
+        self.deepest_item = self.depth();
+        (self.connectives, self.deepest_operand, self.operators, self.deepest_group) = (0, 0, 0, 0);
+    }
+}
+
+#[derive(Default)]
+struct Shape {
+    outer: Vec<Group>,
+    group: Group,
+    relations: usize,
+    /// How many parentheses opened just before this token.
+    opened: usize,
+}
+
+impl Shape {
+    fn open(&mut self, is_case: bool) {
+        self.group.operators += 1;
+        let inner = Group { is_case, readings: self.group.readings, ..Group::default() };
+        self.outer.push(std::mem::replace(&mut self.group, inner));
+    }
+
+    fn close(&mut self) {
+        if let Some(outer) = self.outer.pop() {
+            let depth = std::mem::replace(&mut self.group, outer).depth();
+            self.group.deepest_group = self.group.deepest_group.max(depth);
+        }
+    }
+
+    fn keyword(&mut self, keyword: Keyword) {
+        let group = &mut self.group;
+        match keyword {
+            Keyword::NoKeyword => {}
+            Keyword::CASE => self.open(true),
+            Keyword::END if group.is_case => self.close(),
+            Keyword::WHEN | Keyword::THEN | Keyword::ELSE => group.end_item(),
+            Keyword::AND if group.in_between => group.in_between = false,
+            Keyword::AND | Keyword::OR => {
+                group.end_operand();
+                group.connectives += 1;
+            }
+            Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
+                self.relations += 1;
+                group.in_from = false;
+                // Only UNION and its kin are sure to end an expression: `minus` may be a column.
+                if keyword == Keyword::MINUS { group.operators += 1 } else { group.end_item() }
+            }
+            _ => {
+                group.operators += 1;
+                match keyword {
+                    Keyword::BETWEEN => group.in_between = true,
+                    Keyword::FROM => group.in_from = true,
+                    Keyword::WHERE | Keyword::GROUP | Keyword::ORDER | Keyword::WINDOW => group.in_from = false,
+                    Keyword::JOIN => self.relations += 1,
+                    _ => {}
+                }
+                if matches!(keyword, Keyword::SELECT | Keyword::WITH) && self.opened > 0 {
+                    self.relations += 1;
+                    group.readings = group.readings.max(1) * self.opened;
+                }
+            }
+        }
+    }
+
+    fn is_within_limits(&self) -> bool {
+        self.outer.len() + self.group.depth() <= DEPTH_MAX
+            && self.relations <= RELATIONS_MAX
+            && self.group.readings <= READINGS_MAX
+    }
+}
+
+pub fn check_shape(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut shape = Shape::default();
+    let mut previous = &Token::EOF;
+    for TokenWithSpan { token, span } in tokens {
+        match token {
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
+            Token::SemiColon => shape = Shape::default(),
+            Token::Comma => {
+                shape.relations += usize::from(shape.group.in_from);
+                shape.group.end_item();
+            }
+            Token::LParen | Token::LBracket | Token::LBrace => shape.open(false),
+            Token::RParen | Token::RBracket | Token::RBrace => {
+                // A `case` that was only a name has no END.
+                while shape.group.is_case {
+                    shape.close();
+                }
+                shape.close();
+            }
+            Token::Word(_) if *previous == Token::Period => {}
+            Token::Word(word) => shape.keyword(word.keyword),
+            _ => shape.group.operators += 1,
+        }
+        shape.opened = if *token == Token::LParen { shape.opened + 1 } else { 0 };
+        previous = token;
+        if !shape.is_within_limits() {
+            return Err(too_complex().at(*span));
+        }
+    }
+    Ok(())
+}

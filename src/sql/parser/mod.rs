@@ -1,0 +1,97 @@
+//! Text to [`Statement`]s.
+//!
+//! sqlparser reads queries, expressions and types; the statements around them are read here, word by
+//! word, so that no clause can be parsed and then forgotten. What PostgreSQL or a later release would
+//! understand is refused by name, and anything else is a syntax error.
+//!
+//! Spans are relative to the whole text. Time is linear in its length, and no tree is deeper than
+//! [`limits`] allows, so later stages may recurse over it.
+
+mod define;
+mod dialect;
+mod limits;
+mod read;
+mod reader;
+mod refusal;
+mod session;
+mod tokens;
+mod write;
+
+#[cfg(test)]
+mod tests;
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use self::dialect::WeirDialect;
+use self::reader::Reader;
+use super::statement::Statement;
+use crate::error::Result;
+
+/// Parses every statement of `text`, or none.
+pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    let dialect = WeirDialect::for_text(text);
+    let mut reader = Reader::new(text, &dialect)?;
+    let mut statements = Vec::new();
+    loop {
+        while reader.take_token(&Token::SemiColon) {}
+        if *reader.peek() == Token::EOF {
+            return Ok(statements);
+        }
+        statements.push(reader.statement()?);
+        if !reader.at_end_of_statement() {
+            return Err(reader.unexpected());
+        }
+    }
+}
+
+impl Reader<'_> {
+    fn statement(&mut self) -> Result<Statement> {
+        if self.at_query() {
+            return self.rows();
+        }
+        let start = self.span();
+        let Some(verb) = self.peek_word().map(str::to_ascii_lowercase) else {
+            return Err(self.unexpected());
+        };
+        self.advance();
+        match verb.as_str() {
+            "insert" => self.insert(),
+            "copy" => self.copy(),
+            "subscribe" => self.subscribe().map(Statement::Subscribe),
+            "explain" => self.explain().map(Statement::Explain),
+            "declare" => self.declare(),
+            "fetch" => self.fetch(),
+            "close" => Ok(Statement::Close { cursor: self.word_or_all()? }),
+
+            "create" => self.create(start),
+            "drop" => self.drop(start),
+            "alter" => self.alter(start),
+
+            "begin" => self.begin(),
+            "start" => self.expect("transaction").and_then(|()| self.begin()),
+            "commit" | "end" => self.end_transaction(Statement::Commit),
+            "rollback" | "abort" => self.end_transaction(Statement::Rollback),
+            "set" => self.set(),
+            "reset" => self.reset(),
+            "show" => self.show(),
+            "deallocate" => self.deallocate(),
+            "discard" => self.discard(),
+            // Connection pools send it between users, and nothing is ever listened to.
+            "unlisten" if self.take_token(&Token::Mul) => Ok(Statement::NoWork("UNLISTEN")),
+
+            "checkpoint" => Ok(Statement::Checkpoint),
+            "flush" => Ok(Statement::NoWork("FLUSH")),
+            "vacuum" => Ok(self.storage_hint("VACUUM")),
+            "analyze" | "analyse" => Ok(self.storage_hint("ANALYZE")),
+            _ => Err(refusal::of_statement(&verb).map_or_else(|| self.syntax_error(start), |error| error.at(start))),
+        }
+    }
+
+    /// Nothing that follows VACUUM or ANALYZE can change a result.
+    fn storage_hint(&mut self, tag: &'static str) -> Statement {
+        while !self.at_end_of_statement() {
+            self.advance();
+        }
+        Statement::NoWork(tag)
+    }
+}

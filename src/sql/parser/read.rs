@@ -1,0 +1,143 @@
+//! Statements that read: SELECT, SUBSCRIBE, EXPLAIN and cursors.
+
+use datafusion::sql::sqlparser::ast::{Query, SetExpr};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::reader::Reader;
+use super::tokens::is_word;
+use crate::error::{Error, Result};
+use crate::sql::statement::{Continuous, Emit, ExplainTarget, Statement, Subscribe, SubscribeTarget};
+
+const FORWARD_ONLY: &str = "A cursor only moves forward: use FETCH n, FETCH NEXT or FETCH ALL.";
+
+pub fn starts_query(token: &Token) -> bool {
+    *token == Token::LParen || ["select", "with", "values"].iter().any(|word| is_word(token, word))
+}
+
+impl Reader<'_> {
+    pub fn at_query(&self) -> bool {
+        starts_query(self.peek())
+    }
+
+    pub fn query(&mut self) -> Result<Box<Query>> {
+        let start = self.span();
+        if !self.at_query() {
+            return Err(self.unexpected());
+        }
+        let query = self.delegate(Parser::parse_query)?;
+        if matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)) {
+            let hint = "Write INSERT INTO name WITH … SELECT ….";
+            return Err(Error::unsupported("WITH before a statement that writes", hint).at(start));
+        }
+        Ok(query)
+    }
+
+    fn emit(&mut self) -> Result<Option<Emit>> {
+        if !self.take("emit") {
+            return Ok(None);
+        }
+        if self.take("changes") {
+            self.refuse("EMIT CHANGES", &["every"], "Use EMIT CHANGES, or EMIT ON WINDOW CLOSE for fewer updates.")?;
+            return Ok(Some(Emit::Changes));
+        }
+        if !self.take("final") {
+            self.expect("on window close")?;
+        }
+        Ok(Some(Emit::OnWindowClose))
+    }
+
+    /// A query that is maintained whether or not it says EMIT.
+    pub fn continuous(&mut self) -> Result<Continuous> {
+        Ok(Continuous { query: self.query()?, emit: self.emit()?.unwrap_or_default() })
+    }
+
+    /// A SELECT, with or without EMIT, or a SUBSCRIBE.
+    pub fn rows(&mut self) -> Result<Statement> {
+        if self.take("subscribe") {
+            return self.subscribe().map(Statement::Subscribe);
+        }
+        let query = self.query()?;
+        let Some(emit) = self.emit()? else { return Ok(Statement::Select(query)) };
+        let target = SubscribeTarget::Query(Continuous { query, emit });
+        let limit = self.number_after("LIMIT")?;
+        Ok(Statement::Subscribe(Subscribe { target, options: Vec::new(), after: None, up_to: None, limit }))
+    }
+
+    pub fn subscribe(&mut self) -> Result<Subscribe> {
+        self.take("to");
+        let target = if *self.peek() == Token::LParen {
+            SubscribeTarget::Query(self.parenthesized(Self::continuous)?)
+        } else if self.at("select") {
+            return Err(self.unexpected().with_hint("Put the query in parentheses: SUBSCRIBE (SELECT …)."));
+        } else {
+            SubscribeTarget::Relation(self.name()?)
+        };
+        let options = self.with_options()?;
+        self.refuse("SUBSCRIBE …", &["as of"], "Resume from a position with AFTER.")?;
+        let after = self.number_after("AFTER")?;
+        let up_to = self.number_after("UP TO")?;
+        Ok(Subscribe { target, options, after, up_to, limit: self.number_after("LIMIT")? })
+    }
+
+    fn number_after(&mut self, clause: &str) -> Result<Option<u64>> {
+        self.take(clause).then(|| self.whole_number(clause)).transpose()
+    }
+
+    pub fn explain(&mut self) -> Result<ExplainTarget> {
+        let plain = "Use plain EXPLAIN; weir.views has each view's lag and state size.";
+        self.refuse("EXPLAIN", &["analyze", "analyse", "verbose"], plain)?;
+        if *self.peek() == Token::LParen && !starts_query(self.peek_nth(1)) {
+            let option = self.options()?.swap_remove(0).name;
+            return Err(Error::unsupported(format!("EXPLAIN ({})", option.text.to_uppercase()), plain).at(option.span));
+        }
+        let start = self.span();
+        if self.take("create materialized view") {
+            return Ok(ExplainTarget::Continuous(self.create_view(start)?.body));
+        }
+        let others = ["insert", "update", "delete", "create", "declare", "execute", "copy"];
+        self.refuse("EXPLAIN", &others, "EXPLAIN takes a query or a materialized view's name.")?;
+        if !self.at_query() && !self.at("subscribe") {
+            self.take("materialized view");
+            return self.name().map(ExplainTarget::View);
+        }
+        Ok(match self.rows()? {
+            Statement::Select(query) => ExplainTarget::Select(query),
+            Statement::Subscribe(Subscribe { target: SubscribeTarget::Query(query), .. }) => {
+                ExplainTarget::Continuous(query)
+            }
+            Statement::Subscribe(Subscribe { target: SubscribeTarget::Relation(name), .. }) => {
+                ExplainTarget::View(name)
+            }
+            _ => return Err(self.syntax_error(start)),
+        })
+    }
+
+    pub fn declare(&mut self) -> Result<Statement> {
+        let cursor = self.word()?;
+        // Every cursor reads one position, and so is insensitive.
+        while self.take_any(&["no scroll", "insensitive", "asensitive"]).is_some() {}
+        self.refuse("DECLARE …", &["scroll"], FORWARD_ONLY)?;
+        self.refuse("DECLARE …", &["binary"], "Ask for binary results when you bind the FETCH.")?;
+        self.expect("cursor")?;
+        let hold = self.take_any(&["with hold", "without hold"]) == Some("with hold");
+        self.expect("for")?;
+        Ok(Statement::Declare { cursor, rows: Box::new(self.rows()?), hold })
+    }
+
+    pub fn fetch(&mut self) -> Result<Statement> {
+        self.refuse("FETCH", &["prior", "first", "last", "absolute", "relative", "backward"], FORWARD_ONLY)?;
+        let has_count = self.take_any(&["next", "forward"]) != Some("next");
+        let span = self.span();
+        let count = match self.peek() {
+            Token::Minus => return Err(Error::unsupported("FETCH with a negative count", FORWARD_ONLY).at(span)),
+            Token::Number(..) | Token::Placeholder(_) if has_count => Some(self.whole_number("FETCH")?),
+            _ => (!(has_count && self.take("all"))).then_some(1),
+        };
+        if count == Some(0) {
+            return Err(Error::unsupported("FETCH 0", FORWARD_ONLY).at(span));
+        }
+        self.take_any(&["from", "in"]);
+        Ok(Statement::Fetch { cursor: self.word()?, count, options: self.with_options()? })
+    }
+}

@@ -1,0 +1,84 @@
+//! SQL that we recognise and do not run, each with what to do instead.
+
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::tokens::{is_window, is_word};
+use crate::error::{Error, Result};
+
+pub const APPEND_ONLY: &str =
+    "A stream is an append-only log with no keys. Insert a new row, and let a materialized view combine them.";
+pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
+const TWO_KINDS: &str = "The objects that can be made are streams and materialized views.";
+const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
+const NO_ROUTINES: &str = "There are no stored routines: send the statements themselves.";
+
+const STATEMENTS: &[(&[&str], &str)] = &[
+    (&["update", "delete", "truncate", "merge"], APPEND_ONLY),
+    (&["savepoint", "release"], WHOLE_TRANSACTIONS),
+    (&["prepare", "execute"], "Prepare statements through your driver, which uses the extended query protocol."),
+    (&["listen", "notify", "unlisten"], "Follow a stream or a materialized view with SUBSCRIBE."),
+    (&["grant", "revoke", "reassign", "security"], NO_ROLES),
+    (&["refresh"], "A materialized view is always up to date."),
+    (&["call", "do", "load"], NO_ROUTINES),
+    (&["move"], "Skip rows by fetching them."),
+    (&["lock"], "Readers and writers never block each other."),
+    (&["reindex", "cluster"], "There are no indexes."),
+    (&["comment"], "Comments inside a CREATE statement are kept, and SHOW CREATE prints them."),
+    (&["wait"], "A read waits by itself for every write that was acknowledged."),
+    (&["import"], "Load rows with COPY."),
+    (&["describe"], "Use SHOW CREATE STREAM or SHOW CREATE MATERIALIZED VIEW."),
+];
+
+const OBJECTS: &[(&[&str], &str)] = &[
+    (&["table", "foreign table"], "Use a STREAM, which holds rows that are only ever appended."),
+    (&["view", "recursive view"], "Use a MATERIALIZED VIEW, which is always up to date."),
+    (&["source"], "Use a STREAM, and feed it with INSERT or COPY."),
+    (&["sink", "publication", "subscription"], "Follow changes with SUBSCRIBE, or COPY (SUBSCRIBE …) TO STDOUT."),
+    (&["index", "unique index"], "Keep the rows that you look up in a materialized view."),
+    (&["schema", "database"], "There is one database, and everything is made in its schema public."),
+    (&["role", "user", "group", "policy", "default privileges", "owned"], NO_ROLES),
+    (&["function", "procedure", "routine", "aggregate", "trigger", "event trigger", "rule", "language"], NO_ROUTINES),
+    (&["system"], "The server is configured by its flags; see weir serve --help."),
+    (&["sequence", "type", "domain", "extension", "cast", "collation", "conversion", "operator"], TWO_KINDS),
+    (&["server", "foreign data wrapper", "statistics", "tablespace", "text search", "access method"], TWO_KINDS),
+];
+
+fn find(table: &[(&[&str], &str)], prefix: &str, matches: impl Fn(&str) -> bool) -> Option<Error> {
+    table.iter().find_map(|(names, hint)| {
+        let name = names.iter().find(|name| matches(name))?;
+        Some(Error::unsupported(format!("{prefix}{}", name.to_uppercase()), *hint))
+    })
+}
+
+pub fn of_statement(verb: &str) -> Option<Error> {
+    find(STATEMENTS, "", |name| name == verb)
+}
+
+pub fn of_object(verb: &str, comes_next: impl Fn(&str) -> bool) -> Option<Error> {
+    find(OBJECTS, &format!("{verb} "), comes_next)
+}
+
+/// Refuses the streaming clauses inside a query that sqlparser would call syntax errors, or take for aliases.
+pub fn check_phrases(tokens: &[TokenWithSpan]) -> Result<()> {
+    let token = |index: usize| tokens.get(index).map_or(&Token::EOF, |found| &found.token);
+    for (index, found) in tokens.iter().enumerate().filter(|(_, found)| matches!(found.token, Token::Word(_))) {
+        let word = |ahead: usize, word: &str| is_word(token(index + ahead), word);
+        let opens = *token(index + 1) == Token::LParen;
+        let (what, hint) = if word(0, "for") && word(1, "system_time") && word(2, "as") {
+            ("FOR SYSTEM_TIME AS OF".to_owned(), "Join the relations in an ordinary SELECT.")
+        } else if word(0, "asof") && (word(1, "join") || word(1, "left")) {
+            ("ASOF JOIN".into(), "Use a join and a window function in an ordinary SELECT.")
+        } else if word(0, "match_recognize") && opens {
+            ("MATCH_RECOGNIZE".into(), "Compare neighbouring rows with lag() and lead() in an ordinary SELECT.")
+        } else if opens && is_window(&found.token) && (word(3, "partition") || word(5, "partition")) {
+            (
+                format!("{}(… PARTITION BY …)", found.token.to_string().to_uppercase()),
+                "Use TUMBLE or HOP, and GROUP BY.",
+            )
+        } else {
+            continue;
+        };
+        return Err(Error::unsupported(what, hint).at(found.span));
+    }
+    Ok(())
+}
