@@ -1,1 +1,216 @@
-fn main(){}
+//! The `weir` command: flags, start-up and an orderly stop.
+
+mod demo;
+mod health;
+
+use std::io::IsTerminal;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+use weir::coordinator::{Config, Database};
+use weir::error::{Error, Result, SqlState};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const DEFAULT_DATA: &str = "./weir-data";
+const DEFAULT_MEMORY_PERCENT: u64 = 70;
+const WORKERS_MAX: i64 = 256;
+/// Room to plan the deepest statement that the parser allows. Pages are only used once touched.
+const STACK_BYTES: usize = 64 << 20;
+
+/// A SQL streaming database that speaks the PostgreSQL protocol.
+#[derive(Parser)]
+#[command(name = "weir", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(Flags),
+    /// Run a server with generated traffic and a few live views
+    Demo(Flags),
+}
+
+#[derive(Args)]
+#[command(after_help = "Set WEIR_PASSWORD to have the user weir log in by SCRAM; an address other than loopback \
+                        needs it.\nSet WEIR_LOG, as in WEIR_LOG=debug, to choose what is logged.")]
+struct Flags {
+    /// Where the data is kept [default: ./weir-data; for the demo, a temporary directory]
+    #[arg(long, env = "WEIR_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Where psql and drivers connect; port 0 takes a free one
+    #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5480", value_parser = address)]
+    listen: SocketAddr,
+    /// Where GET /health is answered
+    #[arg(long, env = "WEIR_HTTP", value_name = "ADDR|off", default_value = "127.0.0.1:5481", value_parser = http)]
+    http: Http,
+    /// Threads that maintain views [default: one for each core]
+    #[arg(long, env = "WEIR_WORKERS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=WORKERS_MAX))]
+    workers: Option<u16>,
+    /// Memory to stay within, such as 4GiB [default: 70% of what the process may use]
+    #[arg(long, env = "WEIR_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory_limit)]
+    memory_limit: Option<u64>,
+    /// A directory for the files that SQL may name, made if it is missing [default: DATA/files]
+    #[arg(long, env = "WEIR_FILES", value_name = "DIR", value_delimiter = ':')]
+    files: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+struct Http(Option<SocketAddr>);
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|error| format!("{error}; write HOST:PORT, as in 127.0.0.1:5480"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".into())
+}
+
+fn http(text: &str) -> Result<Http, String> {
+    (text != "off").then(|| address(text)).transpose().map(Http)
+}
+
+fn memory_limit(text: &str) -> Result<u64, String> {
+    match text.parse::<ByteSize>()? {
+        size if size < ByteSize::mb(1) => Err("it must be at least 1MB; give a unit, as in 512MB".into()),
+        size => Ok(size.as_u64()),
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new("warn,weir=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    logs.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+
+    let Err(error) = run(cli.command) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    for (label, text) in [("detail", &error.detail), ("hint", &error.hint)] {
+        text.iter().for_each(|text| eprintln!("{label}: {text}"));
+    }
+    ExitCode::FAILURE
+}
+
+fn run(command: Command) -> Result<()> {
+    let is_demo = matches!(command, Command::Demo(_));
+    let (Command::Serve(flags) | Command::Demo(flags)) = command;
+    let password = password(&flags)?;
+    raise_open_file_limit();
+
+    let temporary = (is_demo && flags.data.is_none()).then(|| tempfile::TempDir::with_prefix("weir-demo-"));
+    let temporary = temporary.transpose().map_err(|error| failed("make a temporary directory", error))?;
+    let data = temporary.as_ref().map(|directory| directory.path().to_owned()).or(flags.data.clone());
+    let data = data.unwrap_or_else(|| DEFAULT_DATA.into());
+    let files = if flags.files.is_empty() { vec![data.join("files")] } else { flags.files.clone() };
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let workers = flags.workers.map_or(cores.min(WORKERS_MAX as usize), usize::from);
+    let memory_limit_bytes = flags.memory_limit.unwrap_or_else(default_memory_limit_bytes);
+
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.enable_all().thread_name("weir-session").thread_stack_size(STACK_BYTES).build();
+    let runtime = runtime.map_err(|error| failed("start threads", error))?;
+    let _within_runtime = runtime.enter();
+
+    tracing::info!(workers, memory_limit = %ByteSize(memory_limit_bytes), "opening {}", data.display());
+    let database = Database::open(Config { data, workers, memory_limit_bytes })?;
+    let served = make_directories(&files)
+        .and_then(|()| runtime.block_on(serve(&flags, &database, password.as_deref(), is_demo)));
+    let closed = database.close();
+    served.and(closed).inspect(|()| tracing::info!("stopped"))
+}
+
+async fn serve(flags: &Flags, database: &Database, password: Option<&str>, is_demo: bool) -> Result<()> {
+    let shutdown = on_signal().map_err(|error| failed("handle signals", error))?;
+    let (listener, address) = bind(flags.listen, "Choose another address with --listen.").await?;
+    if let Http(Some(address)) = flags.http {
+        let (listener, address) = bind(address, "Choose another address with --http, or use --http off.").await?;
+        tracing::info!("health checks at http://{address}/health");
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(health::serve(listener)));
+    }
+    let traffic = if is_demo { Some(demo::start(database, address, shutdown.clone()).await?) } else { None };
+    tracing::info!("listening on {address}");
+    weir::wire::serve(listener, database.clone(), password, shutdown).await?;
+    match traffic {
+        Some(traffic) => traffic.await.map_err(Error::internal),
+        None => Ok(()),
+    }
+}
+
+async fn bind(address: SocketAddr, hint: &str) -> Result<(TcpListener, SocketAddr)> {
+    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let (address, listener) = bound.map_err(|error| failed(format!("listen on {address}"), error).with_hint(hint))?;
+    Ok((listener, address))
+}
+
+/// Cancelled by SIGTERM or Ctrl-C. A second signal ends the process at once, which loses nothing but time.
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if trigger.is_cancelled() {
+                tracing::warn!("stopping without a checkpoint; the next start will replay the log");
+                std::process::exit(1);
+            }
+            tracing::info!("stopping");
+            trigger.cancel();
+        }
+    });
+    Ok(shutdown)
+}
+
+/// It has no flag, as other users can see a process's arguments.
+fn password(flags: &Flags) -> Result<Option<String>> {
+    let refused = |message: String| Error::new(SqlState::INVALID_PARAMETER_VALUE, message);
+    if let Some(password) = std::env::var_os("WEIR_PASSWORD").filter(|password| !password.is_empty()) {
+        return password.into_string().map(Some).map_err(|_| refused("WEIR_PASSWORD is not valid UTF-8".into()));
+    }
+    let mut addresses = std::iter::once(flags.listen).chain(flags.http.0);
+    match addresses.find(|address| !address.ip().to_canonical().is_loopback()) {
+        Some(address) => Err(refused(format!("refusing to listen on {address} without a password"))
+            .with_hint("Set WEIR_PASSWORD, or listen on a loopback address such as 127.0.0.1.")),
+        None => Ok(None),
+    }
+}
+
+fn make_directories(directories: &[PathBuf]) -> Result<()> {
+    directories.iter().try_for_each(|directory| {
+        let what = format!("use \"{}\" as a directory for files", directory.display());
+        std::fs::create_dir_all(directory)
+            .map_err(|error| failed(what, error).with_hint("Choose another with --files."))
+    })
+}
+
+fn default_memory_limit_bytes() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let container_bytes = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    system.total_memory().min(container_bytes) / 100 * DEFAULT_MEMORY_PERCENT
+}
+
+/// Under the usual soft limit of 1,024, connections could leave the log no file to write to.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!("could not raise the limit on open files: {error}");
+    }
+}
+
+fn failed(to_do: impl std::fmt::Display, error: std::io::Error) -> Error {
+    Error::new(SqlState::IO_ERROR, format!("could not {to_do}: {error}"))
+}

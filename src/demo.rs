@@ -1,0 +1,94 @@
+//! `weir demo`: a stream of made-up page views and a few views on it, all in the SQL that a client would send.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rand::seq::IndexedRandom;
+use tokio::task::JoinHandle;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+use weir::coordinator::{Database, Session, Settings};
+use weir::error::Result;
+
+const SCHEMA: &str = "
+CREATE STREAM IF NOT EXISTS clicks (
+    ts timestamptz, page text, country text, visitor int, load_ms int,
+    WATERMARK FOR ts AS ts - INTERVAL '1 second');
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS traffic AS
+SELECT window_start, page, count(*) AS hits, round(avg(load_ms)) AS mean_ms, max(load_ms) AS worst_ms
+FROM TUMBLE(clicks, ts, INTERVAL '2 seconds') GROUP BY window_start, page
+EMIT ON WINDOW CLOSE;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS visitors AS
+SELECT window_end, country, count(DISTINCT visitor) AS visitors
+FROM HOP(clicks, ts, INTERVAL '5 seconds', INTERVAL '1 minute') GROUP BY window_end, country
+EMIT ON WINDOW CLOSE;
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS totals AS
+SELECT page, count(*) AS hits, count(*) FILTER (WHERE load_ms > 500) AS slow
+FROM clicks GROUP BY page";
+
+const SUGGESTIONS: &str = "    SUBSCRIBE traffic;        -- each window as it closes; Ctrl-C stops it
+    SELECT * FROM totals ORDER BY hits DESC;
+    SELECT * FROM visitors ORDER BY window_end DESC, visitors DESC LIMIT 5;
+    SHOW CREATE MATERIALIZED VIEW traffic;";
+
+/// A page, how often it is asked for, and its usual time to load.
+const PAGES: [(&str, u32, f64); 4] = [("/", 8, 40.0), ("/search", 5, 180.0), ("/cart", 2, 90.0), ("/pay", 1, 320.0)];
+const COUNTRIES: [&str; 5] = ["BR", "DE", "IN", "JP", "US"];
+const VISITORS: usize = 20_000;
+const PERIOD: Duration = Duration::from_millis(100);
+
+/// Makes the views, says how to look at them, and feeds them until `shutdown`.
+pub async fn start(database: &Database, address: SocketAddr, shutdown: CancellationToken) -> Result<JoinHandle<()>> {
+    let (mut session, mut notices) = database.session(Settings::new("weir", "weir"));
+    tokio::spawn(async move { while notices.recv().await.is_some() {} });
+    if let Err(error) = run(&mut session, SCHEMA).await {
+        session.close().await;
+        return Err(error);
+    }
+    println!(
+        "Connect with:\n\n    psql -h {} -p {} -U weir\n\nand try:\n\n{SUGGESTIONS}\n",
+        address.ip(),
+        address.port()
+    );
+
+    Ok(tokio::spawn(async move {
+        let mut ticks = tokio::time::interval(PERIOD);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        while shutdown.run_until_cancelled(ticks.tick()).await.is_some() {
+            if let Err(error) = run(&mut session, &insert_clicks()).await {
+                tracing::warn!("the demo's traffic has stopped: {error}");
+                break;
+            }
+        }
+        session.close().await;
+    }))
+}
+
+async fn run(session: &mut Session, text: &str) -> Result<()> {
+    for statement in weir::sql::parse(text)? {
+        let prepared = session.prepare(statement, &[])?;
+        session.execute(&prepared, Vec::new()).await?;
+        session.sync().await?;
+    }
+    Ok(())
+}
+
+/// The clicks are a little out of order, but within the watermark's delay.
+fn insert_clicks() -> String {
+    let now = chrono::Utc::now();
+    let click = |_| {
+        let ts = now - Duration::from_millis(rand::random_range(0..800));
+        let (page, _, usual_ms) = PAGES.choose_weighted(&mut rand::rng(), |page| page.1).unwrap_or(&PAGES[0]);
+        let load_ms = usual_ms * (0.5 - (1.0 - rand::random::<f64>()).ln() / 2.0);
+        let visitor = rand::random_range(0..VISITORS);
+        format!(
+            "('{}', '{page}', '{}', {visitor}, {load_ms:.0})",
+            ts.to_rfc3339(),
+            COUNTRIES[visitor % COUNTRIES.len()]
+        )
+    };
+    format!("INSERT INTO clicks VALUES {}", (0..rand::random_range(10..30)).map(click).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,200 @@
+//! The client's side of a session: what it is told, and the ways in which it can interrupt a statement.
+
+use std::pin::pin;
+
+use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStatus as WireStatus};
+use pgwire::messages::startup::ParameterStatus;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::socket::{Frame, Input, MESSAGE_BYTES_MAX, Output, Severity, Socket};
+use super::{Failure, Outcome};
+use crate::coordinator::{Notice, Settings, TransactionStatus};
+use crate::error::{Error, SqlState};
+
+pub struct Client {
+    pub input: Input,
+    pub output: Output,
+    notices: mpsc::Receiver<Notice>,
+    interrupts: Interrupts,
+    /// As they stood when the last statement began.
+    settings: Settings,
+    /// As the client knows them.
+    reported: Settings,
+}
+
+struct Interrupts {
+    shutdown: CancellationToken,
+    cancel_requests: watch::Receiver<()>,
+    deadline: Option<Instant>,
+}
+
+impl Interrupts {
+    async fn next(&mut self) -> Failure {
+        let canceled = |cause| Error::new(SqlState::QUERY_CANCELED, format!("canceling statement due to {cause}"));
+        let deadline = self.deadline;
+        let timeout = async {
+            tokio::time::sleep_until(deadline?).await;
+            Some(())
+        };
+        tokio::select! {
+            biased;
+            () = self.shutdown.cancelled() => shutting_down(),
+            Ok(()) = self.cancel_requests.changed() => canceled("user request").into(),
+            Some(()) = timeout => canceled("statement timeout").into(),
+        }
+    }
+
+    /// Interrupts are looked at first, so that work which is always ready can still be stopped.
+    async fn guard<T>(&mut self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        tokio::select! {
+            biased;
+            failure = self.next() => Err(failure),
+            outcome = work => outcome,
+        }
+    }
+}
+
+fn shutting_down() -> Failure {
+    Failure::Fatal(Error::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
+}
+
+impl Client {
+    pub fn new(
+        socket: Socket,
+        notices: mpsc::Receiver<Notice>,
+        cancel_requests: watch::Receiver<()>,
+        shutdown: CancellationToken,
+        settings: &Settings,
+    ) -> Self {
+        let Socket { input, mut output } = socket;
+        for (name, value) in settings.reported() {
+            output.send(ParameterStatus::new(name.into(), value));
+        }
+        let interrupts = Interrupts { shutdown, cancel_requests, deadline: None };
+        Self { input, output, notices, interrupts, settings: settings.clone(), reported: settings.clone() }
+    }
+
+    pub async fn close(self, reason: Failure) {
+        Socket { input: self.input, output: self.output }.close(reason).await;
+    }
+
+    /// Output waits for a Sync or a Flush, so that a pipeline is answered in one write.
+    /// CopyData that is left over from a failed COPY is dropped.
+    pub async fn next_message(&mut self) -> Outcome<Frame> {
+        self.interrupts.deadline = None;
+        if self.output.is_full() {
+            self.deliver().await?;
+        }
+        loop {
+            if let Some(frame) = self.input.take(MESSAGE_BYTES_MAX, |_| {})? {
+                return Ok(frame);
+            }
+            self.interrupts.shutdown.run_until_cancelled(self.input.read()).await.ok_or_else(shutting_down)??;
+            // A request that came while nothing ran has nothing to cancel.
+            self.interrupts.cancel_requests.mark_unchanged();
+        }
+    }
+
+    pub fn begin_statement(&mut self, settings: &Settings) {
+        self.interrupts.deadline = settings.statement_timeout().and_then(|timeout| Instant::now().checked_add(timeout));
+        if !settings.is_unchanged_from(&self.settings) {
+            self.settings = settings.clone();
+        }
+    }
+
+    /// Waits for `work`, passing notices on meanwhile, and drops it if the statement is interrupted.
+    pub async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Outcome<T> {
+        let mut work = pin!(work);
+        let mut has_notices = false;
+        loop {
+            let notice = tokio::select! {
+                biased;
+                failure = self.interrupts.next() => return Err(failure),
+                value = &mut work => return Ok(value),
+                flushed = self.output.flush(), if has_notices => flushed.map(|()| None)?,
+                Some(notice) = self.notices.recv(), if !has_notices => Some(notice),
+                () = self.input.closed() => return Err(Failure::Disconnected),
+            };
+            has_notices = notice.is_some();
+            notice.into_iter().for_each(|notice| self.send_notice(notice));
+        }
+    }
+
+    /// Waits for work that must not be dropped, such as a commit.
+    pub async fn wait_to_the_end<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                value = &mut work => return value,
+                Some(notice) = self.notices.recv() => self.send_notice(notice),
+            }
+        }
+    }
+
+    /// Writes the output so far as part of a statement, which can be interrupted meanwhile.
+    pub async fn flush(&mut self) -> Outcome {
+        self.interrupts.guard(self.output.flush()).await
+    }
+
+    /// Reads more COPY data, which can be interrupted too.
+    pub async fn read_copy_data(&mut self) -> Outcome {
+        self.input.expect_much();
+        self.interrupts.guard(self.input.read()).await
+    }
+
+    /// Writes the output so far between statements.
+    pub async fn deliver(&mut self) -> Outcome {
+        tokio::select! {
+            biased;
+            flushed = self.output.flush() => flushed,
+            () = self.interrupts.shutdown.cancelled() => Err(shutting_down()),
+        }
+    }
+
+    fn send_notice(&mut self, notice: Notice) {
+        match (notice, self.settings.client_min_messages()) {
+            (_, "error") | (Notice::Notice(_), "warning") => {}
+            (Notice::Notice(notice), _) => self.output.report(Severity::Notice, &notice, ""),
+            (Notice::Warning(warning), _) => self.output.report(Severity::Warning, &warning, ""),
+        }
+    }
+
+    fn send_notices(&mut self) {
+        while let Ok(notice) = self.notices.try_recv() {
+            self.send_notice(notice);
+        }
+    }
+
+    pub fn complete(&mut self, tag: String) {
+        self.send_notices();
+        self.output.send(CommandComplete::new(tag));
+    }
+
+    /// `text` is the statement's, for the error's position.
+    pub fn send_error(&mut self, error: &Error, text: &str) {
+        if error.state == SqlState::INTERNAL_ERROR {
+            tracing::error!("{error}");
+        }
+        self.send_notices();
+        self.output.report(Severity::Error, error, text);
+    }
+
+    pub async fn ready(&mut self, settings: &Settings, status: TransactionStatus) -> Outcome {
+        self.send_notices();
+        if !settings.is_unchanged_from(&self.reported) {
+            let known = std::mem::replace(&mut self.reported, settings.clone()).reported();
+            for (name, value) in settings.reported().into_iter().filter(|setting| !known.contains(setting)) {
+                self.output.send(ParameterStatus::new(name.into(), value));
+            }
+        }
+        self.output.send(ReadyForQuery::new(match status {
+            TransactionStatus::Idle => WireStatus::Idle,
+            TransactionStatus::Open => WireStatus::Transaction,
+            TransactionStatus::Failed => WireStatus::Error,
+        }));
+        self.deliver().await
+    }
+}

@@ -1,0 +1,215 @@
+//! The extended query protocol: prepared statements, and the portals that run them.
+//!
+//! A statement lasts until it is closed, and a portal until its transaction ends.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
+};
+use pgwire::messages::response::EmptyQueryResponse;
+
+use super::Outcome;
+use super::connection::{Command, Connection, Reply};
+use super::parameters::{self, Parameters};
+use super::results::{self, Formats, Results};
+use super::socket::{Frame, Output, protocol_violation};
+use crate::coordinator::TransactionStatus;
+use crate::data::Column;
+use crate::error::{Error, Result, SqlState};
+use crate::sql::statement::Statement;
+
+pub struct Parsed {
+    text: Arc<String>,
+    /// None for an empty query.
+    command: Option<Command>,
+    parameters: Parameters,
+    is_live: bool,
+}
+
+impl Parsed {
+    fn columns(&self) -> Option<&[Column]> {
+        self.command.as_ref()?.prepared.columns()
+    }
+
+    fn describe_rows(&self, output: &mut Output, formats: &Formats) -> Result<()> {
+        match self.columns() {
+            Some(columns) => results::describe(output, columns, formats)?,
+            None => output.send(NoData::new()),
+        }
+        Ok(())
+    }
+}
+
+pub struct Portal {
+    statement: Arc<Parsed>,
+    formats: Formats,
+    state: PortalState,
+}
+
+enum PortalState {
+    Bound(Vec<ArrayRef>),
+    Sending(Results),
+    Spent,
+}
+
+impl Connection {
+    pub fn parse(&mut self, frame: Frame) -> Outcome {
+        frame.check_strings(2)?;
+        let Parse { name, query, type_oids, .. } = frame.decode()?;
+        let name = name.unwrap_or_default();
+        self.text = Arc::new(query);
+        if name.is_empty() {
+            self.statements.remove("");
+        } else if self.statements.contains_key(&name) {
+            let message = format!("prepared statement \"{name}\" already exists");
+            return Err(Error::new(SqlState::DUPLICATE_PREPARED_STATEMENT, message).into());
+        }
+        let mut statements = crate::sql::parse(&self.text)?;
+        if statements.len() > 1 {
+            let message = "cannot insert multiple commands into a prepared statement";
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message).into());
+        }
+        let statement = statements.pop();
+        let is_live = matches!(statement, Some(Statement::Subscribe(_)));
+        let declared = type_oids.iter().map(|&oid| parameters::declared_type(oid)).collect::<Result<Vec<_>>>()?;
+        let command = statement.map(|statement| self.prepare(statement, &declared)).transpose()?;
+        let used = command.as_ref().map_or(&[][..], |command| command.prepared.parameters());
+        let parameters = Parameters::new(&type_oids, used)?;
+        self.statements.insert(name, Arc::new(Parsed { text: self.text.clone(), command, parameters, is_live }));
+        self.client.output.send(ParseComplete::new());
+        Ok(())
+    }
+
+    pub fn bind(&mut self, frame: Frame) -> Outcome {
+        let bind: Bind = frame.decode()?;
+        let statement_name = bind.statement_name.unwrap_or_default();
+        let statement = self.statement(&statement_name)?;
+        let name = bind.portal_name.unwrap_or_default();
+        if !name.is_empty() && self.portals.contains_key(&name) {
+            return Err(Error::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{name}\" already exists")).into());
+        }
+        let (supplied, required) = (bind.parameters.len(), statement.parameters.oids().len());
+        if supplied != required {
+            let message = format!(
+                "bind message supplies {supplied} parameters, but prepared statement \"{statement_name}\" requires {required}"
+            );
+            return Err(protocol_violation(message).into());
+        }
+        let parameter_formats = Formats::new(bind.parameter_format_codes, supplied, "parameter")?;
+        let values =
+            statement.parameters.decode(&bind.parameters, &parameter_formats, self.session.settings().zone())?;
+        let formats = match statement.columns() {
+            Some(columns) => Formats::new(bind.result_column_format_codes, columns.len(), "result")?,
+            None => Formats::default(),
+        };
+        self.portals.insert(name, Portal { statement, formats, state: PortalState::Bound(values) });
+        self.client.output.send(BindComplete::new());
+        Ok(())
+    }
+
+    pub fn describe(&mut self, frame: Frame) -> Outcome {
+        let Describe { target_type, name, .. } = frame.decode()?;
+        let name = name.unwrap_or_default();
+        match target_type {
+            b'S' => {
+                let statement = self.statement(&name)?;
+                self.client.output.send(ParameterDescription::new(statement.parameters.oids().to_vec()));
+                Ok(statement.describe_rows(&mut self.client.output, &Formats::default())?)
+            }
+            b'P' => {
+                let portal = self.portals.get(&name).ok_or_else(|| no_portal(&name))?;
+                Ok(portal.statement.describe_rows(&mut self.client.output, &portal.formats)?)
+            }
+            other => Err(protocol_violation(format!("invalid DESCRIBE message subtype {other}")).into()),
+        }
+    }
+
+    pub async fn execute(&mut self, frame: Frame) -> Outcome {
+        let Execute { name, max_rows, .. } = frame.decode()?;
+        let name = name.unwrap_or_default();
+        let portal = self.portals.get_mut(&name).ok_or_else(|| no_portal(&name))?;
+        let statement = portal.statement.clone();
+        self.text = statement.text.clone();
+        let Some(command) = &statement.command else {
+            self.client.output.send(EmptyQueryResponse::new());
+            return Ok(());
+        };
+        let mut results = match std::mem::replace(&mut portal.state, PortalState::Spent) {
+            PortalState::Bound(parameters) => {
+                let formats = portal.formats.clone();
+                match self.start(command, parameters).await? {
+                    Reply::Done(tag) => {
+                        self.client.complete(tag);
+                        return Ok(());
+                    }
+                    // The client will read the rows by the description that it was given.
+                    Reply::Rows(rows) if statement.columns() != Some(&rows.columns) => {
+                        let error =
+                            Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+                        return Err(error.with_hint("Prepare the statement again.").into());
+                    }
+                    Reply::Rows(rows) => Results::new(rows, formats, self.session.settings().zone(), statement.is_live),
+                }
+            }
+            _ if self.session.status() == TransactionStatus::Failed => {
+                let message = "current transaction is aborted, commands ignored until end of transaction block";
+                return Err(Error::new(SqlState::IN_FAILED_SQL_TRANSACTION, message).into());
+            }
+            PortalState::Sending(results) => {
+                self.client.begin_statement(self.session.settings());
+                results
+            }
+            PortalState::Spent => {
+                let message = format!("portal \"{name}\" cannot be run");
+                return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).into());
+            }
+        };
+        let rows_max = if max_rows > 0 { max_rows as u64 } else { u64::MAX };
+        match results.send(&mut self.client, rows_max).await? {
+            count if count == rows_max => self.client.output.send(PortalSuspended::new()),
+            count => self.client.complete(results.tag(count)),
+        }
+        if let Some(portal) = self.portals.get_mut(&name) {
+            portal.state = PortalState::Sending(results);
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, frame: Frame) -> Outcome {
+        let Close { target_type, name, .. } = frame.decode()?;
+        let name = name.unwrap_or_default();
+        match target_type {
+            b'S' => drop(self.statements.remove(&name)),
+            b'P' => drop(self.portals.remove(&name)),
+            other => return Err(protocol_violation(format!("invalid CLOSE message subtype {other}")).into()),
+        }
+        self.client.output.send(CloseComplete::new());
+        Ok(())
+    }
+
+    /// No `name` means every named statement.
+    pub fn deallocate(&mut self, name: Option<String>) -> Result<()> {
+        match name {
+            Some(name) => drop(self.statements.remove(&name).ok_or_else(|| no_statement(&name))?),
+            None => self.statements.retain(|name, _| name.is_empty()),
+        }
+        Ok(())
+    }
+
+    fn statement(&self, name: &str) -> Result<Arc<Parsed>> {
+        self.statements.get(name).cloned().ok_or_else(|| no_statement(name))
+    }
+}
+
+fn no_statement(name: &str) -> Error {
+    let which =
+        if name.is_empty() { "unnamed prepared statement".into() } else { format!("prepared statement \"{name}\"") };
+    Error::new(SqlState::INVALID_SQL_STATEMENT_NAME, format!("{which} does not exist"))
+}
+
+fn no_portal(name: &str) -> Error {
+    Error::new(SqlState::INVALID_CURSOR_NAME, format!("portal \"{name}\" does not exist"))
+}

@@ -1,0 +1,276 @@
+//! A connection's two directions, each with its buffer, cut into the protocol's frames.
+//!
+//! Every future here may be dropped without losing a byte. A buffer grows only as bytes arrive,
+//! never to a length that the client merely announced.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::{DecodeContext, Message, ProtocolVersion};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+use super::{Failure, Outcome};
+use crate::error::{Error, Result, SqlState};
+
+pub const MESSAGE_BYTES_MAX: usize = 256 << 20;
+const READ_BYTES: usize = 8 << 10;
+const COPY_READ_BYTES: usize = 512 << 10;
+/// How much is read ahead while a statement runs, and how large a buffer is kept between statements.
+const SPARE_BYTES_MAX: usize = 1 << 20;
+/// Output is written once there is this much, even if more is to come.
+const WRITE_BYTES: usize = 128 << 10;
+/// A tag and a length, which counts itself.
+const HEADER_BYTES: usize = 5;
+const COPY_DATA: u8 = b'd';
+
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Socket {
+    pub input: Input,
+    pub output: Output,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        let (reader, writer) = stream.into_split();
+        Ok(Self {
+            input: Input { reader, buffer: BytesMut::new(), copy_data_left: 0 },
+            output: Output { writer, buffer: Vec::new(), written: 0, framed: 0, body: BytesMut::new() },
+        })
+    }
+
+    /// Says why, if the client is there and reading.
+    pub async fn close(mut self, reason: Failure) {
+        if let Failure::Statement(error) | Failure::Fatal(error) = reason {
+            tracing::debug!("ending a connection: {error}");
+            self.output.buffer.truncate(self.output.framed);
+            self.output.report(Severity::Fatal, &error, "");
+            _ = tokio::time::timeout(FAREWELL_TIMEOUT, self.output.flush()).await;
+        }
+    }
+}
+
+pub fn protocol_violation(message: impl Into<String>) -> Error {
+    Error::new(SqlState::PROTOCOL_VIOLATION, message)
+}
+
+pub struct Frame {
+    pub tag: u8,
+    pub body: BytesMut,
+}
+
+impl Frame {
+    pub fn decode<M: Message>(mut self) -> Result<M> {
+        let length = self.body.len() + size_of::<u32>();
+        match M::decode_body(&mut self.body, length, &DecodeContext::new(ProtocolVersion::PROTOCOL3_0)) {
+            Ok(message) if self.body.is_empty() => Ok(message),
+            _ => Err(protocol_violation("invalid message format")),
+        }
+    }
+
+    /// Checks the strings that the body starts with, as pgwire would repair a bad one silently.
+    pub fn check_strings(&self, count: usize) -> Result<()> {
+        let mut rest = &self.body[..];
+        for _ in 0..count {
+            let end = memchr::memchr(0, rest).ok_or_else(|| protocol_violation("invalid string in message"))?;
+            crate::data::text::from_bytes(&rest[..end])?;
+            rest = &rest[end + 1..];
+        }
+        Ok(())
+    }
+}
+
+pub struct Input {
+    reader: OwnedReadHalf,
+    buffer: BytesMut,
+    /// CopyData is passed on as it arrives, so the buffer may start inside one of its frames.
+    copy_data_left: usize,
+}
+
+impl Input {
+    /// The length of the body whose header has its length at `offset`.
+    fn body_length(&self, offset: usize, bytes_max: usize) -> Outcome<Option<usize>> {
+        let Some(length) = self.buffer.get(offset..).and_then(|rest| rest.first_chunk()) else { return Ok(None) };
+        match (u32::from_be_bytes(*length) as usize).checked_sub(length.len()) {
+            Some(length) if length <= bytes_max => Ok(Some(length)),
+            _ => Err(Failure::Fatal(
+                protocol_violation("invalid message length").with_detail(format!("The limit is {bytes_max} bytes.")),
+            )),
+        }
+    }
+
+    /// The next of the untagged frames that open a connection.
+    pub async fn opening_frame(&mut self, bytes_max: usize) -> Outcome<Frame> {
+        loop {
+            match self.body_length(0, bytes_max)? {
+                Some(length) if self.buffer.len() >= size_of::<u32>() + length => {
+                    self.buffer.advance(size_of::<u32>());
+                    return Ok(Frame { tag: 0, body: self.buffer.split_to(length) });
+                }
+                _ => self.read().await?,
+            }
+        }
+    }
+
+    /// Passes on the CopyData that has arrived, and takes the frame after it if that has arrived too.
+    pub fn take(&mut self, bytes_max: usize, mut copy_data: impl FnMut(&[u8])) -> Outcome<Option<Frame>> {
+        loop {
+            let arrived = self.copy_data_left.min(self.buffer.len());
+            copy_data(&self.buffer[..arrived]);
+            self.buffer.advance(arrived);
+            self.copy_data_left -= arrived;
+
+            let Some(&tag) = self.buffer.first() else { return Ok(None) };
+            let bytes_max = if tag == COPY_DATA { i32::MAX as usize } else { bytes_max };
+            let Some(length) = self.body_length(1, bytes_max)? else { return Ok(None) };
+            if tag != COPY_DATA && self.buffer.len() < HEADER_BYTES + length {
+                return Ok(None);
+            }
+            self.buffer.advance(HEADER_BYTES);
+            if tag == COPY_DATA {
+                self.copy_data_left = length;
+                continue;
+            }
+            let body = self.buffer.split_to(length);
+            if length > SPARE_BYTES_MAX {
+                self.buffer = BytesMut::from(&self.buffer[..]);
+            }
+            return Ok(Some(Frame { tag, body }));
+        }
+    }
+
+    pub async fn read(&mut self) -> Outcome {
+        self.buffer.reserve(READ_BYTES);
+        match self.reader.read_buf(&mut self.buffer).await? {
+            0 => Err(Failure::Disconnected),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes room to read COPY data in large pieces.
+    pub fn expect_much(&mut self) {
+        self.buffer.reserve(COPY_READ_BYTES);
+    }
+
+    /// Ends when the client has left. What it sends meanwhile is kept for later.
+    pub async fn closed(&mut self) {
+        while self.buffer.len() < SPARE_BYTES_MAX {
+            if self.read().await.is_err() {
+                return;
+            }
+        }
+        // With bytes unread the socket is always ready, so there is no event to wait for.
+        while self.reader.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Severity {
+    Notice,
+    Warning,
+    Error,
+    Fatal,
+}
+
+pub struct Output {
+    writer: OwnedWriteHalf,
+    buffer: Vec<u8>,
+    written: usize,
+    /// Where the last whole frame ends: short of the buffer's end only after a panic.
+    framed: usize,
+    /// For pgwire to encode into.
+    body: BytesMut,
+}
+
+impl Output {
+    #[inline]
+    pub fn frame(&mut self, tag: u8, write_body: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.buffer.len();
+        self.buffer.extend_from_slice(&[tag, 0, 0, 0, 0]);
+        write_body(&mut self.buffer);
+        self.framed = self.buffer.len();
+        let length = (self.framed - start - 1) as u32;
+        self.buffer[start + 1..start + HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
+    }
+
+    pub fn send<M: Message>(&mut self, message: M) {
+        let mut body = std::mem::take(&mut self.body);
+        message.encode_body(&mut body).expect("a server's message is only appended to a buffer");
+        self.frame(M::message_type().expect("a server's message has a tag"), |out| out.extend_from_slice(&body));
+        body.clear();
+        self.body = body;
+    }
+
+    pub fn copy_data(&mut self, data: &[u8]) {
+        if !data.is_empty() {
+            self.frame(COPY_DATA, |out| out.extend_from_slice(data));
+        }
+    }
+
+    /// The one reply that is not a frame.
+    pub fn decline_encryption(&mut self) {
+        self.buffer.push(b'N');
+        self.framed = self.buffer.len();
+    }
+
+    /// `text` is what the client sent, which the error's location points into.
+    pub fn report(&mut self, severity: Severity, error: &Error, text: &str) {
+        let name = match severity {
+            Severity::Notice => "NOTICE",
+            Severity::Warning => "WARNING",
+            Severity::Error => "ERROR",
+            Severity::Fatal => "FATAL",
+        };
+        let position = error.location.and_then(|location| position_in(text, location)).map(|at| at.to_string());
+        let fields = [
+            (b'S', Some(name)),
+            (b'V', Some(name)),
+            (b'C', Some(error.state.code())),
+            (b'M', Some(&*error.message)),
+            (b'D', error.detail.as_deref()),
+            (b'H', error.hint.as_deref()),
+            (b'P', position.as_deref()),
+            (b'W', error.context.as_deref()),
+        ];
+        let fields = fields.into_iter().filter_map(|(code, value)| Some((code, value?.replace('\0', "\\0")))).collect();
+        match severity {
+            Severity::Notice | Severity::Warning => self.send(NoticeResponse::new(fields)),
+            Severity::Error | Severity::Fatal => self.send(ErrorResponse::new(fields)),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() >= WRITE_BYTES
+    }
+
+    pub async fn flush(&mut self) -> Outcome {
+        while self.written < self.buffer.len() {
+            match self.writer.write(&self.buffer[self.written..]).await? {
+                0 => return Err(Failure::Disconnected),
+                count => self.written += count,
+            }
+        }
+        self.buffer.clear();
+        self.buffer.shrink_to(SPARE_BYTES_MAX);
+        (self.written, self.framed) = (0, 0);
+        Ok(())
+    }
+}
+
+/// Counts characters from 1, as the protocol does.
+fn position_in(text: &str, (line, column): (u64, u64)) -> Option<u64> {
+    let lines_before = text.split_inclusive('\n').take(line.saturating_sub(1) as usize);
+    let position = lines_before.map(|line| line.chars().count() as u64).sum::<u64>() + column;
+    (!text.is_empty() && position <= text.chars().count() as u64 + 1).then_some(position)
+}
