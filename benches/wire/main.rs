@@ -1,0 +1,56 @@
+//! Weir through the wire, beside PostgreSQL in the same run. Prints a Markdown table.
+//!
+//! ```text
+//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|start …]
+//! ```
+//!
+//! Weir maintains an hourly view of every row that it takes. PostgreSQL has its default settings, so
+//! fsync is on, and a table with no index and no view. It needs Linux, psql, pgbench and PostgreSQL.
+//!
+//! `WEIR_BENCH_SCALE` multiplies every row count and duration (default 1), and `WEIR_BENCH_REPEATS` is
+//! the number of runs behind each median (default 3). The data goes under `TMPDIR`, which must be on a
+//! real disk, with 8 GB free at full scale.
+
+#[path = "../../sql-tests/harness/mod.rs"]
+pub mod harness;
+
+mod copy;
+mod insert;
+mod latency;
+mod measure;
+mod start;
+mod windows;
+
+use measure::{Bench, Row};
+
+type Benchmark = fn(&Bench) -> Vec<Row>;
+
+const BENCHMARKS: [(&str, Benchmark); 6] = [
+    ("copy", copy::run),
+    ("insert", insert::run),
+    ("latency", latency::run),
+    ("hop", windows::hop),
+    ("steady", windows::steady),
+    ("start", start::run),
+];
+
+fn main() {
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    // `cargo test --all-targets` runs this too, without the flag.
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return;
+    }
+    let names = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("There is no benchmark named {unknown}. Choose from: {}.", names.join(", "));
+        std::process::exit(2);
+    }
+
+    let bench = Bench::from_environment();
+    println!("{bench}\n\n| Work | Weir | Beside | Ratio | Target |\n|---|--:|--:|--:|---|");
+    for (name, benchmark) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            benchmark(&bench).iter().for_each(|row| println!("{row}"));
+        }
+    }
+}

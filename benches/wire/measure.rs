@@ -1,0 +1,120 @@
+//! What the benchmarks share: their size, their servers, their clocks and the rows of the table.
+
+use std::fmt;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::harness::flights::{self, COLUMNS, Flights};
+use crate::harness::{Postgres, Server, weir};
+
+/// Five million rows are then five weeks.
+const FLIGHTS_PER_HOUR: i64 = 6000;
+/// The unit of the times in /proc.
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Bench {
+    scale: f64,
+    repeats: usize,
+}
+
+impl Bench {
+    pub fn from_environment() -> Self {
+        let variable = |name| std::env::var(name).ok();
+        Self {
+            scale: variable("WEIR_BENCH_SCALE").map_or(1.0, |scale| scale.parse().expect("the scale is a number")),
+            repeats: variable("WEIR_BENCH_REPEATS").map_or(3, |count| count.parse().expect("the repeats are a number")),
+        }
+    }
+
+    pub fn scaled(&self, count: usize) -> usize {
+        (count as f64 * self.scale).ceil() as usize
+    }
+
+    /// The median of each figure over the repeats. A repeat measures every side in turn, so that a
+    /// machine whose speed drifts favours none of them.
+    pub fn medians<const N: usize>(&self, mut repeat: impl FnMut() -> [f64; N]) -> [f64; N] {
+        let runs: Vec<_> = (0..self.repeats).map(|_| repeat()).collect();
+        std::array::from_fn(|figure| quantile(runs.iter().map(|run| run[figure]).collect(), 0.5))
+    }
+}
+
+impl fmt::Display for Bench {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cores = std::thread::available_parallelism().unwrap();
+        let postgres = Postgres::start().connect().row("SHOW server_version");
+        let build = if cfg!(debug_assertions) { "debug" } else { "release" };
+        write!(f, "A {build} build beside PostgreSQL {postgres}, on {cores} cores that the clients share. ")?;
+        write!(f, "Scale {}; medians of {} runs.", self.scale, self.repeats)
+    }
+}
+
+pub fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * fraction).round() as usize]
+}
+
+pub fn timetable() -> Flights {
+    Flights::new(2013, FLIGHTS_PER_HOUR)
+}
+
+/// A new server with its default flags, and `schema`.
+pub fn weir_with(schema: &str) -> Server {
+    let server = Server::launch(&mut weir("serve"));
+    server.connect().run(schema);
+    server
+}
+
+pub fn weir_with_view() -> Server {
+    weir_with(&flights::schema(""))
+}
+
+/// Waits until the view has caught up, and checks that it has left nothing out.
+pub fn assert_view_counts(server: &Server, rows: usize) {
+    assert_eq!(server.connect().row("SELECT sum(flights) FROM delays"), rows.to_string());
+}
+
+/// A new server each time, so that none is still vacuuming or checkpointing while the other side is measured.
+pub fn postgres_with_table() -> Postgres {
+    let postgres = Postgres::start();
+    postgres.connect().run(&format!("CREATE TABLE departures ({COLUMNS})"));
+    // The cluster was made without syncing, which its first commits should not pay for.
+    rustix::fs::sync();
+    postgres
+}
+
+/// What a program that must succeed prints.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The user and system time of a process and of its children, living or reaped.
+pub fn cpu_s(pid: u32) -> f64 {
+    let ticks = |entry: std::fs::DirEntry| {
+        let this: u32 = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let (parent, times) = (fields[1].parse::<u32>().ok()?, &fields[11..15]);
+        (this == pid || parent == pid).then(|| times.iter().map(|time| time.parse::<u32>().unwrap()).sum::<u32>())
+    };
+    (TICK * std::fs::read_dir("/proc").unwrap().flatten().filter_map(ticks).sum::<u32>()).as_secs_f64()
+}
+
+pub struct Row {
+    pub work: String,
+    pub unit: &'static str,
+    pub weir: f64,
+    /// What Weir's figure is divided by, and its name.
+    pub beside: (&'static str, f64),
+    pub target: &'static str,
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { work, unit, weir, beside: (other, theirs), target } = self;
+        let show = |value: f64| format!("{value:.*} {unit}", if value >= 100.0 { 0 } else { 2 });
+        let ratio = if *theirs > 0.0 { format!("{:.2}×", weir / theirs) } else { "–".into() };
+        write!(f, "| {work} | {} | {other}: {} | {ratio} | {target} |", show(*weir), show(*theirs))
+    }
+}

@@ -1,0 +1,27 @@
+//! Servers to test, a client to test them with, and rows to feed them. The benchmarks use it too.
+//!
+//! Whatever goes wrong here panics, and whatever was started is stopped when it is dropped.
+
+mod client;
+pub mod flights;
+mod postgres;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Message, Reply, Report, cstring};
+pub use postgres::{Postgres, tool};
+pub use server::{Server, weir};
+
+/// How long anything may take before it counts as hung.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits for something that has no event to wait on.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
