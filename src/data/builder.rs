@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Field;
+use arrow::datatypes::*;
 
+use super::buffers::{Fixed, Texts, Utf8};
 use super::json::Kind;
 use super::numeric::Decimal;
 use super::{SqlType, Zone, array, calendar, datetime, float, integer, interval, invalid_binary, json, text};
@@ -19,19 +20,19 @@ pub struct ColumnBuilder(Values);
 
 enum Values {
     Boolean(BooleanBuilder),
-    SmallInt(Int16Builder),
-    Integer(Int32Builder),
-    BigInt(Int64Builder),
-    Real(Float32Builder),
-    Double(Float64Builder),
-    Numeric(Decimal128Builder, Decimal),
-    Text(StringViewBuilder, Option<u32>),
+    SmallInt(Fixed<Int16Type>),
+    Integer(Fixed<Int32Type>),
+    BigInt(Fixed<Int64Type>),
+    Real(Fixed<Float32Type>),
+    Double(Fixed<Float64Type>),
+    Numeric(Fixed<Decimal128Type>, Decimal),
+    Text(Texts, Option<u32>),
     Bytea(BinaryViewBuilder),
-    Date(Date32Builder),
-    Time(Time64MicrosecondBuilder),
+    Date(Fixed<Date32Type>),
+    Time(Fixed<Time64MicrosecondType>),
     /// With a zone, a `timestamptz`.
-    Timestamp(TimestampMicrosecondBuilder, Option<Zone>),
-    Interval(IntervalMonthDayNanoBuilder),
+    Timestamp(Fixed<TimestampMicrosecondType>, Option<Zone>),
+    Interval(Fixed<IntervalMonthDayNanoType>),
     Uuid(FixedSizeBinaryBuilder),
     Json(LargeBinaryBuilder),
     Jsonb(LargeStringBuilder),
@@ -41,39 +42,43 @@ enum Values {
 /// Appends `$convert` of every value. An error comes with the index of its value.
 macro_rules! append {
     ($values:ident, $builder:ident, |$value:ident| $convert:expr) => {
-        $values.enumerate().try_for_each(|(index, value)| {
-            match value {
-                Some($value) => $builder.append_value($convert.map_err(|error: Error| (index, error))?),
-                None => $builder.append_null(),
-            }
-            Ok(())
-        })
+        each(
+            $values,
+            #[inline(always)]
+            |value| {
+                match value {
+                    Some($value) => {
+                        let converted: Result<_> = $convert;
+                        $builder.append_value(converted?);
+                    }
+                    None => $builder.append_null(),
+                }
+                Ok(())
+            },
+        )
     };
 }
 
 impl ColumnBuilder {
     pub fn new(sql_type: &SqlType, zone: Zone, capacity: usize) -> Self {
-        fn primitive<T: ArrowPrimitiveType>(sql_type: &SqlType, capacity: usize) -> PrimitiveBuilder<T> {
-            PrimitiveBuilder::with_capacity(capacity).with_data_type(sql_type.arrow())
-        }
         Self(match sql_type {
             SqlType::Boolean => Values::Boolean(BooleanBuilder::with_capacity(capacity)),
-            SqlType::SmallInt => Values::SmallInt(primitive(sql_type, capacity)),
-            SqlType::Integer => Values::Integer(primitive(sql_type, capacity)),
-            SqlType::BigInt => Values::BigInt(primitive(sql_type, capacity)),
-            SqlType::Real => Values::Real(primitive(sql_type, capacity)),
-            SqlType::Double => Values::Double(primitive(sql_type, capacity)),
+            SqlType::SmallInt => Values::SmallInt(Fixed::new(sql_type.arrow(), capacity)),
+            SqlType::Integer => Values::Integer(Fixed::new(sql_type.arrow(), capacity)),
+            SqlType::BigInt => Values::BigInt(Fixed::new(sql_type.arrow(), capacity)),
+            SqlType::Real => Values::Real(Fixed::new(sql_type.arrow(), capacity)),
+            SqlType::Double => Values::Double(Fixed::new(sql_type.arrow(), capacity)),
             &SqlType::Numeric { precision, scale } => {
-                Values::Numeric(primitive(sql_type, capacity), Decimal::new(precision, scale))
+                Values::Numeric(Fixed::new(sql_type.arrow(), capacity), Decimal::new(precision, scale))
             }
-            SqlType::Text => Values::Text(StringViewBuilder::with_capacity(capacity), None),
-            SqlType::Varchar(length) => Values::Text(StringViewBuilder::with_capacity(capacity), *length),
+            SqlType::Text => Values::Text(Texts::new(capacity), None),
+            SqlType::Varchar(length) => Values::Text(Texts::new(capacity), *length),
             SqlType::Bytea => Values::Bytea(BinaryViewBuilder::with_capacity(capacity)),
-            SqlType::Date => Values::Date(primitive(sql_type, capacity)),
-            SqlType::Time => Values::Time(primitive(sql_type, capacity)),
-            SqlType::Timestamp => Values::Timestamp(primitive(sql_type, capacity), None),
-            SqlType::TimestampTz => Values::Timestamp(primitive(sql_type, capacity), Some(zone)),
-            SqlType::Interval => Values::Interval(primitive(sql_type, capacity)),
+            SqlType::Date => Values::Date(Fixed::new(sql_type.arrow(), capacity)),
+            SqlType::Time => Values::Time(Fixed::new(sql_type.arrow(), capacity)),
+            SqlType::Timestamp => Values::Timestamp(Fixed::new(sql_type.arrow(), capacity), None),
+            SqlType::TimestampTz => Values::Timestamp(Fixed::new(sql_type.arrow(), capacity), Some(zone)),
+            SqlType::Interval => Values::Interval(Fixed::new(sql_type.arrow(), capacity)),
             SqlType::Uuid => Values::Uuid(FixedSizeBinaryBuilder::with_capacity(capacity, 16)),
             SqlType::Json => Values::Json(LargeBinaryBuilder::with_capacity(capacity, 0)),
             SqlType::Jsonb => Values::Jsonb(LargeStringBuilder::with_capacity(capacity, 0)),
@@ -139,7 +144,8 @@ impl ColumnBuilder {
             Values::Real(column) => append!(values, column, |text| float::parse(text, &SqlType::Real)),
             Values::Double(column) => append!(values, column, |text| float::parse(text, &SqlType::Double)),
             Values::Numeric(column, decimal) => append!(values, column, |text| decimal.parse(text)),
-            Values::Text(column, length) => append!(values, column, |text| fit(text, *length)),
+            Values::Text(column, None) => append!(values, column, |text| Ok(Utf8::new(text))),
+            Values::Text(column, Some(length)) => append!(values, column, |text| fit(text, *length)),
             Values::Bytea(column) => append!(values, column, |text| refill(&mut scratch, text, text::parse_bytea)),
             Values::Date(column) => append!(values, column, |text| datetime::parse_date(text)),
             Values::Time(column) => append!(values, column, |text| datetime::parse_time(text)),
@@ -163,7 +169,8 @@ impl ColumnBuilder {
             Values::Real(column) => append!(values, column, |bytes| sized(bytes).map(f32::from_be_bytes)),
             Values::Double(column) => append!(values, column, |bytes| sized(bytes).map(f64::from_be_bytes)),
             Values::Numeric(column, decimal) => append!(values, column, |bytes| decimal.receive(bytes)),
-            Values::Text(column, length) => {
+            Values::Text(column, None) => append!(values, column, |bytes| Utf8::check(bytes)),
+            Values::Text(column, Some(length)) => {
                 append!(values, column, |bytes| text::from_bytes(bytes).and_then(|text| fit(text, *length)))
             }
             Values::Bytea(column) => append!(values, column, |bytes| Ok(bytes)),
@@ -189,41 +196,51 @@ impl ColumnBuilder {
 
     /// Takes the values so far, in the layout [`SqlType::arrow`].
     pub fn finish(&mut self) -> ArrayRef {
-        let column: &mut dyn ArrayBuilder = match &mut self.0 {
-            Values::Boolean(column) => column,
-            Values::SmallInt(column) => column,
-            Values::Integer(column) => column,
-            Values::BigInt(column) => column,
-            Values::Real(column) => column,
-            Values::Double(column) => column,
-            Values::Numeric(column, _) => column,
-            Values::Text(column, _) => column,
-            Values::Bytea(column) => column,
-            Values::Date(column) => column,
-            Values::Time(column) => column,
-            Values::Timestamp(column, _) => column,
-            Values::Interval(column) => column,
-            Values::Uuid(column) => column,
-            Values::Json(column) => column,
-            Values::Jsonb(column) => column,
-            Values::Array(lists) => return lists.finish(),
-        };
-        column.finish()
+        match &mut self.0 {
+            Values::Boolean(column) => Arc::new(column.finish()),
+            Values::SmallInt(column) => column.finish(),
+            Values::Integer(column) => column.finish(),
+            Values::BigInt(column) => column.finish(),
+            Values::Real(column) => column.finish(),
+            Values::Double(column) => column.finish(),
+            Values::Numeric(column, _) => column.finish(),
+            Values::Text(column, _) => column.finish(),
+            Values::Bytea(column) => Arc::new(column.finish()),
+            Values::Date(column) => column.finish(),
+            Values::Time(column) => column.finish(),
+            Values::Timestamp(column, _) => column.finish(),
+            Values::Interval(column) => column.finish(),
+            Values::Uuid(column) => Arc::new(column.finish()),
+            Values::Json(column) => Arc::new(column.finish()),
+            Values::Jsonb(column) => Arc::new(column.finish()),
+            Values::Array(lists) => lists.finish(),
+        }
     }
 }
 
-fn each<T>(values: impl Iterator<Item = T>, mut push: impl FnMut(T) -> Result<()>) -> Result<(), (usize, Error)> {
-    values.enumerate().try_for_each(|(index, value)| push(value).map_err(|error| (index, error)))
+/// Not inlined, so that each type's loop has the registers to itself.
+#[inline(never)]
+fn each<T>(mut values: impl Iterator<Item = T>, mut push: impl FnMut(T) -> Result<()>) -> Result<(), (usize, Error)> {
+    for index in 0.. {
+        let Some(value) = values.next() else { break };
+        push(value).map_err(|error| (index, error))?;
+    }
+    Ok(())
 }
 
 #[inline]
 fn sized<const N: usize>(bytes: &[u8]) -> Result<[u8; N]> {
-    bytes.try_into().map_err(|_| invalid_binary())
+    bytes.try_into().map_err(|_| wrong_size(N, bytes.len()))
+}
+
+#[cold]
+fn wrong_size(expected: usize, found: usize) -> Error {
+    invalid_binary().with_detail(format!("A value of this type has {expected} bytes, and this one has {found}."))
 }
 
 #[inline]
-fn fit(text: &str, length: Option<u32>) -> Result<&str> {
-    length.map_or(Ok(text), |length| text::fit(text, length))
+fn fit(text: &str, length: u32) -> Result<Utf8<'_>> {
+    text::fit(text, length).map(Utf8::new)
 }
 
 fn refill<'a>(scratch: &'a mut Vec<u8>, text: &str, fill: fn(&str, &mut Vec<u8>) -> Result<()>) -> Result<&'a [u8]> {

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use chrono::{Datelike, NaiveDate};
 
 use super::Zone;
-use super::integer::{two_digits, write_padded};
+use super::integer::{self, two_digits, write_padded};
 use crate::error::{Error, Result, SqlState};
 
 pub const SECOND_US: i64 = 1_000_000;
@@ -123,18 +123,24 @@ fn write_day(days: i32, out: &mut Vec<u8>) -> &'static [u8] {
     let days = i64::from(days);
     let date = NaiveDate::from_epoch_days(days.rem_euclid(CYCLE_DAYS) as i32).unwrap_or_default();
     let year = i64::from(date.year()) + 400 * days.div_euclid(CYCLE_DAYS);
-    write_padded(if year > 0 { year } else { 1 - year }.unsigned_abs(), 4, out);
-    let ([m0, m1], [d0, d1]) = (two_digits(date.month()), two_digits(date.day()));
-    out.extend_from_slice(&[b'-', m0, m1, b'-', d0, d1]);
+    let of_era = if year > 0 { year } else { 1 - year } as u32;
+    if of_era >= 10_000 {
+        integer::write(of_era / 10_000, out);
+    }
+    let [[c0, c1], [y0, y1], [m0, m1], [d0, d1]] = [of_era / 100, of_era, date.month(), date.day()].map(two_digits);
+    out.extend_from_slice(&[c0, c1, y0, y1, b'-', m0, m1, b'-', d0, d1]);
     if year > 0 { b"" } else { b" BC" }
 }
 
 /// Writes `HH:MM:SS` and any fraction. An interval's hours may have more digits.
 pub(super) fn write_time(time_us: u64, out: &mut Vec<u8>) {
     let (seconds, fraction_us) = (time_us / SECOND_US as u64, time_us % SECOND_US as u64);
-    write_padded(seconds / 3600, 2, out);
-    let ([m0, m1], [s0, s1]) = (two_digits((seconds / 60 % 60) as u32), two_digits((seconds % 60) as u32));
-    out.extend_from_slice(&[b':', m0, m1, b':', s0, s1]);
+    let (hours, of_hour_s) = ((seconds / 3600) as u32, (seconds % 3600) as u32);
+    if hours >= 100 {
+        integer::write(hours / 100, out);
+    }
+    let [[h0, h1], [m0, m1], [s0, s1]] = [hours, of_hour_s / 60, of_hour_s % 60].map(two_digits);
+    out.extend_from_slice(&[h0, h1, b':', m0, m1, b':', s0, s1]);
     if fraction_us != 0 {
         out.push(b'.');
         write_padded(fraction_us, 6, out);

@@ -1,26 +1,12 @@
 //! Floats as text: the fewest digits that read back as the same value, in PostgreSQL's layout.
 
-use std::num::NonZeroI32;
 use std::str::FromStr;
 
-use lexical_core::{BUFFER_SIZE, ToLexicalWithOptions, WriteFloatOptions, format::STANDARD};
 use num_traits::Float;
 
-use super::{SqlType, clip, invalid_syntax, trim};
+use super::numeric::Written;
+use super::{SqlType, clip, invalid_syntax, trim, write_padded};
 use crate::error::{Error, Result, SqlState};
-
-pub(super) const REAL: WriteFloatOptions = layout(5);
-pub(super) const DOUBLE: WriteFloatOptions = layout(14);
-
-/// An exponent is written if it is under -4 or over `plain_exponent_max`.
-const fn layout(plain_exponent_max: i32) -> WriteFloatOptions {
-    WriteFloatOptions::builder()
-        .trim_floats(true)
-        .negative_exponent_break(NonZeroI32::new(-4))
-        .positive_exponent_break(NonZeroI32::new(plain_exponent_max))
-        .inf_string(Some(b"Infinity"))
-        .build_strict()
-}
 
 /// `sql_type` names `T` in errors.
 #[inline]
@@ -35,20 +21,24 @@ pub(super) fn parse<T: Float + FromStr>(text: &str, sql_type: &SqlType) -> Resul
     Ok(value)
 }
 
-pub(super) fn write<T>(value: T, layout: &WriteFloatOptions, out: &mut Vec<u8>)
-where
-    T: ToLexicalWithOptions<Options = WriteFloatOptions>,
-{
-    let mut buffer = [0; BUFFER_SIZE];
-    let text = &*lexical_core::write_with_options::<T, STANDARD>(value, &mut buffer, layout);
-    let Some(mark) = text.iter().rposition(|&byte| byte == b'e') else { return out.extend_from_slice(text) };
-    // The exponent has a sign and at least two digits.
-    let (sign, digits) = match &text[mark + 1..] {
-        [b'-', digits @ ..] => (b'-', digits),
-        digits => (b'+', digits),
+/// `digits` is the type's decimal precision: a value with more before its point gets an exponent.
+pub(super) fn write<T: Float + zmij::Float>(value: T, digits: u32, out: &mut Vec<u8>) {
+    let mut buffer = zmij::Buffer::new();
+    let text = match value {
+        _ if value.is_infinite() => &"-Infinity"[usize::from(value.is_sign_positive())..],
+        _ => buffer.format(value),
     };
-    out.extend_from_slice(&text[..=mark]);
-    out.push(sign);
-    out.extend((digits.len() < 2).then_some(b'0'));
-    out.extend_from_slice(digits);
+    let is_plain = value.is_zero() || (T::from(1e-4)..T::from(10u64.pow(digits))).contains(&Some(value.abs()));
+    let Some(number) = (!is_plain).then(|| Written::read(text.as_bytes())).flatten() else {
+        return out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
+    };
+    let zeros = number.digits().take_while(|&digit| digit == 0).count();
+    let mut significant = number.digits().skip(zeros).map(|digit| b'0' + digit);
+    out.extend(number.is_negative.then_some(b'-').into_iter().chain(significant.next()));
+    out.extend([b'.'].into_iter().chain(significant));
+    while out.pop_if(|digit| *digit == b'0').is_some() {}
+    out.pop_if(|point| *point == b'.');
+    let exponent = number.point() - zeros as i64 - 1;
+    out.extend_from_slice(if exponent < 0 { b"e-" } else { b"e+" });
+    write_padded(exponent.abs(), 2, out);
 }

@@ -1,10 +1,11 @@
 //! Integers and booleans as text.
 
+use super::buffers::pack;
 use super::{SqlType, clip, invalid_syntax, trim};
 use crate::error::{Error, Result, SqlState};
 
 /// `sql_type` names `T` in errors.
-#[inline]
+#[inline(always)]
 pub(super) fn parse<T: TryFrom<i64>>(text: &str, sql_type: &SqlType) -> Result<T> {
     match plain(text.as_bytes()).and_then(|value| T::try_from(value).ok()) {
         Some(value) => Ok(value),
@@ -12,19 +13,34 @@ pub(super) fn parse<T: TryFrom<i64>>(text: &str, sql_type: &SqlType) -> Result<T
     }
 }
 
-/// Digits that are too few to overflow, after an optional minus.
-#[inline]
+/// Up to sixteen digits, after an optional minus.
+#[inline(always)]
 fn plain(bytes: &[u8]) -> Option<i64> {
     let is_negative = *bytes.first()? == b'-';
     let digits = &bytes[usize::from(is_negative)..];
-    if !(1..=18).contains(&digits.len()) {
-        return None;
-    }
-    let push = |value: i64, byte: &u8| byte.is_ascii_digit().then(|| value * 10 + i64::from(byte - b'0'));
-    digits.iter().try_fold(0, push).map(|value| if is_negative { -value } else { value })
+    let value = match digits.len() {
+        1..=8 => eight_digits(digits)?,
+        length @ 9..=16 => eight_digits(&digits[..length - 8])? * 100_000_000 + eight_digits(&digits[length - 8..])?,
+        _ => return None,
+    };
+    Some(std::hint::select_unpredictable(is_negative, -value, value))
 }
 
-#[cold]
+/// Reads one to eight digits at once. A loop would guess wrong at the length of most numbers.
+#[inline(always)]
+fn eight_digits(text: &[u8]) -> Option<i64> {
+    const EACH_BYTE: u64 = u64::MAX / 0xff;
+    let digits = (pack(text) ^ (0x30 * EACH_BYTE)) << (8 * (8 - text.len()));
+    // Adding 0x76 sets the high bit of anything over 9.
+    if (digits | digits.wrapping_add(0x76 * EACH_BYTE)) & (0x80 * EACH_BYTE) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some(((fours & 0xffff) * 10_000 + (fours >> 32)) as i64)
+}
+
+#[inline(never)]
 fn parse_any<T: TryFrom<i64>>(text: &str, sql_type: &SqlType) -> Result<T> {
     use std::num::IntErrorKind::{NegOverflow, PosOverflow};
     let too_large = || {
@@ -52,6 +68,7 @@ pub fn write_padded(value: impl itoa::Integer, width: usize, out: &mut Vec<u8>) 
     out.extend_from_slice(digits);
 }
 
+/// The last two.
 #[inline]
 pub(super) fn two_digits(value: u32) -> [u8; 2] {
     [b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8]

@@ -156,6 +156,10 @@ impl Sum {
 
     fn read_iso_half(&mut self, text: &str, separator: char, units: &[(char, Unit)]) -> Option<()> {
         if text.ends_with(|c: char| c.is_ascii_digit()) {
+            // `YYYYMMDD` and `HHMMSS` are not read, rather than be taken for years and hours.
+            if text.bytes().take_while(u8::is_ascii_digit).count() >= 6 {
+                return None;
+            }
             let mut units = units[..3].iter();
             return text.split(separator).try_for_each(|number| self.add(number, units.next()?.1));
         }

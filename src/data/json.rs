@@ -16,6 +16,7 @@ use crate::error::{Error, Result, SqlState};
 const DEPTH_MAX: usize = 128;
 /// Enough for any double, and it bounds how much longer the normal form is than its input.
 const EXPONENT_MAX: i64 = 400;
+const NORMAL_BYTES_MAX: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -139,7 +140,7 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("a string can be written to memory");
 }
 
-/// Appends the `jsonb` form of `text`.
+/// Writes the `jsonb` form of `text` into an empty buffer.
 pub(super) fn normalize(text: &str, out: &mut Vec<u8>) -> Result<()> {
     // An object is checked as it is taken apart.
     let text = if Kind::of(text) == Kind::Object { text } else { validate(text)? };
@@ -148,6 +149,10 @@ pub(super) fn normalize(text: &str, out: &mut Vec<u8>) -> Result<()> {
 
 fn write_normal(json: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
     match Kind::of(json) {
+        _ if out.len() > NORMAL_BYTES_MAX => {
+            let message = format!("jsonb value is longer than {} MB", NORMAL_BYTES_MAX >> 20);
+            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+        }
         Kind::Null | Kind::Boolean => out.extend_from_slice(json.as_bytes()),
         Kind::Number => write_number(json, out)?,
         Kind::String => write_string(&contents(json)?, out),

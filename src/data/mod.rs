@@ -1,6 +1,7 @@
 //! Values: their SQL types, their text and binary forms, and weighted batches of them.
 
 pub mod array;
+mod buffers;
 mod builder;
 mod changes;
 pub mod calendar;
@@ -12,6 +13,9 @@ pub mod json;
 mod keys;
 pub mod numeric;
 mod oid;
+mod strings;
+#[cfg(test)]
+pub(crate) mod tests;
 pub mod text;
 mod types;
 mod writer;
@@ -21,6 +25,7 @@ pub use builder::{ColumnBuilder, parse_value};
 pub use integer::{parse_boolean, write_padded};
 pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
 pub use keys::{KEY_GROUP_BITS, Keys, for_each_bytes, hash_key, key_group, key_groups_of, owner};
+pub use strings::Strings;
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};
 pub use zone::Zone;

@@ -93,13 +93,10 @@ impl<'a> Run<'a> {
         self.ends_well(row) && self.breaks_in(row * self.stride..(row + 1) * self.stride) == self.ending.bytes().len()
     }
 
-    #[inline]
-    fn fields(&self, column: usize, rows: usize) -> impl Iterator<Item = &'a str> {
-        let (text, starts, stride) = (self.text, &self.starts[..], self.stride);
-        (0..rows).map(move |row| {
-            let field = row * stride + column;
-            &text[starts[field] as usize..starts[field + 1] as usize - 1]
-        })
+    #[inline(always)]
+    fn field(&self, row: usize, column: usize) -> &'a str {
+        let bounds = &self.starts[row * self.stride + column..][..2];
+        &self.text[bounds[0] as usize..bounds[1] as usize - 1]
     }
 
     fn convert(
@@ -111,9 +108,9 @@ impl<'a> Run<'a> {
     ) -> Result<(), (usize, Error)> {
         let rules = Rules::new(self.layout, column);
         if self.marked_until <= self.starts[0] as usize {
-            return builder.extend_text(self.fields(column, rows).map(|field| rules.plain(field)));
+            return builder.extend_text(Plain { run: self, rules, column, rows: 0..rows });
         }
-        let read = cells.read(self.fields(column, rows), rules);
+        let read = cells.read((0..rows).map(|row| self.field(row, column)), rules);
         builder.extend_text(cells.values()).and(read)
     }
 
@@ -121,8 +118,25 @@ impl<'a> Run<'a> {
     fn blame(&self, Failure { row, column, error }: Failure) -> Error {
         let start = self.starts[row * self.stride] as usize;
         let line = &self.text[start..self.starts[row * self.stride + self.layout.columns.len()] as usize - 1];
-        let field = self.fields(column, row + 1).last().unwrap_or_default();
-        blame_field(self.block, error, start, line, column, field)
+        blame_field(self.block, error, start, line, column, self.field(row, column))
+    }
+}
+
+/// The values of one column, in a run that has no quote or backslash. A closure would not be inlined
+/// into the loop of every type.
+struct Plain<'a> {
+    run: &'a Run<'a>,
+    rules: Rules<'a>,
+    column: usize,
+    rows: Range<usize>,
+}
+
+impl<'a> Iterator for Plain<'a> {
+    type Item = Option<&'a str>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.rules.plain(self.run.field(self.rows.next()?, self.column)))
     }
 }
 
@@ -146,9 +160,11 @@ impl<'a> Rules<'a> {
     }
 
     /// The value of a field that has no quote or backslash.
-    #[inline]
+    #[inline(always)]
     fn plain(self, field: &str) -> Option<&str> {
-        let is_null = |null: &str| null.len() == field.len() && null.bytes().eq(field.bytes());
+        // One branch for both tests, as a length alone matches too often to be predicted.
+        let outline = |text: &str| text.len() << 8 | usize::from(text.bytes().next().unwrap_or(0));
+        let is_null = |null: &str| outline(null) == outline(field) && null == field;
         (!self.null.is_some_and(is_null)).then_some(field)
     }
 }
@@ -179,7 +195,7 @@ impl<'a> Cells<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell(&mut self, field: &'a str, rules: Rules) -> Result<Cell<'a>> {
         let Layout { format, quote, escape, .. } = *rules.layout;
         let lacks =
@@ -202,6 +218,7 @@ impl<'a> Cells<'a> {
         }
     }
 
+    #[inline(never)]
     fn rewrite(&mut self, field: &str, rules: Rules) -> Result<Cell<'a>> {
         self.scratch.clear();
         match rules.layout.format {

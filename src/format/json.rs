@@ -16,6 +16,7 @@ use crate::error::{Error, Result, SqlState};
 
 /// A missing key takes no input but does take memory, so a block's values need a bound of their own.
 const VALUES_MAX: usize = 1 << 26;
+const RECENT_KEYS_MAX: usize = 2048;
 
 /// Even a block of empty objects of this size is well within the bound.
 pub(super) fn block_bytes_max(columns: usize) -> usize {
@@ -78,11 +79,14 @@ enum Fit {
     Exact,
 }
 
+/// The column that a key names, if any.
+type Target = Option<(usize, Fit)>;
+
 struct Keys<'a> {
     exact: HashMap<&'a str, usize>,
     lowercase: HashMap<String, usize>,
     /// The last key at each position in an object. Lines mostly repeat them, which saves the look-up.
-    recent: Vec<(Cow<'a, str>, Option<(usize, Fit)>)>,
+    recent: Vec<(Cow<'a, str>, Target)>,
 }
 
 impl<'a> Keys<'a> {
@@ -96,7 +100,7 @@ impl<'a> Keys<'a> {
     }
 
     #[inline]
-    fn find(&mut self, position: usize, key: Cow<'a, str>) -> Option<(usize, Fit)> {
+    fn find(&mut self, position: usize, key: Cow<'a, str>) -> Target {
         if let Some((_, found)) = self.recent.get(position).filter(|(recent, _)| *recent == key) {
             return *found;
         }
@@ -105,7 +109,8 @@ impl<'a> Keys<'a> {
             exact.or_else(|| self.lowercase.get(&key.to_lowercase()).map(|&column| (column, Fit::IgnoringCase)));
         match self.recent.get_mut(position) {
             Some(recent) => *recent = (key, found),
-            None => self.recent.push((key, found)),
+            None if position < RECENT_KEYS_MAX => self.recent.push((key, found)),
+            None => {}
         }
         found
     }

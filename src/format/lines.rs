@@ -5,6 +5,7 @@
 use super::block::{Block, Rows};
 use super::options::{CopyOptions, Format, Header};
 use super::scan::{CHUNK_BYTES, Scanner, ones};
+use super::splitter::take_front;
 use super::{ROW_BYTES_MAX, delimited, row_too_long};
 use crate::error::{Error, Result};
 
@@ -58,14 +59,13 @@ pub(super) struct Lines {
     /// The line that the buffer starts with.
     line: u64,
     ending: Option<Ending>,
-    is_started: bool,
     pub is_ended: bool,
 }
 
 impl Lines {
     pub fn new(options: CopyOptions) -> Self {
         let scanner = Scanner::new(&options.0);
-        Self { options, scanner, scanned: 0, line: 1, ending: None, is_started: false, is_ended: false }
+        Self { options, scanner, scanned: 0, line: 1, ending: None, is_ended: false }
     }
 
     /// The line that `offset` in the buffer is on.
@@ -75,13 +75,16 @@ impl Lines {
 
     /// Takes the whole rows off the buffer; at the end of the input, everything.
     pub fn cut(&mut self, buffer: &mut Vec<u8>, is_last: bool) -> Result<Option<Block>> {
-        if !self.is_started && buffer.starts_with(BYTE_ORDER_MARK) {
+        let held_back = if is_last { 0 } else { CHUNK_BYTES + LOOKAHEAD_BYTES };
+        if buffer.len() < held_back {
+            return Ok(None);
+        }
+        if (self.line, self.scanned) == (1, 0) && buffer.starts_with(BYTE_ORDER_MARK) {
             buffer.drain(..BYTE_ORDER_MARK.len());
         }
-        self.is_started = true;
         let (mut end, mut first_end, mut count) = (0, None, 0);
         self.is_ended = is_end_marker(buffer);
-        let limit = buffer.len().saturating_sub(if is_last { 0 } else { CHUNK_BYTES + LOOKAHEAD_BYTES });
+        let limit = buffer.len().saturating_sub(held_back);
         while self.scanned < limit && !self.is_ended {
             for offset in ones(self.scanner.next(&buffer[self.scanned..]).breaks).map(|bit| self.scanned + bit) {
                 // The second half of a CRLF has been passed already.
@@ -109,7 +112,7 @@ impl Lines {
         }
         let Some((header_length, header_end)) = first_end else { return Ok(None) };
 
-        let (mut bytes, mut first_line) = (super::splitter::take_front(buffer, end), self.line);
+        let (mut bytes, mut first_line) = (take_front(buffer, end), self.line);
         (self.scanner, self.scanned) = (Scanner::new(&self.options.0), 0);
         self.line += ending.count(&bytes);
         if first_line == 1 && self.options.0.header != Header::Absent {

@@ -15,6 +15,8 @@ mod lines;
 mod options;
 mod scan;
 mod splitter;
+#[cfg(test)]
+mod tests;
 
 pub use block::Block;
 pub use encoder::CopyEncoder;

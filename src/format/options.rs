@@ -116,6 +116,9 @@ impl Layout {
         if self.header != Header::Absent && !matches!(self.format, Format::Text | Format::Csv) {
             return Err(refused(format!("cannot specify HEADER in {} mode", self.format.name())));
         }
+        if self.format == Format::Binary && self.charset != Charset::UTF8 {
+            return Err(Error::unsupported("ENCODING in BINARY mode", "Text in the binary format is always UTF-8."));
+        }
         if self.header == Header::Match && direction == Direction::To {
             return Err(refused("cannot use \"match\" with HEADER in COPY TO"));
         }

@@ -222,3 +222,96 @@ fn cast_jsonb(call: &Call) -> Result<ArrayRef> {
         _ => to_integer(call, |json: &str| Decimal::new(19, 0).parse(json).ok()?.try_into().ok()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Array as _, StringArray, TimestampSecondArray};
+    use rand::SeedableRng;
+    use rand::rngs::StdRng;
+
+    use super::*;
+    use crate::data::SqlType::*;
+    use crate::data::parse_value;
+    use crate::data::tests::{array_of, every_type, new_york, numeric, outcome, random_column};
+
+    fn cast_text(text: &str, from: &SqlType, to: &SqlType, context: Context) -> String {
+        outcome(cast(&parse_value(text, from, new_york()).unwrap(), to, context, new_york()))
+    }
+
+    #[test]
+    fn explicit_casts_match_postgresql() {
+        for (from, text, to, expected) in [
+            (Double, "2.5", Integer, "2"),
+            (Real, "3.5", SmallInt, "4"),
+            (numeric(5, 1), "-2.5", Integer, "-3"),
+            (Double, "2147483647.5", Integer, "error 22003"),
+            (Double, "NaN", BigInt, "error 22003"),
+            (Integer, "70000", SmallInt, "error 22003"),
+            (Double, "0.285", numeric(5, 2), "0.29"),
+            (Real, "1234567", numeric(9, 1), "1234570.0"),
+            (numeric(5, 3), "99.995", numeric(4, 2), "error 22003"),
+            (numeric(38, 30), "0.1", Double, "0.1"),
+            (Double, "1e-300", Real, "error 22003"),
+            (Boolean, "t", Text, "true"),
+            (Integer, "12345", Varchar(Some(2)), "12"),
+            (Text, " 12 ", Integer, "12"),
+            (Date, "2013-03-10", TimestampTz, "2013-03-10 00:00:00-05"),
+            (TimestampTz, "2013-03-10 02:30Z", Date, "2013-03-09"),
+            (Timestamp, "1960-01-01 23:59:59.5", Time, "23:59:59.5"),
+            (Interval, "1 day -2 hours", Time, "22:00:00"),
+            (Json, r#"{"b":1,"a":2}"#, Jsonb, r#"{"a": 2, "b": 1}"#),
+            (Jsonb, "1.5", Integer, "2"),
+            (Jsonb, r#""1""#, Integer, "error 22023"),
+            (array_of(Text), "{1,NULL}", array_of(BigInt), "{1,NULL}"),
+            (Text, "{abc}", array_of(Varchar(Some(2))), "{ab}"),
+            (BigInt, "1", Timestamp, "error 42846"),
+        ] {
+            assert_eq!(cast_text(text, &from, &to, Context::Explicit), expected, "{from} {text} to {to}");
+        }
+    }
+
+    #[test]
+    fn an_assignment_loses_nothing_that_was_not_declared() {
+        assert_eq!(cast_text("abc", &Text, &Varchar(Some(2)), Context::Assignment), "error 22001");
+        let fine = |to, context| cast_text("0.12345678905", &numeric(11, 11), &to, context);
+        assert_eq!(fine(SqlType::BARE_NUMERIC, Context::Assignment), "error 22003");
+        assert_eq!(fine(SqlType::BARE_NUMERIC, Context::Explicit), "0.1234567891");
+        assert_eq!(fine(numeric(3, 2), Context::Assignment), "0.12");
+    }
+
+    #[test]
+    fn other_layouts_are_converted() {
+        let convert = |array: ArrayRef, to| outcome(cast(&array, &to, Context::Explicit, Zone::UTC));
+        assert_eq!(convert(Arc::new(StringArray::from(vec!["12"])), Integer), "12");
+        let instants = TimestampSecondArray::from(vec![60]).with_timezone("+02:00");
+        assert_eq!(convert(Arc::new(instants), Timestamp), "1970-01-01 00:01:00");
+    }
+
+    #[test]
+    fn a_slice_of_arrays_does_not_fail_on_other_rows() {
+        let mut builder = ColumnBuilder::new(&array_of(Text), Zone::UTC, 2);
+        builder.extend_text([Some("{x}"), Some("{1}")].into_iter()).unwrap();
+        let second = builder.finish().slice(1, 1);
+        assert_eq!(outcome(cast(&second, &array_of(Integer), Context::Explicit, Zone::UTC)), "{1}");
+    }
+
+    #[test]
+    fn every_cast_that_has_a_context_exists() {
+        let mut rng = StdRng::seed_from_u64(4);
+        for from in every_type() {
+            let column = random_column(&from, 8, &mut rng);
+            for to in every_type().into_iter().filter(|to| context(&from, to).is_some()) {
+                for row in 0..column.len() {
+                    match cast(&column.slice(row, 1), &to, Context::Explicit, new_york()) {
+                        Ok(value) => {
+                            assert_eq!((value.data_type(), value.is_null(0)), (&to.arrow(), column.is_null(row)))
+                        }
+                        Err(error) => {
+                            assert!(matches!(&error.state.code()[..2], "22" | "0A"), "{from} to {to}: {error}")
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

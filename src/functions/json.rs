@@ -114,3 +114,30 @@ impl<'a> Input<'a> for Path<'a> {
         Self { steps, range: offsets[index] as usize..offsets[index + 1] as usize }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::data::SqlType::*;
+    use crate::data::tests::array_of;
+    use crate::functions::datetime::tests::check;
+
+    #[test]
+    fn steps_and_paths() {
+        check("->", &[(Json, r#"{"a": 1, "a": [1,2]}"#), (Text, "a")], "[1,2]");
+        check("->", &[(Jsonb, r#"{"b": [1, "x"], "a": null}"#), (Text, "a")], "null");
+        check("->>", &[(Jsonb, r#"{"b": [1, "x"], "a": null}"#), (Text, "a")], "NULL");
+        check("->>", &[(Json, r#"["\u00e9", 1]"#), (Integer, "-2")], "é");
+        check("->", &[(Json, "[1]"), (Text, "0")], "NULL");
+        check("->", &[(Jsonb, "7"), (Integer, "0")], "7");
+        check("#>", &[(Jsonb, r#"{"b": [1, "x"], "a": null}"#), (array_of(Text), "{b,-1}")], r#""x""#);
+        check("#>>", &[(Jsonb, r#"{"b": [1, "x"], "a": null}"#), (array_of(Text), "{b,1}")], "x");
+        check("#>", &[(Jsonb, r#"{"b": [1, "x"], "a": null}"#), (array_of(Text), "{b,NULL}")], "NULL");
+    }
+
+    #[test]
+    fn kinds_and_lengths() {
+        check("json_typeof", &[(Json, " -1")], "number");
+        check("jsonb_array_length", &[(Jsonb, "[1, [2, 3]]")], "2");
+        check("json_array_length", &[(Json, "{}")], "error 22023");
+    }
+}

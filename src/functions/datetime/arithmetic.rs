@@ -43,7 +43,8 @@ pub(super) fn overloads() -> Vec<Overload> {
             Overload::new("age", [t(), t()], Interval, |call| call.map(|(a, b)| age(a, b, call.zone))),
         ]
     }));
-    let conversions: [(_, _, fn(Zone, i64) -> i64); 2] =
+    type Convert = fn(Zone, i64) -> i64;
+    let conversions: [(_, _, Convert); 2] =
         [(TimestampTz, Timestamp, Zone::to_local), (Timestamp, TimestampTz, Zone::to_instant)];
     for (from, to, convert) in conversions {
         overloads.extend([

@@ -7,6 +7,8 @@ mod arithmetic;
 mod construct;
 mod extract;
 mod pattern;
+#[cfg(test)]
+pub(super) mod tests;
 mod to_char;
 mod to_timestamp;
 mod truncate;

@@ -3,7 +3,9 @@
 //! A keyword is in upper or lower case, or capitalized if it is a name; its case is that of the output.
 //! Anything else, and anything in double quotes, stands for itself.
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
+
+const PATTERN_BYTES_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Item {
@@ -123,6 +125,10 @@ const KEYWORDS: &[(&[&str], Meaning)] = {
 };
 
 pub(super) fn parse(mut pattern: &str) -> Result<Vec<Item>> {
+    if pattern.len() > PATTERN_BYTES_MAX {
+        let message = format!("pattern is longer than {PATTERN_BYTES_MAX} bytes");
+        return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+    }
     let mut items = Vec::new();
     while !pattern.is_empty() {
         if let Some(name) = ["Y,YYY", "FX"].into_iter().find(|name| take(&mut pattern, name).is_some()) {

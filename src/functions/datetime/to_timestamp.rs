@@ -75,6 +75,12 @@ fn read(text: &str, items: &[Item]) -> Result<(i64, Option<Zone>)> {
             }
         }
     }
+    if let hour @ (0 | 13..) = fields.hour.unwrap_or(0)
+        && fields.is_twelve_hour
+    {
+        let message = format!("hour \"{hour}\" is invalid for the 12-hour clock");
+        return Err(Error::new(SqlState::INVALID_DATETIME_FORMAT, message).with_hint("Use HH24 for the 24-hour clock."));
+    }
     fields.resolve().ok_or_else(|| {
         Error::new(SqlState::DATETIME_FIELD_OVERFLOW, format!("date/time field value out of range: \"{}\"", clip(text)))
     })
@@ -170,7 +176,7 @@ impl Fields {
         };
         let below = |field: Option<i32>, limit: i32| Some(field.unwrap_or(0)).filter(|&value| value < limit);
         let hour = match self.is_twelve_hour {
-            true => below(self.hour, 13).filter(|&hour| hour > 0)? % 12 + 12 * i32::from(self.is_pm),
+            true => self.hour? % 12 + 12 * i32::from(self.is_pm),
             false => below(self.hour, 24)?,
         };
         let seconds = hour * 3600 + below(self.minute, 60)? * 60 + below(self.second, 60)?;

@@ -1,0 +1,152 @@
+//! Growing arrays of fixed-width values and of text.
+//!
+//! They stand in for Arrow's builders on the path of `COPY`, where those cost more than the parsing does:
+//! here a value that is not NULL is one inlined push, with no call and no validity bit.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ArrowPrimitiveType, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray};
+use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType};
+
+use super::text;
+use crate::error::Result;
+
+/// A view holds a value of up to this length itself.
+const INLINE_BYTES_MAX: usize = 12;
+/// Keeps every offset within a view's 32 bits.
+const DATA_BYTES_MAX: usize = 1 << 30;
+
+struct Slots<T> {
+    values: Vec<T>,
+    /// Goes only as far as the last NULL.
+    nulls: NullBufferBuilder,
+}
+
+impl<T: ArrowNativeType> Slots<T> {
+    fn new(capacity: usize) -> Self {
+        Self { values: Vec::with_capacity(capacity), nulls: NullBufferBuilder::new(capacity) }
+    }
+
+    fn append_null(&mut self) {
+        self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
+        self.nulls.append_null();
+        self.values.push(T::default());
+    }
+
+    fn finish(&mut self) -> (ScalarBuffer<T>, Option<arrow::buffer::NullBuffer>) {
+        self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
+        (std::mem::take(&mut self.values).into(), self.nulls.finish())
+    }
+}
+
+pub(super) struct Fixed<T: ArrowPrimitiveType> {
+    slots: Slots<T::Native>,
+    data_type: DataType,
+}
+
+impl<T: ArrowPrimitiveType> Fixed<T> {
+    pub fn new(data_type: DataType, capacity: usize) -> Self {
+        Self { slots: Slots::new(capacity), data_type }
+    }
+
+    #[inline(always)]
+    pub fn append_value(&mut self, value: T::Native) {
+        self.slots.values.push(value);
+    }
+
+    pub fn append_null(&mut self) {
+        self.slots.append_null();
+    }
+
+    pub fn finish(&mut self) -> ArrayRef {
+        let (values, nulls) = self.slots.finish();
+        Arc::new(PrimitiveArray::<T>::new(values, nulls).with_data_type(self.data_type.clone()))
+    }
+}
+
+/// Bytes that are valid text.
+pub(super) struct Utf8<'a>(&'a [u8]);
+
+impl<'a> Utf8<'a> {
+    #[inline(always)]
+    pub fn new(text: &'a str) -> Self {
+        Self(text.as_bytes())
+    }
+
+    #[inline(always)]
+    pub fn check(bytes: &'a [u8]) -> Result<Self> {
+        // The general check takes longer to start than this takes to finish.
+        if bytes.len() <= INLINE_BYTES_MAX && bytes.iter().all(|byte| (1..0x80).contains(byte)) {
+            return Ok(Self(bytes));
+        }
+        text::from_bytes(bytes).map(Self::new)
+    }
+}
+
+pub(super) struct Texts {
+    views: Slots<u128>,
+    /// The values that are too long for their views.
+    full: Vec<Buffer>,
+    data: Vec<u8>,
+}
+
+impl Texts {
+    pub fn new(capacity: usize) -> Self {
+        Self { views: Slots::new(capacity), full: Vec::new(), data: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn append_value(&mut self, Utf8(bytes): Utf8) {
+        let inline = match bytes.split_at_checked(8) {
+            _ if bytes.len() > INLINE_BYTES_MAX => return self.append_long(bytes),
+            Some((first, rest)) => u128::from(pack(first)) | u128::from(pack(rest)) << 64,
+            None => pack(bytes).into(),
+        };
+        self.views.values.push(inline << 32 | bytes.len() as u128);
+    }
+
+    fn append_long(&mut self, bytes: &[u8]) {
+        if self.data.len() > DATA_BYTES_MAX {
+            self.seal();
+        }
+        let view = ByteView::new(bytes.len().try_into().expect("no message is that long"), &bytes[..4]);
+        let view = view.with_buffer_index(self.full.len() as u32).with_offset(self.data.len() as u32);
+        self.data.extend_from_slice(bytes);
+        self.views.values.push(view.as_u128());
+    }
+
+    pub fn append_null(&mut self) {
+        self.views.append_null();
+    }
+
+    fn seal(&mut self) {
+        if !self.data.is_empty() {
+            self.full.push(std::mem::take(&mut self.data).into());
+        }
+    }
+
+    pub fn finish(&mut self) -> ArrayRef {
+        self.seal();
+        let ((views, nulls), data) = (self.views.finish(), std::mem::take(&mut self.full));
+        debug_assert!(StringViewArray::try_new(views.clone(), data.clone(), nulls.clone()).is_ok());
+        // SAFETY: every view is empty, or was made above from a `Utf8`: either with its bytes and zero padding,
+        // or with their place in `data`. `Slots` gives a validity bit for each. Checking all that again would
+        // add half to the time that binary COPY takes to decode.
+        Arc::new(unsafe { StringViewArray::new_unchecked(views, data, nulls) })
+    }
+}
+
+/// Up to eight bytes as a little-endian number. The loads overlap, so no loop depends on the length.
+#[inline(always)]
+pub(super) fn pack(bytes: &[u8]) -> u64 {
+    let word = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes));
+    match (bytes.len(), bytes.first_chunk(), bytes.last_chunk()) {
+        (0, ..) => 0,
+        (length @ 5.., Some(first), Some(last)) => word(first) | word(last) << (8 * (length - 4)),
+        (length, ..) => {
+            let byte = |index: usize| u64::from(bytes[index]) << (8 * index);
+            byte(0) | byte((length - 1) / 2) | byte(length / 2) | byte(length - 1)
+        }
+    }
+}
