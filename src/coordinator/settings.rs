@@ -33,6 +33,7 @@ enum Kind {
     TimeZone,
     MaxStaleness,
     StatementTimeout,
+    LockTimeout,
     DefaultReadOnly,
     TransactionReadOnly,
 }
@@ -74,7 +75,7 @@ static DEFINITIONS: &[Definition] = &[
     define("jit", "off", Kind::Switch, "Expressions are never compiled to machine code."),
     define("lc_collate", "C", Kind::ReadOnly, "Text is ordered by its bytes."),
     define("lc_ctype", "C.UTF-8", Kind::ReadOnly, "Letters and their cases are Unicode's."),
-    define("lock_timeout", "0", NEVER, "No statement waits for a lock."),
+    define("lock_timeout", "0", Kind::LockTimeout, "How long a statement may wait for a lock; 0 is for ever."),
     define("max_identifier_length", "63", Kind::ReadOnly, "The length that tools should keep names within."),
     define("row_security", "on", Kind::Switch, "There are no row policies to apply."),
     define("search_path", "\"$user\", public", Kind::SearchPath, "Where names without a schema are looked up."),
@@ -124,6 +125,8 @@ struct Values {
     zone: Zone,
     max_staleness: Duration,
     statement_timeout: Duration,
+    lock_timeout: Duration,
+    search_path: Vec<String>,
     read_only_by_default: bool,
     transaction_read_only: Option<bool>,
 }
@@ -137,6 +140,8 @@ impl Settings {
             zone: Zone::UTC,
             max_staleness: Duration::ZERO,
             statement_timeout: Duration::ZERO,
+            lock_timeout: Duration::ZERO,
+            search_path: vec![user.to_owned(), "public".to_owned()],
             read_only_by_default: false,
             transaction_read_only: None,
         });
@@ -215,6 +220,15 @@ impl Settings {
         Some(self.current.statement_timeout).filter(|timeout| !timeout.is_zero())
     }
 
+    pub fn lock_timeout(&self) -> Option<Duration> {
+        Some(self.current.lock_timeout).filter(|timeout| !timeout.is_zero())
+    }
+
+    /// The schemas to look in, in order. They need not exist.
+    pub fn search_path(&self) -> &[String] {
+        &self.current.search_path
+    }
+
     pub fn read_only_by_default(&self) -> bool {
         self.current.read_only_by_default
     }
@@ -250,6 +264,10 @@ impl Values {
         let refused = |hint: &str| Error::unsupported(format!("{name} = '{value}'"), hint);
         let switch = || parse_value(value, &SqlType::Boolean, Zone::UTC).map(|on| on.as_boolean().value(0));
         let switch = || switch().map_err(|_| invalid().with_hint("Use on or off."));
+        let timeout = || {
+            let text = if lower.parse::<f64>().is_ok() { format!("{lower} ms") } else { lower.clone() };
+            parse_duration(&text).map_err(|_| invalid().with_hint(DURATION_HINT))
+        };
         let shown: Cow<str> = match setting.kind {
             Kind::User if value == self.user => value.into(),
             Kind::ReadOnly | Kind::User => {
@@ -278,10 +296,9 @@ impl Values {
                 _ => return Err(invalid()),
             },
             Kind::SearchPath => {
-                let is_searched = |schema| matches!(schema, "public" | "$user" | "pg_catalog" | "pg_temp");
-                if !items().all(is_searched) || !items().any(|schema| schema == "public") {
-                    return Err(refused("Names are looked up in public; write weir.name for the system relations."));
-                }
+                let names = split_names(value).ok_or_else(|| invalid().with_detail("List syntax is invalid."))?;
+                let schema = |name: String| if name == "$user" { self.user.clone() } else { name };
+                self.search_path = names.into_iter().filter(|name| !name.is_empty()).map(schema).collect();
                 value.into()
             }
             Kind::TimeZone => {
@@ -296,9 +313,12 @@ impl Values {
                 value.into()
             }
             Kind::StatementTimeout => {
-                let text = if lower.parse::<f64>().is_ok() { format!("{lower} ms") } else { lower.clone() };
-                self.statement_timeout = parse_duration(&text).map_err(|_| invalid().with_hint(DURATION_HINT))?;
+                self.statement_timeout = timeout()?;
                 show_duration(self.statement_timeout).into()
+            }
+            Kind::LockTimeout => {
+                self.lock_timeout = timeout()?;
+                show_duration(self.lock_timeout).into()
             }
             Kind::DefaultReadOnly => {
                 self.read_only_by_default = switch()?;
@@ -316,6 +336,23 @@ fn index_of(name: &str) -> Result<usize> {
             .with_hint("SHOW ALL lists the settings.")
             .suggesting(name, DEFINITIONS.iter().map(|setting| setting.name))
     })
+}
+
+/// Splits `a, "B"` into names. Those without quotes are folded.
+fn split_names(list: &str) -> Option<Vec<String>> {
+    if list.trim().is_empty() {
+        return Some(Vec::new());
+    }
+    let mut in_quotes = false;
+    let items = list.split(|character| {
+        in_quotes ^= character == '"';
+        character == ',' && !in_quotes
+    });
+    let name = |item: &str| match item.strip_prefix('"') {
+        Some(rest) => rest.strip_suffix('"').map(|inside| inside.replace("\"\"", "\"")),
+        None => (!item.is_empty() && !item.contains([' ', '"'])).then(|| item.to_ascii_lowercase()),
+    };
+    items.map(str::trim).map(name).collect()
 }
 
 fn on_or_off(on: bool) -> &'static str {
@@ -362,6 +399,7 @@ mod tests {
             ("timezone", "interval '-08:00'", "<-08>+08"),
             ("statement_timeout", "60000", "1min"),
             ("statement_timeout", "1.5s", "1500ms"),
+            ("lock_timeout", "250", "250ms"),
             ("default_transaction_read_only", "true", "on"),
             ("application_name", "é", "??"),
         ] {
@@ -369,6 +407,7 @@ mod tests {
             assert_eq!(settings.get(name).unwrap().1, shown);
         }
         assert_eq!(settings.statement_timeout(), Some(Duration::from_millis(1500)));
+        assert_eq!(settings.lock_timeout(), Some(Duration::from_millis(250)));
         assert_eq!(settings.get("transaction_read_only").unwrap().1, "on");
         assert_eq!(settings.reported().len(), REPORTED.len());
     }
@@ -381,7 +420,7 @@ mod tests {
             ("DateStyle", "German", "0A000"),
             ("client_encoding", "LATIN1", "0A000"),
             ("extra_float_digits", "0", "0A000"),
-            ("search_path", "other, public", "0A000"),
+            ("search_path", "other,, public", "22023"),
             ("transaction_isolation", "serializable", "0A000"),
             ("weir.max_staleness", "-1 s", "22023"),
             ("server_version", "9", "55P02"),
@@ -390,6 +429,16 @@ mod tests {
             assert_eq!(settings.set(name, Some(value)).unwrap_err().state.code(), code, "{name}");
         }
         assert!(settings.is_unchanged_from(&before));
+    }
+
+    #[test]
+    fn the_search_path_is_a_list_of_names() {
+        let mut settings = Settings::new("ann", "db");
+        assert_eq!(settings.search_path(), ["ann", "public"]);
+        settings.set("search_path", Some(r#"Sales,"a, ""B""" , "$user", """#)).unwrap();
+        assert_eq!(settings.search_path(), ["sales", "a, \"B\"", "ann"]);
+        settings.set("search_path", None).unwrap();
+        assert_eq!(settings.search_path(), ["ann", "public"]);
     }
 
     #[test]

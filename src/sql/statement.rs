@@ -2,27 +2,35 @@
 //!
 //! Names are folded as PostgreSQL folds them. A clause that has no field here was refused by the parser.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
+use std::fmt;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use datafusion::sql::sqlparser::tokenizer::Span;
+use serde::{Deserialize, Serialize};
 
 use crate::data::SqlType;
 
 #[derive(Clone, Debug)]
+#[rustfmt::skip]
 pub enum Statement {
     /// An ordinary query. One with EMIT is a [`Statement::Subscribe`].
     Select(Box<Query>),
     Subscribe(Subscribe),
     Explain(ExplainTarget),
-    Insert(Insert),
-    CopyFrom { stream: Name, columns: Vec<Word>, options: Vec<Setting> },
+    Insert(Box<Insert>),
+    Update(Box<Update>),
+    Delete(Box<Delete>),
+    Truncate(Vec<Name>),
+    CopyFrom { relation: Name, columns: Vec<Word>, options: Vec<Setting> },
     /// `rows` is a `Select` or a `Subscribe`; `COPY name (a, b) TO` is parsed as a `Select`.
     CopyTo { rows: Box<Statement>, options: Vec<Setting> },
 
-    CreateStream(CreateStream),
+    CreateSchema { name: Word, if_not_exists: bool },
+    DropSchema { names: Vec<Word>, if_exists: bool, cascade: bool },
+    CreateRelation(CreateRelation),
     CreateView(CreateView),
     Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
-    /// `ALTER … SET (…)`.
-    Alter { kind: ObjectKind, name: Name, options: Vec<Setting> },
+    Alter { kind: ObjectKind, name: Name, if_exists: bool, action: AlterAction },
     AdvanceWatermark { stream: Name, to: Box<Expr> },
     ShowObjects(Listing),
     ShowCreate { kind: ObjectKind, name: Name },
@@ -75,10 +83,23 @@ pub struct Setting {
     pub columns: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ObjectKind {
     Stream,
+    Table,
+    View,
     MaterializedView,
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stream => "stream",
+            Self::Table => "table",
+            Self::View => "view",
+            Self::MaterializedView => "materialized view",
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,9 +152,12 @@ pub enum ExplainTarget {
 
 #[derive(Clone, Debug)]
 pub struct Insert {
-    pub stream: Name,
+    pub relation: Name,
+    pub alias: Option<Word>,
     pub columns: Vec<Word>,
     pub source: InsertSource,
+    pub on_conflict: Option<OnConflict>,
+    pub returning: Vec<SelectItem>,
 }
 
 #[derive(Clone, Debug)]
@@ -144,15 +168,84 @@ pub enum InsertSource {
 }
 
 #[derive(Clone, Debug)]
-pub struct CreateStream {
+pub struct OnConflict {
+    pub target: ConflictTarget,
+    /// None means DO NOTHING.
+    pub update: Option<ConflictUpdate>,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum ConflictTarget {
+    /// Only with DO NOTHING.
+    Any,
+    Columns(Vec<Word>),
+    Constraint(Word),
+}
+
+#[derive(Clone, Debug)]
+pub struct ConflictUpdate {
+    pub assignments: Vec<Assignment>,
+    pub condition: Option<Expr>,
+}
+
+/// No two of a statement's assignments name the same column.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub column: Word,
+    /// None means DEFAULT.
+    pub value: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub relation: Name,
+    pub alias: Option<Word>,
+    pub assignments: Vec<Assignment>,
+    pub from: Vec<TableWithJoins>,
+    pub condition: Option<Expr>,
+    pub returning: Vec<SelectItem>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Delete {
+    pub relation: Name,
+    pub alias: Option<Word>,
+    pub using: Vec<TableWithJoins>,
+    pub condition: Option<Expr>,
+    pub returning: Vec<SelectItem>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateRelation {
+    /// A stream, which has no keys, or a table, which has no watermark.
+    pub kind: ObjectKind,
     pub name: Name,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
+    /// Those written on a column too, in the order of the text.
+    pub constraints: Vec<Constraint>,
     /// `WATERMARK FOR column AS expression`.
     pub watermark: Option<(Word, Box<Expr>)>,
     pub options: Vec<Setting>,
-    /// The statement as it was typed.
-    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Constraint {
+    pub name: Option<Word>,
+    pub span: Span,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug)]
+pub enum Rule {
+    PrimaryKey(Vec<Word>),
+    Unique(Vec<Word>),
+    /// `column` is the one that it was written on.
+    Check {
+        condition: Box<Expr>,
+        column: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -166,11 +259,28 @@ pub struct ColumnDefinition {
 
 #[derive(Clone, Debug)]
 pub struct CreateView {
+    pub materialized: bool,
     pub name: Name,
     pub if_not_exists: bool,
     pub columns: Vec<Word>,
     pub options: Vec<Setting>,
     pub body: Continuous,
-    /// The statement as it was typed.
-    pub text: String,
+    /// The query as it was typed, without its EMIT clause.
+    pub query_text: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum AlterAction {
+    Set(Vec<Setting>),
+    Reset(Vec<Word>),
+    Rename(Word),
+    RenameColumn {
+        from: Word,
+        to: Word,
+    },
+    /// Only to a stream or a table, and never a generated one.
+    AddColumn {
+        column: Box<ColumnDefinition>,
+        if_not_exists: bool,
+    },
 }

@@ -1,27 +1,28 @@
 //! CREATE, ALTER and DROP.
 
-use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
+use super::columns::CONSTRAINT_OPENINGS;
 use super::reader::Reader;
-use super::refusal::{self, APPEND_ONLY};
-use crate::error::{Error, Result, SqlState};
-use crate::sql::statement::{ColumnDefinition, CreateStream, CreateView, ObjectKind, Statement};
-use crate::sql::types::sql_type;
+use super::refusal::{self, NO_ROLES};
+use crate::error::{Error, Result};
+use crate::sql::statement::{AlterAction, Continuous, CreateRelation, CreateView, ObjectKind, Rule, Statement};
 
 const REMAKE: &str = "Drop it and create it again.";
 
 impl Reader<'_> {
     /// Reads the kind of object that `verb`, which stands at `start`, acts on.
     pub fn object_kind(&mut self, verb: &str, start: Span) -> Result<ObjectKind> {
-        if self.take("stream") {
-            return Ok(ObjectKind::Stream);
+        match self.take_any(&["stream", "table", "view", "materialized"]) {
+            Some("stream") => Ok(ObjectKind::Stream),
+            Some("table") => Ok(ObjectKind::Table),
+            Some("view") => Ok(ObjectKind::View),
+            Some(_) => self.expect("view").map(|()| ObjectKind::MaterializedView),
+            None => Err(match refusal::of_object(verb, |words| self.at(words)) {
+                Some(refusal) => refusal.at(start),
+                None => self.unexpected(),
+            }),
         }
-        if self.take("materialized") {
-            return self.expect("view").map(|()| ObjectKind::MaterializedView);
-        }
-        Err(refusal::of_object(verb, |words| self.at(words)).map_or_else(|| self.unexpected(), |error| error.at(start)))
     }
 
     pub fn create(&mut self, start: Span) -> Result<Statement> {
@@ -30,128 +31,155 @@ impl Reader<'_> {
             return Err(Error::unsupported("CREATE OR REPLACE", REMAKE).at(start));
         }
         let lifetimes = ["temporary", "temp", "unlogged", "global", "local"];
-        self.refuse(
-            "CREATE",
-            &lifetimes,
-            "Every stream and materialized view is durable, and lasts until it is dropped.",
-        )?;
+        self.refuse("CREATE", &lifetimes, "Every relation is durable, and lasts until it is dropped.")?;
+        if self.take("schema") {
+            return self.create_schema();
+        }
         match self.object_kind("CREATE", start)? {
-            ObjectKind::Stream => self.create_stream(start).map(Statement::CreateStream),
-            ObjectKind::MaterializedView => self.create_view(start).map(Statement::CreateView),
+            kind @ (ObjectKind::Stream | ObjectKind::Table) => {
+                self.create_relation(kind).map(Statement::CreateRelation)
+            }
+            kind => self.create_view(kind == ObjectKind::MaterializedView).map(Statement::CreateView),
         }
     }
 
-    fn create_stream(&mut self, start: Span) -> Result<CreateStream> {
+    fn create_schema(&mut self) -> Result<Statement> {
         let if_not_exists = self.take("if not exists");
-        let name = self.name()?;
-        self.refuse("CREATE STREAM …", &["as"], "Name a query's result with CREATE MATERIALIZED VIEW.")?;
-        let (mut columns, mut watermark) = (Vec::new(), None);
-        let mut element = |reader: &mut Self| {
-            let span = reader.span();
-            if !reader.take("watermark for") {
-                reader.refuse("CREATE STREAM …", &["like"], "List the columns.")?;
-                reader.refuse_constraint()?;
-                columns.push(reader.column_definition()?);
-                return Ok(());
-            }
-            let column = reader.word()?;
-            reader.expect("as")?;
-            match watermark.replace((column, Box::new(reader.expression()?))) {
-                Some(_) => Err(Error::new(SqlState::SYNTAX_ERROR, "a stream can have only one watermark").at(span)),
-                None => Ok(()),
-            }
-        };
-        self.parenthesized(|reader| reader.list(&mut element))?;
-        self.refuse("CREATE STREAM …", &["partition by", "inherits", "tablespace"], "Leave the clause out.")?;
-        let options = self.with_options()?;
-        Ok(CreateStream { name, if_not_exists, columns, watermark, options, text: self.text_since(start) })
-    }
-
-    fn refuse_constraint(&self) -> Result<()> {
-        self.refuse("", &["primary key", "unique", "foreign key", "references"], APPEND_ONLY)?;
-        self.refuse("", &["check", "constraint"], "A column can be NOT NULL; test anything else in a view's WHERE.")
-    }
-
-    fn column_definition(&mut self) -> Result<ColumnDefinition> {
+        self.refuse("CREATE SCHEMA", &["authorization"], NO_ROLES)?;
         let name = self.word()?;
-        let generated_hint = "Write name type GENERATED ALWAYS AS (expression).";
-        self.refuse("a column defined by", &["as"], generated_hint)?;
-        let type_span = self.span();
-        let sql_type = sql_type(&self.delegate(Parser::parse_data_type)?).map_err(|error| error.at(type_span))?;
-        let mut column = ColumnDefinition { name, sql_type, not_null: false, default: None, generated: None };
-        let mut nullability = None;
-        loop {
-            let span = self.span();
-            self.refuse_constraint()?;
-            self.refuse("", &["collate"], "Text is ordered by its bytes.")?;
-            self.refuse("", &["generated always as identity", "generated by default"], "_pos numbers the commits.")?;
-            let conflict = if let Some(said) = self.take_any(&["not null", "null"]) {
-                column.not_null = said == "not null";
-                nullability
-                    .replace(said)
-                    .filter(|&before| before != said)
-                    .map(|_| "conflicting NULL/NOT NULL declarations")
-            } else if self.take("default") {
-                // It stops short of a NOT NULL that follows.
-                let precedence = PostgreSqlDialect {}.prec_value(Precedence::Is);
-                let default = self.delegate(|parser| parser.parse_subexpr(precedence))?;
-                column.default.replace(default).map(|_| "multiple default values specified")
-            } else if self.take("generated") {
-                self.expect("always as")?;
-                let generated = self.parenthesized(Self::expression)?;
-                self.refuse("GENERATED …", &["virtual"], generated_hint)?;
-                self.take("stored");
-                column.generated.replace(generated).map(|_| "multiple generation clauses specified")
-            } else {
-                return Ok(column);
-            };
-            let both = column.default.is_some() && column.generated.is_some();
-            if let Some(conflict) = conflict.or(both.then_some("both default and generation expression specified")) {
-                let message = format!("{conflict} for column \"{}\"", column.name.text);
-                return Err(Error::new(SqlState::SYNTAX_ERROR, message).at(span));
-            }
-        }
+        self.refuse("CREATE SCHEMA …", &["authorization"], NO_ROLES)?;
+        self.refuse("CREATE SCHEMA …", &["create", "grant"], "Make each relation with a statement of its own.")?;
+        Ok(Statement::CreateSchema { name, if_not_exists })
     }
 
-    pub fn create_view(&mut self, start: Span) -> Result<CreateView> {
+    fn create_relation(&mut self, kind: ObjectKind) -> Result<CreateRelation> {
+        let context = format!("CREATE {} …", kind.to_string().to_uppercase());
+        let fill = "Create it, then fill it with INSERT … SELECT; or use CREATE MATERIALIZED VIEW.";
+        let mut relation = CreateRelation {
+            kind,
+            if_not_exists: self.take("if not exists"),
+            name: self.name()?,
+            columns: Vec::new(),
+            constraints: Vec::new(),
+            watermark: None,
+            options: Vec::new(),
+        };
+        self.refuse(&context, &["as"], fill)?;
+        self.refuse(&context, &["of", "partition of"], "List the columns.")?;
+        self.parenthesized(|reader| reader.list(|reader| reader.element(&mut relation)))?;
+        self.refuse(&context, &["partition by", "inherits", "using"], "Leave the clause out.")?;
+        relation.options = self.with_options()?;
+        self.refuse(&context, &["on commit", "tablespace"], "Leave the clause out.")?;
+        Ok(relation)
+    }
+
+    pub fn create_view(&mut self, materialized: bool) -> Result<CreateView> {
         let if_not_exists = self.take("if not exists");
         let name = self.name()?;
         let columns = self.column_names()?;
         let options = self.with_options()?;
         self.expect("as")?;
-        let body = self.continuous()?;
-        self.refuse("", &["with no data"], "A materialized view starts from the rows so far, and stays up to date.")?;
+        let start = self.span();
+        let query = self.query()?;
+        let query_text = self.text_since(start);
+        if !materialized {
+            self.refuse("CREATE VIEW …", &["emit"], "Use CREATE MATERIALIZED VIEW.")?;
+            let checks = ["with check option", "with local check option", "with cascaded check option"];
+            self.refuse("CREATE VIEW …", &checks, "Views cannot be written to.")?;
+        }
+        let body = Continuous { query, emit: self.emit()?.unwrap_or_default() };
         if self.at("with") && *self.peek_nth(1) == Token::LParen {
             return Err(self.unexpected().with_hint("A view's options come before AS."));
         }
-        self.take("with data");
-        Ok(CreateView { name, if_not_exists, columns, options, body, text: self.text_since(start) })
+        if materialized {
+            self.refuse(
+                "",
+                &["with no data"],
+                "A materialized view starts from the rows so far, and stays up to date.",
+            )?;
+            self.take("with data");
+        }
+        Ok(CreateView { materialized, name, if_not_exists, columns, options, body, query_text })
     }
 
     pub fn drop(&mut self, start: Span) -> Result<Statement> {
+        if self.take("schema") {
+            let if_exists = self.take("if exists");
+            return Ok(Statement::DropSchema { if_exists, names: self.list(Self::word)?, cascade: self.cascade() });
+        }
         let kind = self.object_kind("DROP", start)?;
         let if_exists = self.take("if exists");
-        let names = self.list(Self::name)?;
-        let cascade = self.take_any(&["cascade", "restrict"]) == Some("cascade");
-        Ok(Statement::Drop { kind, names, if_exists, cascade })
+        Ok(Statement::Drop { kind, if_exists, names: self.list(Self::name)?, cascade: self.cascade() })
+    }
+
+    fn cascade(&mut self) -> bool {
+        self.take_any(&["cascade", "restrict"]) == Some("cascade")
     }
 
     pub fn alter(&mut self, start: Span) -> Result<Statement> {
         let kind = self.object_kind("ALTER", start)?;
-        self.refuse("ALTER …", &["if exists"], "Leave IF EXISTS out.")?;
-        let name = self.name()?;
+        let if_exists = self.take("if exists");
+        let name = self.name_without_heirs()?;
         if *self.peek() == Token::Comma {
             return Err(Error::unsupported("ALTER of several relations", "Alter one at a time.").at(self.span()));
+        }
+        if if_exists {
+            self.refuse("ALTER … IF EXISTS …", &["advance watermark"], "Leave IF EXISTS out.")?;
         }
         if kind == ObjectKind::Stream && self.take("advance") {
             self.expect("watermark to")?;
             return Ok(Statement::AdvanceWatermark { stream: name, to: Box::new(self.expression()?) });
         }
-        let changes =
-            ["rename", "add column", "add", "drop column", "drop", "alter column", "alter", "set schema", "owner"];
-        self.refuse("ALTER …", &changes, REMAKE)?;
-        self.refuse("ALTER …", &["reset"], "SET the option to its default.")?;
+        let action = self.alter_action(kind)?;
+        if *self.peek() == Token::Comma {
+            let hint = "Write one ALTER for each, in a transaction if they belong together.";
+            return Err(Error::unsupported("ALTER with several actions", hint).at(self.span()));
+        }
+        Ok(Statement::Alter { kind, name, if_exists, action })
+    }
+
+    fn alter_action(&mut self, kind: ObjectKind) -> Result<AlterAction> {
+        self.refuse("ALTER …", &["owner"], NO_ROLES)?;
+        let drops = ["drop column", "drop constraint", "drop", "alter column", "alter"];
+        self.refuse("ALTER …", &drops, REMAKE)?;
+        self.refuse("ALTER …", &["set schema", "set tablespace", "rename constraint", "replica identity"], REMAKE)?;
+        if self.take("rename to") {
+            return self.word().map(AlterAction::Rename);
+        }
+        if self.take("rename") {
+            self.take("column");
+            let from = self.word()?;
+            self.expect("to")?;
+            return Ok(AlterAction::RenameColumn { from, to: self.word()? });
+        }
+        if self.take("reset") {
+            return self.parenthesized(|reader| reader.list(Self::dotted_label)).map(AlterAction::Reset);
+        }
+        if matches!(kind, ObjectKind::View | ObjectKind::MaterializedView) {
+            self.refuse("ALTER VIEW …", &["add column", "add"], REMAKE)?;
+        }
+        if self.take("add") {
+            return self.add_column(kind);
+        }
         self.expect("set")?;
-        Ok(Statement::Alter { kind, name, options: self.options()? })
+        self.options().map(AlterAction::Set)
+    }
+
+    fn add_column(&mut self, kind: ObjectKind) -> Result<AlterAction> {
+        let hint = "Declare it when the relation is created. An added column can be NOT NULL and have a DEFAULT.";
+        self.refuse("ALTER … ADD", &CONSTRAINT_OPENINGS, hint)?;
+        self.refuse("ALTER … ADD", &["watermark for"], hint)?;
+        self.take("column");
+        let if_not_exists = self.take("if not exists");
+        let mut constraints = Vec::new();
+        let column = Box::new(self.column_definition(kind, &mut constraints)?);
+        let (what, span) = match constraints.first().map(|constraint| (&constraint.rule, constraint.span)) {
+            Some((Rule::PrimaryKey(_), span)) => ("PRIMARY KEY", span),
+            Some((Rule::Unique(_), span)) => ("UNIQUE", span),
+            Some((Rule::Check { .. }, span)) => ("CHECK", span),
+            None if column.generated.is_some() => ("GENERATED", column.name.span),
+            None => return Ok(AlterAction::AddColumn { column, if_not_exists }),
+        };
+        Err(Error::unsupported(format!("ADD COLUMN … {what}"), hint).at(span))
     }
 }

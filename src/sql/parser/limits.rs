@@ -110,8 +110,9 @@ impl Shape {
                 group.operators += 1;
                 match keyword {
                     Keyword::BETWEEN => group.in_between = true,
-                    Keyword::FROM => group.in_from = true,
+                    Keyword::FROM | Keyword::USING => group.in_from = true,
                     Keyword::WHERE | Keyword::GROUP | Keyword::ORDER | Keyword::WINDOW => group.in_from = false,
+                    Keyword::DO | Keyword::RETURNING => group.in_from = false,
                     Keyword::JOIN => self.relations += 1,
                     _ => {}
                 }

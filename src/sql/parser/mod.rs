@@ -7,9 +7,12 @@
 //! Spans are relative to the whole text. Time is linear in its length, and no tree is deeper than
 //! [`limits`] allows, so later stages may recurse over it.
 
+mod columns;
+mod copy;
 mod define;
 mod dialect;
 mod limits;
+mod quote;
 mod read;
 mod reader;
 mod refusal;
@@ -20,9 +23,11 @@ mod write;
 #[cfg(test)]
 mod tests;
 
+use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use self::dialect::WeirDialect;
+pub use self::quote::quote_name;
 use self::reader::Reader;
 use super::statement::Statement;
 use crate::error::Result;
@@ -44,6 +49,15 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
     }
 }
 
+/// Parses a text that is one query, such as a view's stored definition.
+pub fn parse_query(text: &str) -> Result<Box<Query>> {
+    let dialect = WeirDialect::for_text(text);
+    let mut reader = Reader::new(text, &dialect)?;
+    let query = reader.query()?;
+    reader.expect_token(&Token::EOF)?;
+    Ok(query)
+}
+
 impl Reader<'_> {
     fn statement(&mut self) -> Result<Statement> {
         if self.at_query() {
@@ -56,6 +70,9 @@ impl Reader<'_> {
         self.advance();
         match verb.as_str() {
             "insert" => self.insert(),
+            "update" => self.update(),
+            "delete" => self.delete(),
+            "truncate" => self.truncate(),
             "copy" => self.copy(),
             "subscribe" => self.subscribe().map(Statement::Subscribe),
             "explain" => self.explain().map(Statement::Explain),

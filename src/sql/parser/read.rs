@@ -27,13 +27,13 @@ impl Reader<'_> {
         }
         let query = self.delegate(Parser::parse_query)?;
         if matches!(*query.body, SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_)) {
-            let hint = "Write INSERT INTO name WITH … SELECT ….";
+            let hint = "Put the WITH in the query that INSERT reads, or in a subquery of UPDATE or DELETE.";
             return Err(Error::unsupported("WITH before a statement that writes", hint).at(start));
         }
         Ok(query)
     }
 
-    fn emit(&mut self) -> Result<Option<Emit>> {
+    pub fn emit(&mut self) -> Result<Option<Emit>> {
         if !self.take("emit") {
             return Ok(None);
         }
@@ -48,7 +48,7 @@ impl Reader<'_> {
     }
 
     /// A query that is maintained whether or not it says EMIT.
-    pub fn continuous(&mut self) -> Result<Continuous> {
+    fn continuous(&mut self) -> Result<Continuous> {
         Ok(Continuous { query: self.query()?, emit: self.emit()?.unwrap_or_default() })
     }
 
@@ -93,7 +93,7 @@ impl Reader<'_> {
         }
         let start = self.span();
         if self.take("create materialized view") {
-            return Ok(ExplainTarget::Continuous(self.create_view(start)?.body));
+            return Ok(ExplainTarget::Continuous(self.create_view(true)?.body));
         }
         let others = ["insert", "update", "delete", "create", "declare", "execute", "copy"];
         self.refuse("EXPLAIN", &others, "EXPLAIN takes a query or a materialized view's name.")?;

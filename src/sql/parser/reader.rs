@@ -219,6 +219,12 @@ impl<'a> Reader<'a> {
         Ok(Name { schema: Some(text), name, span: self.span_since(span) })
     }
 
+    /// A name that may follow ONLY, which changes nothing, as no table inherits from another.
+    pub fn name_without_heirs(&mut self) -> Result<Name> {
+        self.take("only");
+        self.name()
+    }
+
     pub fn take_string(&mut self) -> Option<String> {
         let text = match self.peek() {
             Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::UnicodeStringLiteral(text) => {

@@ -5,42 +5,41 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::tokens::{is_window, is_word};
 use crate::error::{Error, Result};
 
-pub const APPEND_ONLY: &str =
-    "A stream is an append-only log with no keys. Insert a new row, and let a materialized view combine them.";
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
-const TWO_KINDS: &str = "The objects that can be made are streams and materialized views.";
-const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
+const KINDS: &str = "The objects that can be made are schemas, streams, tables, views and materialized views.";
+pub const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
 const NO_ROUTINES: &str = "There are no stored routines: send the statements themselves.";
 
 const STATEMENTS: &[(&[&str], &str)] = &[
-    (&["update", "delete", "truncate", "merge"], APPEND_ONLY),
+    (&["merge"], "Use INSERT … ON CONFLICT."),
     (&["savepoint", "release"], WHOLE_TRANSACTIONS),
     (&["prepare", "execute"], "Prepare statements through your driver, which uses the extended query protocol."),
-    (&["listen", "notify", "unlisten"], "Follow a stream or a materialized view with SUBSCRIBE."),
+    (&["listen", "notify", "unlisten"], "Follow a stream, a table or a view with SUBSCRIBE."),
     (&["grant", "revoke", "reassign", "security"], NO_ROLES),
     (&["refresh"], "A materialized view is always up to date."),
     (&["call", "do", "load"], NO_ROUTINES),
     (&["move"], "Skip rows by fetching them."),
-    (&["lock"], "Readers and writers never block each other."),
-    (&["reindex", "cluster"], "There are no indexes."),
-    (&["comment"], "Comments inside a CREATE statement are kept, and SHOW CREATE prints them."),
+    (&["lock"], "A write locks its table until its transaction ends, and reads need no lock."),
+    (&["reindex", "cluster"], "A table's keys are indexed, and need no upkeep."),
+    (&["comment"], "Keep comments beside the statements that make the objects."),
     (&["wait"], "A read waits by itself for every write that was acknowledged."),
     (&["import"], "Load rows with COPY."),
-    (&["describe"], "Use SHOW CREATE STREAM or SHOW CREATE MATERIALIZED VIEW."),
+    (&["describe"], "Use SHOW CREATE STREAM, TABLE, VIEW or MATERIALIZED VIEW."),
 ];
 
 const OBJECTS: &[(&[&str], &str)] = &[
-    (&["table", "foreign table"], "Use a STREAM, which holds rows that are only ever appended."),
-    (&["view", "recursive view"], "Use a MATERIALIZED VIEW, which is always up to date."),
+    (&["foreign table"], "Use a TABLE, and load it with COPY."),
+    (&["recursive view"], "Use a VIEW whose query is WITH RECURSIVE."),
     (&["source"], "Use a STREAM, and feed it with INSERT or COPY."),
     (&["sink", "publication", "subscription"], "Follow changes with SUBSCRIBE, or COPY (SUBSCRIBE …) TO STDOUT."),
-    (&["index", "unique index"], "Keep the rows that you look up in a materialized view."),
-    (&["schema", "database"], "There is one database, and everything is made in its schema public."),
+    (&["index", "unique index"], "Look rows up by a table's key, or by the GROUP BY columns of a materialized view."),
+    (&["database"], "There is one database. Keep relations apart with CREATE SCHEMA."),
+    (&["schema"], "A schema can only be created and dropped."),
     (&["role", "user", "group", "policy", "default privileges", "owned"], NO_ROLES),
     (&["function", "procedure", "routine", "aggregate", "trigger", "event trigger", "rule", "language"], NO_ROUTINES),
     (&["system"], "The server is configured by its flags; see weir serve --help."),
-    (&["sequence", "type", "domain", "extension", "cast", "collation", "conversion", "operator"], TWO_KINDS),
-    (&["server", "foreign data wrapper", "statistics", "tablespace", "text search", "access method"], TWO_KINDS),
+    (&["sequence", "type", "domain", "extension", "cast", "collation", "conversion", "operator"], KINDS),
+    (&["server", "foreign data wrapper", "statistics", "tablespace", "text search", "access method"], KINDS),
 ];
 
 fn find(table: &[(&[&str], &str)], prefix: &str, matches: impl Fn(&str) -> bool) -> Option<Error> {

@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
+use super::quote_name;
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::sql::statement::{Listing, Statement, Word};
@@ -69,7 +70,7 @@ impl Reader<'_> {
             return Ok(set("session_authorization", span, None, local));
         }
         self.refuse("SET", &["session authorization", "role"], ONE_USER)?;
-        self.refuse("SET", &["constraints"], "NOT NULL is checked as each row is written.")?;
+        self.refuse("SET", &["constraints"], "Constraints are checked by each statement.")?;
         self.refuse("SET", &["transaction snapshot"], "Each statement reads the newest position.")?;
         if self.take("transaction") {
             return self.set_transaction("transaction", span, true);
@@ -82,14 +83,16 @@ impl Reader<'_> {
             return Ok(set("client_encoding", span, (!is_default).then(|| self.value()).transpose()?, local));
         }
         if self.take("schema") {
-            return Ok(set("search_path", span, Some(self.string()?), local));
+            return Ok(set("search_path", span, Some(quote_name(&self.string()?)), local));
         }
         let name = self.dotted_label()?;
         self.refuse("SET …", &["from current"], "Write the value.")?;
         if !self.take_token(&Token::Eq) {
             self.expect("to")?;
         }
-        let value = if self.take("default") { None } else { Some(self.list(Self::value)?.join(", ")) };
+        let are_names = name.text.eq_ignore_ascii_case("search_path");
+        let item = |reader: &mut Self| reader.value().map(|text| if are_names { quote_name(&text) } else { text });
+        let value = if self.take("default") { None } else { Some(self.list(item)?.join(", ")) };
         Ok(Statement::Set { name, value, local, tag: "SET" })
     }
 
@@ -147,7 +150,7 @@ impl Reader<'_> {
             return Ok(Statement::ShowCreate { kind: self.object_kind("SHOW CREATE", start)?, name: self.name()? });
         }
         let others = ["sources", "columns", "databases", "schemas"];
-        self.refuse("SHOW", &others, "Use SHOW STREAMS, SHOW MATERIALIZED VIEWS or SHOW CREATE.")?;
+        self.refuse("SHOW", &others, "Use SHOW STREAMS, TABLES, VIEWS or MATERIALIZED VIEWS, or SHOW CREATE.")?;
         self.setting_name().map(Statement::Show)
     }
 

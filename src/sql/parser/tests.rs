@@ -1,8 +1,11 @@
 use proptest::prelude::*;
 
-use super::parse;
+use super::{parse, parse_query, quote_name};
 use crate::error::{Error, SqlState};
-use crate::sql::statement::{Emit, ExplainTarget, InsertSource, Setting, Statement, SubscribeTarget};
+use crate::sql::statement::{
+    AlterAction, Assignment, ConflictTarget, Emit, ExplainTarget, InsertSource, ObjectKind, Rule, Setting, Statement,
+    SubscribeTarget, Word,
+};
 
 fn one(text: &str) -> Statement {
     let mut statements = parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));
@@ -111,15 +114,101 @@ fn insert_sources() {
 }
 
 #[test]
-fn a_definition_keeps_its_own_text() {
+fn a_stream_has_columns_and_a_watermark() {
     let stream = "CREATE STREAM s (é int DEFAULT 1 NOT NULL, watermark text GENERATED ALWAYS AS (é::text) STORED,\n\
                   ts timestamptz, WATERMARK FOR ts AS ts - INTERVAL '5' SECOND) WITH (retention = '7 days')";
     let statements = parse(&format!("SELECT 'ü';\n  {stream} ; SELECT 2")).unwrap();
-    let Statement::CreateStream(create) = &statements[1] else { panic!() };
-    assert_eq!(create.text, stream);
+    let Statement::CreateRelation(create) = &statements[1] else { panic!() };
+    assert_eq!(create.kind, ObjectKind::Stream);
     assert!(create.columns[0].not_null && create.columns[1].generated.is_some() && create.watermark.is_some());
     assert_eq!(create.columns[0].default.as_ref().unwrap().to_string(), "1");
     assert_eq!(create.name.span.start.line, 2);
+}
+
+#[test]
+fn constraints_are_gathered_in_order() {
+    let text = "CREATE TABLE t (a int DEFAULT 1 PRIMARY KEY, b int CONSTRAINT small CHECK (b < 9) NOT NULL UNIQUE, \
+                CONSTRAINT pair UNIQUE (a, b) NOT DEFERRABLE, CHECK (a < b), exclude int)";
+    let Statement::CreateRelation(create) = one(text) else { panic!() };
+    let names = |key: &[Word]| key.iter().map(|word| &*word.text).collect::<Vec<_>>().join("+");
+    let shown = create.constraints.iter().map(|constraint| {
+        let name = constraint.name.as_ref().map_or("", |name| &name.text);
+        match &constraint.rule {
+            Rule::PrimaryKey(key) => format!("{name}:primary {}", names(key)),
+            Rule::Unique(key) => format!("{name}:unique {}", names(key)),
+            Rule::Check { condition, column } => format!("{name}:{condition} {}", column.as_deref().unwrap_or("-")),
+        }
+    });
+    assert_eq!(shown.collect::<Vec<_>>(), [":primary a", "small:b < 9 b", ":unique b", "pair:unique a+b", ":a < b -"]);
+    assert!(create.columns.len() == 3 && create.columns[1].not_null);
+}
+
+#[test]
+fn a_view_keeps_the_text_of_its_query() {
+    for (query, ending) in [
+        ("select 'é' /* why */\n FROM t", ""),
+        ("SELECT 1", " -- note"),
+        ("SELECT a FROM t u", "; SELECT 2"),
+        ("(SELECT a ISNULL FROM t)", " WITH DATA"),
+        ("SELECT a FROM t GROUP BY a", " EMIT ON WINDOW CLOSE"),
+    ] {
+        let statements = parse(&format!("CREATE MATERIALIZED VIEW v AS {query}{ending}")).unwrap();
+        let Statement::CreateView(view) = &statements[0] else { panic!() };
+        assert_eq!(view.query_text, query);
+        assert_eq!(parse_query(query).unwrap().to_string(), view.body.query.to_string());
+    }
+    assert!(parse_query("SELECT 1; SELECT 2").is_err());
+}
+
+#[test]
+fn writes_take_every_clause() {
+    let shown = |assignments: &[Assignment]| {
+        let value = |each: &Assignment| each.value.as_ref().map_or("DEFAULT".into(), ToString::to_string);
+        assignments.iter().map(|each| format!("{}={}", each.column.text, value(each))).collect::<Vec<_>>().join(" ")
+    };
+    let text = "UPDATE ONLY t x SET a = a + 1, (b, c) = (DEFAULT, 2) FROM u, v WHERE x.a = u.a RETURNING *, a b";
+    let Statement::Update(update) = one(text) else { panic!() };
+    assert_eq!(shown(&update.assignments), "a=a + 1 b=DEFAULT c=2");
+    assert_eq!((&*update.alias.unwrap().text, update.from.len(), update.returning.len()), ("x", 2, 2));
+
+    let Statement::Delete(delete) = one("DELETE FROM t USING u WHERE t.a = u.a RETURNING t.*") else { panic!() };
+    assert!(delete.alias.is_none() && delete.using.len() == 1 && delete.condition.is_some());
+
+    for source in ["VALUES (1)", "SELECT 1", "SELECT a FROM u", "SELECT a FROM u JOIN v ON true", "DEFAULT VALUES"] {
+        let text = format!("INSERT INTO t AS x {source} ON CONFLICT (a) DO UPDATE SET b = excluded.b WHERE x.b > 0");
+        let Statement::Insert(insert) = one(&text) else { panic!("{text}") };
+        let conflict = insert.on_conflict.unwrap();
+        assert!(matches!(conflict.target, ConflictTarget::Columns(columns) if columns.len() == 1));
+        assert_eq!(shown(&conflict.update.unwrap().assignments), "b=excluded.b");
+        let Statement::Insert(insert) = one(&format!("INSERT INTO t {source} RETURNING a, b")) else { panic!() };
+        assert_eq!(insert.returning.len(), 2);
+    }
+    assert!(matches!(one("TRUNCATE TABLE a, s.b RESTART IDENTITY"), Statement::Truncate(names) if names.len() == 2));
+}
+
+#[test]
+fn alter_actions() {
+    let action = |text: &str| match one(&format!("ALTER TABLE IF EXISTS t {text}")) {
+        Statement::Alter { kind: ObjectKind::Table, if_exists: true, action, .. } => action,
+        other => panic!("{other:?}"),
+    };
+    assert!(matches!(action("RENAME TO u"), AlterAction::Rename(to) if to.text == "u"));
+    assert!(matches!(action("RENAME a TO b"), AlterAction::RenameColumn { from, .. } if from.text == "a"));
+    assert!(matches!(action("RESET (history, retention)"), AlterAction::Reset(names) if names.len() == 2));
+    assert!(matches!(action("SET (history = '1 h')"), AlterAction::Set(set) if listed(&set) == "history=1 h"));
+    let added = action("ADD IF NOT EXISTS c int NOT NULL DEFAULT 0");
+    assert!(matches!(added, AlterAction::AddColumn { column, if_not_exists: true } if column.not_null));
+}
+
+#[test]
+fn names_are_quoted_only_where_they_must_be() {
+    for name in ["a", "_pos", "key", "value", "count", "window_start", "public", "t1"] {
+        assert_eq!(quote_name(name), name);
+    }
+    for name in ["", "A", "a b", "1a", "1", "order", "user", "null", "true", "default", "distinct", "interval"] {
+        assert_eq!(quote_name(name), format!("\"{name}\""));
+    }
+    assert_eq!(quote_name("a\"b"), "\"a\"\"b\"");
 }
 
 #[test]
@@ -130,6 +219,7 @@ fn set_in_all_its_spellings() {
         ("SET LOCAL TIME ZONE LOCAL", "local timezone"),
         ("SET NAMES 'UTF8'", "client_encoding=UTF8"),
         ("SET SESSION weir.max_staleness TO '5 s'", "weir.max_staleness=5 s"),
+        ("SET search_path TO Sales, 'A b', \"$user\"", "search_path=sales, \"A b\", \"$user\""),
         ("SET DateStyle = ISO, MDY", "datestyle=iso, mdy"),
         ("SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY", "default_transaction_read_only=on"),
         ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE", "local transaction_read_only=off"),
@@ -144,22 +234,29 @@ fn set_in_all_its_spellings() {
 #[test]
 fn refusals_name_what_they_refuse() {
     for (text, what) in [
-        ("CREATE TABLE t (a int)", "CREATE TABLE"),
-        ("CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE VIEW"),
+        ("CREATE TABLE t AS SELECT 1", "CREATE TABLE … AS"),
+        ("CREATE TABLE t (a int REFERENCES u)", "REFERENCES"),
+        ("CREATE TABLE t (a int, CONSTRAINT f FOREIGN KEY (a) REFERENCES u)", "FOREIGN KEY"),
+        ("CREATE TABLE t (a int UNIQUE DEFERRABLE)", "DEFERRABLE"),
+        ("CREATE TABLE t (a int, UNIQUE NULLS NOT DISTINCT (a))", "UNIQUE NULLS NOT DISTINCT"),
+        ("CREATE TABLE t (a int GENERATED ALWAYS AS IDENTITY)", "GENERATED ALWAYS AS IDENTITY"),
+        ("CREATE TABLE t (ts timestamp, WATERMARK FOR ts AS ts)", "WATERMARK on a table"),
+        ("CREATE VIEW v AS SELECT 1 EMIT CHANGES", "CREATE VIEW … EMIT"),
         ("CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT 1", "CREATE OR REPLACE"),
         ("DROP SINK k", "DROP SINK"),
-        ("UPDATE s SET a = 1", "UPDATE"),
+        ("UPDATE t SET a[1] = 1", "assignment to a part of a column"),
+        ("DELETE FROM t WHERE CURRENT OF c", "WHERE CURRENT OF"),
         ("SAVEPOINT p", "SAVEPOINT"),
-        ("CREATE STREAM s (a int PRIMARY KEY)", "PRIMARY KEY"),
-        ("CREATE STREAM s (a int, CHECK (a > 0))", "CHECK"),
+        ("CREATE STREAM s (a int PRIMARY KEY)", "a stream with PRIMARY KEY"),
         ("SELECT 1 EMIT CHANGES EVERY INTERVAL '1 s'", "EMIT CHANGES EVERY"),
-        ("INSERT INTO s VALUES (1) ON CONFLICT DO NOTHING", "INSERT … ON CONFLICT"),
-        ("INSERT INTO s SELECT a FROM t RETURNING a", "INSERT … RETURNING"),
+        ("INSERT INTO t VALUES (1) ON CONFLICT (lower(a)) DO NOTHING", "ON CONFLICT on an expression"),
         ("EXPLAIN ANALYZE v", "EXPLAIN ANALYZE"),
         ("EXPLAIN (FORMAT json) SELECT 1", "EXPLAIN (FORMAT)"),
         ("COPY s FROM 'rows.csv'", "COPY FROM a file on the server"),
         ("COPY s TO PROGRAM 'gzip'", "COPY TO PROGRAM"),
-        ("ALTER STREAM s ADD COLUMN b int", "ALTER … ADD COLUMN"),
+        ("ALTER TABLE t ADD COLUMN b int UNIQUE", "ADD COLUMN … UNIQUE"),
+        ("ALTER TABLE t ADD PRIMARY KEY (a)", "ALTER … ADD PRIMARY KEY"),
+        ("ALTER TABLE t DROP COLUMN b", "ALTER … DROP COLUMN"),
         ("BEGIN ISOLATION LEVEL SERIALIZABLE", "isolation level SERIALIZABLE"),
         ("FETCH BACKWARD 1 c", "FETCH BACKWARD"),
         ("SELECT * FROM SESSION(s PARTITION BY k, ts, INTERVAL '1 m')", "SESSION(… PARTITION BY …)"),
@@ -183,6 +280,7 @@ fn syntax_errors_point_at_the_token() {
         ("SELECT 'é' 'b'", "syntax error at or near \"'b'\"", (1, 12)),
         ("SELECT 'abc", "unterminated quoted string", (1, 8)),
         ("CREATE STREAM s (a int,)", "syntax error at or near \")\"", (1, 24)),
+        ("UPDATE t SET a = 1, a = 2", "multiple assignments to same column \"a\"", (1, 21)),
         ("CHECKPOINT now", "syntax error at or near \"now\"", (1, 12)),
         ("INSERT INTO s VALUES (1), (1, 2)", "VALUES lists must all be the same length", (1, 27)),
     ] {
@@ -213,12 +311,14 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_mangled_statement_parses_or_is_told_where_it_fails(which in 0..4usize, cut in 0..40usize, length in 1..4usize) {
+    fn a_mangled_statement_parses_or_is_told_where_it_fails(which in 0..6usize, cut in 0..40usize, length in 1..4usize) {
         let text = [
             "CREATE STREAM s ( a int DEFAULT 1 NOT NULL , WATERMARK FOR ts AS ts - INTERVAL '1 s' ) WITH ( a = 1 )",
             "INSERT INTO s ( a , b ) VALUES ( 1 , DEFAULT ) , ( 2 , 'é' ) ORDER BY 1",
             "COPY ( SUBSCRIBE ( SELECT a FROM t EMIT FINAL ) AFTER 1 ) TO STDOUT CSV FORCE QUOTE a , b",
             "BEGIN READ ONLY , DEFERRABLE ; SET LOCAL a . b TO 1 , - 2 ; FETCH FORWARD 2 FROM c",
+            "CREATE TABLE t ( a int CONSTRAINT k PRIMARY KEY , UNIQUE ( a ) ) ; ALTER TABLE t ADD COLUMN b int",
+            "UPDATE t SET ( a , b ) = ( 1 , 2 ) FROM u ; INSERT INTO t SELECT 1 ON CONFLICT DO NOTHING RETURNING *",
         ][which];
         let mut words: Vec<_> = text.split(' ').collect();
         let cut = cut % words.len();

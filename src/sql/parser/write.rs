@@ -1,23 +1,26 @@
-//! INSERT and COPY.
+//! INSERT, UPDATE, DELETE and TRUNCATE.
 
-use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use std::collections::HashSet;
+
+use datafusion::sql::sqlparser::ast::{Expr, SelectItem, TableWithJoins};
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::read::starts_query;
-use super::reader::{Reader, distinct};
-use super::refusal::APPEND_ONLY;
+use super::reader::Reader;
+use super::tokens::{is_reserved, is_word};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::statement::{Insert, InsertSource, Name, Setting, Statement, Word};
+use crate::sql::statement::{
+    Assignment, ConflictTarget, ConflictUpdate, Delete, Insert, InsertSource, OnConflict, Statement, Update, Word,
+};
+
+const NAME_A_KEY: &str = "Name the columns of the primary key, or of a unique constraint.";
 
 impl Reader<'_> {
     pub fn insert(&mut self) -> Result<Statement> {
         self.expect("into")?;
-        let stream = self.name()?;
-        if self.take("as") {
-            self.word()?;
-        }
+        let relation = self.name()?;
+        let alias = self.take("as").then(|| self.word()).transpose()?;
         let columns = if starts_query(self.peek_nth(1)) { Vec::new() } else { self.column_names()? };
         self.refuse("INSERT …", &["overriding"], "Leave generated columns out of the column list.")?;
         let source = if columns.is_empty() && self.take("default values") {
@@ -25,10 +28,10 @@ impl Reader<'_> {
         } else {
             self.insert_source()?
         };
-        self.refuse("INSERT …", &["on conflict"], APPEND_ONLY)?;
-        self.refuse("INSERT …", &["returning"], "Read the rows back with SELECT.")?;
         self.refuse("INSERT …", &["emit"], "Keep a query's result up to date with CREATE MATERIALIZED VIEW.")?;
-        Ok(Statement::Insert(Insert { stream, columns, source }))
+        let on_conflict = self.at("on").then(|| self.on_conflict()).transpose()?;
+        let returning = self.returning()?;
+        Ok(Statement::Insert(Box::new(Insert { relation, alias, columns, source, on_conflict, returning })))
     }
 
     fn insert_source(&mut self) -> Result<InsertSource> {
@@ -51,7 +54,7 @@ impl Reader<'_> {
             let mut row = Vec::with_capacity(width.unwrap_or(8));
             reader.expect_token(&Token::LParen)?;
             while row.is_empty() || reader.take_token(&Token::Comma) {
-                row.push(if reader.take("default") { None } else { Some(reader.expression()?) });
+                row.push(reader.value_or_default()?);
             }
             reader.expect_token(&Token::RParen)?;
             if *width.get_or_insert(row.len()) != row.len() {
@@ -61,85 +64,125 @@ impl Reader<'_> {
         })
     }
 
-    pub fn copy(&mut self) -> Result<Statement> {
-        if *self.peek() == Token::LParen {
-            let rows = self.parenthesized(|reader| {
-                reader.refuse("COPY of", &["insert", "update", "delete"], "COPY takes a SELECT or a SUBSCRIBE.")?;
-                reader.rows()
-            })?;
-            self.expect("to")?;
-            return Ok(Statement::CopyTo { rows: Box::new(rows), options: self.copy_ending("TO", "STDOUT")? });
-        }
-        let name = self.name()?;
-        let columns = self.column_names()?;
-        if self.take("to") {
-            let rows = Box::new(select_from(&name, &columns)?);
-            return Ok(Statement::CopyTo { rows, options: self.copy_ending("TO", "STDOUT")? });
-        }
-        self.expect("from")?;
-        let options = self.copy_ending("FROM", "STDIN")?;
-        self.refuse("COPY FROM …", &["where"], "Load every row, and filter them in a view.")?;
-        Ok(Statement::CopyFrom { stream: name, columns, options })
+    fn value_or_default(&mut self) -> Result<Option<Expr>> {
+        if self.take("default") { Ok(None) } else { self.expression().map(Some) }
     }
 
-    /// The client's end of the copy, and the options.
-    fn copy_ending(&mut self, direction: &str, client: &str) -> Result<Vec<Setting>> {
-        let hint = format!("Use COPY … {direction} {client}, or psql's \\copy, which runs on the client.");
+    fn on_conflict(&mut self) -> Result<OnConflict> {
         let span = self.span();
-        self.refuse(&format!("COPY {direction}"), &["program"], &hint)?;
-        if self.take_string().is_some() {
-            return Err(Error::unsupported(format!("COPY {direction} a file on the server"), hint).at(span));
-        }
-        // PostgreSQL takes either word in either direction.
-        self.take_any(&["stdin", "stdout"]).ok_or_else(|| self.unexpected())?;
-        self.take("with");
-        if *self.peek() == Token::LParen {
-            return self.options();
-        }
-        distinct(std::iter::from_fn(|| self.old_copy_option().transpose()).collect::<Result<_>>()?)
-    }
-
-    /// An option in the syntax without parentheses, as in `CSV HEADER`, under its modern name.
-    fn old_copy_option(&mut self) -> Result<Option<Setting>> {
-        let span = self.span();
-        let mut columns = Vec::new();
-        let (name, value) = if let Some(format) = self.take_any(&["csv", "binary"]) {
-            ("format", Some(format.to_owned()))
-        } else if let Some(flag) = self.take_any(&["header", "freeze"]) {
-            (flag, None)
-        } else if let Some(name) = self.take_any(&["delimiter", "null", "quote", "escape", "encoding"]) {
-            self.take("as");
-            (name, Some(self.string()?))
-        } else if let Some(name) = self.take_any(&["force quote", "force not null", "force null"]) {
-            let all = self.take_token(&Token::Mul);
-            if !all {
-                columns = self.list(|reader| Ok(reader.word()?.text))?;
-            }
-            (name, all.then(|| "*".to_owned()))
+        self.expect("on conflict")?;
+        let target = if self.take("on constraint") {
+            ConflictTarget::Constraint(self.word()?)
+        } else if *self.peek() == Token::LParen {
+            let columns = self.parenthesized(|reader| reader.list(Self::conflict_column))?;
+            self.refuse("ON CONFLICT (…)", &["where"], NAME_A_KEY)?;
+            ConflictTarget::Columns(columns)
         } else {
-            return Ok(None);
+            ConflictTarget::Any
         };
-        Ok(Some(Setting { name: Word { text: name.replace(' ', "_"), span }, value, columns }))
+        self.expect("do")?;
+        if self.take("nothing") {
+            return Ok(OnConflict { target, update: None, span });
+        }
+        self.expect("update")?;
+        if matches!(target, ConflictTarget::Any) {
+            let message = "ON CONFLICT DO UPDATE requires inference specification or constraint name";
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message).with_hint(NAME_A_KEY).at(span));
+        }
+        let update = ConflictUpdate { assignments: self.assignments()?, condition: self.condition()? };
+        Ok(OnConflict { target, update: Some(update), span })
     }
-}
 
-/// `SELECT columns FROM name`, with the spans of the names as they were typed.
-fn select_from(name: &Name, columns: &[Word]) -> Result<Statement> {
-    let quoted = |text: &str, span| TokenWithSpan::new(Token::make_word(text, Some('"')), span);
-    let mut tokens = vec![TokenWithSpan::wrap(Token::make_keyword("SELECT"))];
-    for column in columns {
-        tokens.extend([quoted(&column.text, column.span), TokenWithSpan::wrap(Token::Comma)]);
+    fn conflict_column(&mut self) -> Result<Word> {
+        if *self.peek() == Token::LParen || *self.peek_nth(1) == Token::LParen {
+            return Err(Error::unsupported("ON CONFLICT on an expression", NAME_A_KEY).at(self.span()));
+        }
+        self.word()
     }
-    if columns.is_empty() {
-        tokens.push(TokenWithSpan::wrap(Token::Mul));
-    } else {
-        tokens.pop();
+
+    pub fn update(&mut self) -> Result<Statement> {
+        let (relation, alias) = (self.name_without_heirs()?, self.alias()?);
+        let assignments = self.assignments()?;
+        let from = self.relations_after("from")?;
+        let (condition, returning) = (self.condition()?, self.returning()?);
+        Ok(Statement::Update(Box::new(Update { relation, alias, assignments, from, condition, returning })))
     }
-    tokens.push(TokenWithSpan::wrap(Token::make_keyword("FROM")));
-    if let Some(schema) = &name.schema {
-        tokens.extend([quoted(schema, name.span), TokenWithSpan::wrap(Token::Period)]);
+
+    pub fn delete(&mut self) -> Result<Statement> {
+        self.expect("from")?;
+        let (relation, alias) = (self.name_without_heirs()?, self.alias()?);
+        let using = self.relations_after("using")?;
+        let (condition, returning) = (self.condition()?, self.returning()?);
+        Ok(Statement::Delete(Box::new(Delete { relation, alias, using, condition, returning })))
     }
-    tokens.push(quoted(&name.name, name.span));
-    let query = Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens).parse_query();
-    query.map(Statement::Select).map_err(Error::internal)
+
+    pub fn truncate(&mut self) -> Result<Statement> {
+        self.take("table");
+        let names = self.list(Self::name_without_heirs)?;
+        // With no sequences and no foreign keys, each pair means the same.
+        self.take_any(&["restart identity", "continue identity"]);
+        self.take_any(&["cascade", "restrict"]);
+        Ok(Statement::Truncate(names))
+    }
+
+    fn alias(&mut self) -> Result<Option<Word>> {
+        let is_bare = matches!(self.peek(), Token::Word(_)) && !is_reserved(self.peek()) && !self.at("set");
+        (is_bare || self.take("as")).then(|| self.word()).transpose()
+    }
+
+    fn assignments(&mut self) -> Result<Vec<Assignment>> {
+        self.expect("set")?;
+        let assignments: Vec<_> = self.list(Self::assignment)?.into_iter().flatten().collect();
+        let mut seen = HashSet::new();
+        if let Some(Assignment { column, .. }) = assignments.iter().find(|each| !seen.insert(&each.column.text)) {
+            let message = format!("multiple assignments to same column \"{}\"", column.text);
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message).at(column.span));
+        }
+        Ok(assignments)
+    }
+
+    /// `a = 1`, or `(a, b) = (1, 2)`.
+    fn assignment(&mut self) -> Result<Vec<Assignment>> {
+        if *self.peek() != Token::LParen {
+            let column = self.word()?;
+            if matches!(self.peek(), Token::Period | Token::LBracket) {
+                let hint = "Assign to the whole column, and leave the table's name out.";
+                return Err(Error::unsupported("assignment to a part of a column", hint).at(column.span));
+            }
+            self.expect_token(&Token::Eq)?;
+            return Ok(vec![Assignment { column, value: self.value_or_default()? }]);
+        }
+        let columns = self.column_names()?;
+        self.expect_token(&Token::Eq)?;
+        let span = self.span();
+        if !self.take("row") && ["select", "with"].iter().any(|word| is_word(self.peek_nth(1), word)) {
+            let hint = "Join the other relation with UPDATE … FROM.";
+            return Err(Error::unsupported("assignment of a subquery to several columns", hint).at(span));
+        }
+        let values = self.parenthesized(|reader| reader.list(Self::value_or_default))?;
+        if values.len() != columns.len() {
+            let message = "number of columns does not match number of values";
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message).at(span));
+        }
+        Ok(columns.into_iter().zip(values).map(|(column, value)| Assignment { column, value }).collect())
+    }
+
+    fn relations_after(&mut self, keyword: &str) -> Result<Vec<TableWithJoins>> {
+        if !self.take(keyword) {
+            return Ok(Vec::new());
+        }
+        self.list(|reader| reader.delegate(Parser::parse_table_and_joins))
+    }
+
+    fn condition(&mut self) -> Result<Option<Expr>> {
+        self.refuse("", &["where current of"], "Find the row by its key.")?;
+        self.take("where").then(|| self.expression()).transpose()
+    }
+
+    fn returning(&mut self) -> Result<Vec<SelectItem>> {
+        if !self.take("returning") {
+            return Ok(Vec::new());
+        }
+        self.list(|reader| reader.delegate(Parser::parse_select_item))
+    }
 }
