@@ -88,39 +88,43 @@ impl Shape {
         }
     }
 
-    fn keyword(&mut self, keyword: Keyword) {
+    /// No comma or closing bracket stands directly in a CASE.
+    fn close_cases(&mut self) {
+        while self.group.is_case {
+            self.close();
+        }
+    }
+
+    /// sqlparser takes any word for a name here and there, as in `1::when + 1`, so a keyword ends
+    /// something only if it `is_beside_value`, where no expression could go on through it.
+    fn keyword(&mut self, keyword: Keyword, is_beside_value: bool) {
         let group = &mut self.group;
+        match keyword {
+            Keyword::FROM => group.in_from = true,
+            Keyword::WHERE | Keyword::GROUP | Keyword::ORDER | Keyword::WINDOW => group.in_from = false,
+            Keyword::JOIN | Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
+                self.relations += 1
+            }
+            Keyword::SELECT | Keyword::WITH if self.opened > 0 => {
+                self.relations += 1;
+                group.readings = group.readings.max(1) * self.opened;
+            }
+            Keyword::SELECT => group.in_from = false,
+            Keyword::BETWEEN => group.in_between = true,
+            _ => {}
+        }
         match keyword {
             Keyword::NoKeyword => {}
             Keyword::CASE => self.open(true),
-            Keyword::END if group.is_case => self.close(),
-            Keyword::WHEN | Keyword::THEN | Keyword::ELSE => group.end_item(),
             Keyword::AND if group.in_between => group.in_between = false,
+            _ if !is_beside_value => group.operators += 1,
+            Keyword::END if group.is_case => self.close(),
+            Keyword::WHEN | Keyword::THEN | Keyword::ELSE | Keyword::UNION | Keyword::SELECT => group.end_item(),
             Keyword::AND | Keyword::OR => {
                 group.end_operand();
                 group.connectives += 1;
             }
-            Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
-                self.relations += 1;
-                group.in_from = false;
-                // Only UNION and its kin are sure to end an expression: `minus` may be a column.
-                if keyword == Keyword::MINUS { group.operators += 1 } else { group.end_item() }
-            }
-            _ => {
-                group.operators += 1;
-                match keyword {
-                    Keyword::BETWEEN => group.in_between = true,
-                    Keyword::FROM | Keyword::USING => group.in_from = true,
-                    Keyword::WHERE | Keyword::GROUP | Keyword::ORDER | Keyword::WINDOW => group.in_from = false,
-                    Keyword::DO | Keyword::RETURNING => group.in_from = false,
-                    Keyword::JOIN => self.relations += 1,
-                    _ => {}
-                }
-                if matches!(keyword, Keyword::SELECT | Keyword::WITH) && self.opened > 0 {
-                    self.relations += 1;
-                    group.readings = group.readings.max(1) * self.opened;
-                }
-            }
+            _ => group.operators += 1,
         }
     }
 
@@ -131,27 +135,37 @@ impl Shape {
     }
 }
 
+fn is_value(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => {
+            matches!(word.keyword, Keyword::NoKeyword | Keyword::NULL | Keyword::TRUE | Keyword::FALSE)
+        }
+        _ => matches!(token, Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_)),
+    }
+}
+
 pub fn check_shape(tokens: &[TokenWithSpan]) -> Result<()> {
     let mut shape = Shape::default();
     let mut previous = &Token::EOF;
-    for TokenWithSpan { token, span } in tokens {
+    for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
         match token {
-            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
+            _ if is_value(token) => {}
             Token::SemiColon => shape = Shape::default(),
             Token::Comma => {
+                shape.close_cases();
                 shape.relations += usize::from(shape.group.in_from);
                 shape.group.end_item();
             }
             Token::LParen | Token::LBracket | Token::LBrace => shape.open(false),
             Token::RParen | Token::RBracket | Token::RBrace => {
-                // A `case` that was only a name has no END.
-                while shape.group.is_case {
-                    shape.close();
-                }
+                shape.close_cases();
                 shape.close();
             }
             Token::Word(_) if *previous == Token::Period => {}
-            Token::Word(word) => shape.keyword(word.keyword),
+            Token::Word(word) => {
+                let precedes_value = tokens.get(index + 1).is_some_and(|next| is_value(&next.token));
+                shape.keyword(word.keyword, is_value(previous) || *previous == Token::RParen || precedes_value);
+            }
             _ => shape.group.operators += 1,
         }
         shape.opened = if *token == Token::LParen { shape.opened + 1 } else { 0 };

@@ -293,7 +293,8 @@ fn syntax_errors_point_at_the_token() {
 fn deep_statements_are_refused_and_wide_ones_are_not() {
     let deep =
         [" + 1", " OR a", "::int", "[1]", " IS NULL", " BETWEEN 1 AND 2", " UNION SELECT 1, 2", " + (", " + t.end"];
-    for link in deep {
+    let disguised = ["::when", " + f() OVER else", " + CASE WHEN a THEN 1 END", "::case + 1::end"];
+    for link in deep.into_iter().chain(disguised) {
         assert_eq!(error(&format!("SELECT 1{}", link.repeat(20_000))).state, SqlState::STATEMENT_TOO_COMPLEX, "{link}");
     }
     assert_eq!(error(&format!("SELECT 1 FROM t{}", ", t".repeat(1000))).state, SqlState::STATEMENT_TOO_COMPLEX);
