@@ -23,13 +23,25 @@ impl SqlState {
     pub const DATA_EXCEPTION: Self = Self(*b"22000");
     pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self(*b"22001");
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self(*b"22003");
+    pub const NULL_VALUE_NOT_ALLOWED: Self = Self(*b"22004");
     pub const INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self(*b"22008");
     pub const INVALID_TIME_ZONE_DISPLACEMENT: Self = Self(*b"22009");
+    pub const SUBSTRING_ERROR: Self = Self(*b"22011");
     pub const DIVISION_BY_ZERO: Self = Self(*b"22012");
+    pub const INVALID_FRAME_SIZE: Self = Self(*b"22013");
+    pub const INVALID_ARGUMENT_FOR_NTILE: Self = Self(*b"22014");
     pub const INTERVAL_FIELD_OVERFLOW: Self = Self(*b"22015");
+    pub const INVALID_ARGUMENT_FOR_NTH_VALUE: Self = Self(*b"22016");
+    pub const INVALID_REGULAR_EXPRESSION: Self = Self(*b"2201B");
+    pub const INVALID_ARGUMENT_FOR_LOG: Self = Self(*b"2201E");
+    pub const INVALID_ARGUMENT_FOR_POWER: Self = Self(*b"2201F");
+    pub const INVALID_ARGUMENT_FOR_WIDTH_BUCKET: Self = Self(*b"2201G");
+    pub const INVALID_ROW_COUNT_IN_LIMIT: Self = Self(*b"2201W");
+    pub const INVALID_ROW_COUNT_IN_OFFSET: Self = Self(*b"2201X");
     pub const CHARACTER_NOT_IN_REPERTOIRE: Self = Self(*b"22021");
     pub const INVALID_PARAMETER_VALUE: Self = Self(*b"22023");
+    pub const INVALID_ESCAPE_SEQUENCE: Self = Self(*b"22025");
     pub const INVALID_TEXT_REPRESENTATION: Self = Self(*b"22P02");
     pub const INVALID_BINARY_REPRESENTATION: Self = Self(*b"22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self(*b"22P04");
@@ -40,6 +52,7 @@ impl SqlState {
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self(*b"25P01");
     pub const IN_FAILED_SQL_TRANSACTION: Self = Self(*b"25P02");
     pub const INVALID_SQL_STATEMENT_NAME: Self = Self(*b"26000");
+    pub const INVALID_AUTHORIZATION_SPECIFICATION: Self = Self(*b"28000");
     pub const INVALID_PASSWORD: Self = Self(*b"28P01");
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
     pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
@@ -49,6 +62,8 @@ impl SqlState {
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
+    pub const DUPLICATE_ALIAS: Self = Self(*b"42712");
+    pub const AMBIGUOUS_FUNCTION: Self = Self(*b"42725");
     pub const GROUPING_ERROR: Self = Self(*b"42803");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
@@ -58,15 +73,22 @@ impl SqlState {
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
     pub const DUPLICATE_CURSOR: Self = Self(*b"42P03");
+    pub const DUPLICATE_PREPARED_STATEMENT: Self = Self(*b"42P05");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
     pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
+    pub const INDETERMINATE_DATATYPE: Self = Self(*b"42P18");
+    pub const INVALID_RECURSION: Self = Self(*b"42P19");
+    pub const WINDOWING_ERROR: Self = Self(*b"42P20");
     pub const DISK_FULL: Self = Self(*b"53100");
     pub const OUT_OF_MEMORY: Self = Self(*b"53200");
+    pub const TOO_MANY_CONNECTIONS: Self = Self(*b"53300");
     pub const PROGRAM_LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
+    pub const TOO_MANY_COLUMNS: Self = Self(*b"54011");
     pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
     pub const OBJECT_IN_USE: Self = Self(*b"55006");
+    pub const CANT_CHANGE_RUNTIME_PARAM: Self = Self(*b"55P02");
     pub const QUERY_CANCELED: Self = Self(*b"57014");
     pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
     pub const IO_ERROR: Self = Self(*b"58030");
@@ -208,7 +230,35 @@ impl From<DataFusionError> for Error {
         let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
         match causes.find_map(|cause| cause.downcast_ref::<Error>()) {
             Some(ours) => ours.clone(),
-            None => Error::new(SqlState::DATA_EXCEPTION, error.find_root().message()),
+            None => translate(error.find_root()),
         }
+    }
+}
+
+/// Names and types are checked before DataFusion sees a query, so what it cannot plan is a form that it lacks.
+fn translate(error: &DataFusionError) -> Error {
+    let message = error.message();
+    match error {
+        DataFusionError::ResourcesExhausted(_) => Error::new(SqlState::OUT_OF_MEMORY, "out of memory")
+            .with_detail(message)
+            .with_hint("Select fewer rows, or start the server with a higher --memory-limit."),
+        DataFusionError::NotImplemented(_) | DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => {
+            Error::unsupported("this form of query", "Rewrite it; a correlated subquery can often be a join.")
+                .with_detail(message)
+        }
+        DataFusionError::Execution(_) if message.contains("subquery returned more than one row") => Error::new(
+            SqlState::CARDINALITY_VIOLATION,
+            "more than one row returned by a subquery used as an expression",
+        ),
+        DataFusionError::Execution(_) => Error::new(SqlState::DATA_EXCEPTION, message),
+        DataFusionError::IoError(_) => Error::new(SqlState::IO_ERROR, message),
+        DataFusionError::ArrowError(error, _) => match **error {
+            ArrowError::DivideByZero => Error::new(SqlState::DIVISION_BY_ZERO, "division by zero"),
+            ArrowError::ArithmeticOverflow(_) => Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message),
+            ArrowError::OffsetOverflowError(_) => Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message),
+            ArrowError::IoError(..) => Error::new(SqlState::IO_ERROR, message),
+            _ => Error::new(SqlState::DATA_EXCEPTION, message),
+        },
+        _ => Error::internal(message),
     }
 }

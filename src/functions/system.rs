@@ -1,0 +1,72 @@
+//! Casts as functions, and the functions that tell about the server, the session and the statement.
+
+use arrow::array::ArrayRef;
+
+use super::cast::{Context, cast};
+use super::{Call, Environment, Overload, Parameter, rows};
+use crate::data::SqlType;
+use crate::error::{Error, Result, SqlState};
+
+/// The names of the functions that cast their argument to whatever result type they are given.
+pub const CAST: &str = "CAST";
+pub const ASSIGNMENT_CAST: &str = "ASSIGNMENT CAST";
+pub const TRY_CAST: &str = "TRY_CAST";
+/// A statement waits for this function before it starts, so that the wait can be cancelled.
+pub const SLEEP: &str = "pg_sleep";
+
+fn try_cast(call: &Call<'_>) -> Result<ArrayRef> {
+    let values = &call.arguments[0].array;
+    let attempt = |start, length| cast(&values.slice(start, length), call.result, Context::Explicit, call.zone);
+    Ok(attempt(0, call.rows).unwrap_or_else(|error| rows::isolate(call.rows, &call.result.arrow(), error, &attempt).0))
+}
+
+fn setting(call: &Call<'_>, name: &str, missing_ok: bool) -> Result<Option<String>> {
+    match (call.environment()?.settings)(&name.to_ascii_lowercase()) {
+        None if !missing_ok => {
+            Err(Error::new(SqlState::UNDEFINED_OBJECT, format!("unrecognized configuration parameter \"{name}\"")))
+        }
+        value => Ok(value),
+    }
+}
+
+fn text(name: &'static str, value: fn(&Environment) -> &str) -> Overload {
+    Overload::nullary(name, SqlType::Text, move |call| call.map(|()| call.environment().map(value))).stable()
+}
+
+pub(super) fn overloads() -> Vec<Overload> {
+    use SqlType::{BigInt, Boolean, Double, Text, TimestampTz, Uuid};
+    let convert = |context| move |call: &Call<'_>| cast(&call.arguments[0].array, call.result, context, call.zone);
+    let mut overloads = vec![
+        Overload::new(CAST, [Parameter::Any], Text, convert(Context::Explicit)).zoned(),
+        Overload::new(ASSIGNMENT_CAST, [Parameter::Any], Text, convert(Context::Assignment)).zoned(),
+        Overload::new(TRY_CAST, [Parameter::Any], Text, try_cast).zoned(),
+        text("version", |_| concat!("PostgreSQL 15.0 (Weir ", env!("CARGO_PKG_VERSION"), ")")),
+        text("current_schema", |_| "public"),
+        Overload::new("current_setting", [Text], Text, |call| call.map(|name| setting(call, name, false))).stable(),
+        Overload::new("current_setting", [Text, Boolean], Text, |call| call.map(|(name, ok)| setting(call, name, ok)))
+            .stable(),
+        Overload::nullary("weir.position", BigInt, |call| call.map(|()| Ok(call.environment()?.position as i64)))
+            .stable(),
+        Overload::nullary("clock_timestamp", TimestampTz, |call| {
+            call.map(|()| Ok(chrono::Utc::now().timestamp_micros()))
+        })
+        .volatile(),
+        Overload::nullary("gen_random_uuid", Uuid, |call| {
+            call.write(|(), out| {
+                out.extend(uuid::Builder::from_random_bytes(rand::random()).as_uuid().as_bytes());
+                Ok(true)
+            })
+        })
+        .volatile(),
+        Overload::new(SLEEP, [Double], Text, |_| {
+            Err(Error::unsupported("pg_sleep for each row", "Call it with a constant, in a SELECT without FROM."))
+        })
+        .volatile(),
+    ];
+    overloads.extend(["current_user", "current_role", "session_user", "user"].map(|name| text(name, |e| &e.user)));
+    overloads.extend(["current_database", "current_catalog"].map(|name| text(name, |e| &e.database)));
+    overloads.extend(["now", "transaction_timestamp", "statement_timestamp"].map(|name| {
+        Overload::nullary(name, TimestampTz, |call| call.map(|()| Ok(call.environment()?.now_us))).stable()
+    }));
+    overloads
+}
