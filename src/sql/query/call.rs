@@ -1,0 +1,227 @@
+//! Function calls: which kind of function a name is, and the few that are more than an overload.
+
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::sql::sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
+};
+
+use super::binder::{Binder, Clause, refuse, syntax};
+use super::typed::Typed;
+use super::{aggregate, over, series};
+use crate::data::SqlType;
+use crate::error::{Error, Result, SqlState};
+use crate::functions::{self, numeric};
+use crate::sql::types::{builtin_name, fold, from_catalog_name};
+
+/// The parameters of `make_interval`, the one function whose arguments are commonly named.
+const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
+
+/// Common functions of PostgreSQL's that Weir lacks, which are refused rather than called unknown.
+const MISSING: &str = "\
+    json_agg json_array_elements json_array_elements_text json_build_array json_build_object json_each \
+    json_object_agg json_object_keys jsonb_agg jsonb_array_elements jsonb_array_elements_text jsonb_build_array \
+    jsonb_build_object jsonb_each jsonb_each_text jsonb_object_agg jsonb_object_keys jsonb_path_query jsonb_pretty \
+    jsonb_set mode percentile_disc regexp_matches row_to_json setseed to_json to_jsonb to_number to_tsquery \
+    to_tsvector";
+
+/// A call as it is written, with the clauses that only some kinds of function take.
+pub struct Written<'e> {
+    pub name: String,
+    pub arguments: Vec<&'e ast::Expr>,
+    pub star: bool,
+    pub distinct: bool,
+    pub order_by: &'e [ast::OrderByExpr],
+    pub within_group: &'e [ast::OrderByExpr],
+    pub filter: Option<&'e ast::Expr>,
+}
+
+/// An argument's name, if it has one, and its value, unless it is `*`.
+pub fn argument(argument: &FunctionArg) -> Result<(Option<String>, Option<&ast::Expr>)> {
+    let (name, value) = match argument {
+        FunctionArg::Unnamed(value) => (None, value),
+        FunctionArg::Named { name, arg, .. }
+        | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => (Some(fold(name)), arg),
+        FunctionArg::ExprNamed { .. } => return Err(syntax("an argument's name must be an identifier")),
+    };
+    match value {
+        FunctionArgExpr::Expr(value) => Ok((name, Some(value))),
+        FunctionArgExpr::Wildcard => Ok((name, None)),
+        _ => Err(Error::unsupported("a whole row as a value", "Name the columns that you need.")),
+    }
+}
+
+/// The values of arguments that go by position.
+pub fn positional(arguments: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
+    let value = |written| match argument(written)? {
+        (None, Some(value)) => Ok(value),
+        (None, None) => Err(syntax("syntax error at or near \"*\"")),
+        (Some(name), _) => {
+            Err(Error::unsupported(format!("the named argument {name}"), "Pass the arguments in order."))
+        }
+    };
+    arguments.iter().map(value).collect()
+}
+
+impl<'e> Written<'e> {
+    fn new(name: String, function: &'e ast::Function) -> Result<Self> {
+        let (within_group, filter) = (&function.within_group[..], function.filter.as_deref());
+        let mut call =
+            Self { name, arguments: Vec::new(), star: false, distinct: false, order_by: &[], within_group, filter };
+        if let FunctionArguments::List(list) = &function.args {
+            call.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+            match &list.args[..] {
+                [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] => call.star = true,
+                arguments => call.arguments = positional(arguments)?,
+            }
+            for clause in &list.clauses {
+                match clause {
+                    FunctionArgumentClause::OrderBy(keys) => call.order_by = keys,
+                    other => refuse(&[(true, &format!("{other} in a function call"))])?,
+                }
+            }
+        }
+        Ok(call)
+    }
+
+    /// Rejects the clauses that only an aggregate takes.
+    pub fn check_plain(&self) -> Result<()> {
+        let clauses = [
+            (self.star, "(*)"),
+            (self.distinct, "DISTINCT"),
+            (!self.order_by.is_empty(), "ORDER BY"),
+            (!self.within_group.is_empty(), "WITHIN GROUP"),
+            (self.filter.is_some(), "FILTER"),
+        ];
+        let Some((_, clause)) = clauses.iter().find(|(present, _)| *present) else { return Ok(()) };
+        let message = format!("{clause} specified, but {} is not an aggregate function", self.name);
+        Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message))
+    }
+}
+
+impl Binder<'_> {
+    pub fn function(&mut self, function: &ast::Function) -> Result<Typed> {
+        refuse(&[
+            (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
+            (function.parameters != FunctionArguments::None, "a second list of arguments"),
+        ])?;
+        let name = builtin_name(&function.name);
+        match &function.args {
+            FunctionArguments::Subquery(query) if name == "array" => return self.array_subquery(query, true),
+            FunctionArguments::Subquery(_) => {
+                return Err(syntax("a subquery as an argument needs parentheses of its own"));
+            }
+            FunctionArguments::List(list) if name == "make_interval" && function.over.is_none() => {
+                return self.make_interval(&list.args);
+            }
+            _ => {}
+        }
+        if MISSING.split_whitespace().any(|missing| missing == name) && functions::overloads(&name).is_empty() {
+            return Err(Error::unsupported(format!("function {name}"), "Write it with other functions or operators."));
+        }
+        let call = Written::new(name, function)?;
+        let name = call.name.as_str();
+        if let Some(window) = &function.over {
+            return self.window_call(&call, window);
+        }
+        if aggregate::exists(name) {
+            return self.aggregate_call(&call);
+        }
+        if over::exists(name) {
+            return Err(Error::new(
+                SqlState::WRONG_OBJECT_TYPE,
+                format!("window function {name} requires an OVER clause"),
+            ));
+        }
+        call.check_plain()?;
+        match name {
+            "grouping" => self.grouping_call(&call.arguments),
+            _ if series::exists(name) => self.set_call(name, &call.arguments),
+            "coalesce" if self.block().clause.sets => {
+                let clause = Clause { name: "COALESCE", sets: false, ..self.block().clause };
+                self.in_clause(clause, |binder| binder.scalar_call(name, &call.arguments))
+            }
+            _ => self.scalar_call(name, &call.arguments),
+        }
+    }
+
+    pub fn scalar_call(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Typed> {
+        let mut arguments = self.exprs(arguments.iter().copied())?;
+        match (name, arguments.len()) {
+            ("coalesce" | "greatest" | "least", 1..) => {
+                let arguments = self.unify(arguments, &name.to_uppercase())?;
+                if name != "coalesce" {
+                    arguments[0].check_comparable(true)?;
+                }
+                self.call(name, arguments)
+            }
+            ("nullif", 2) => {
+                let (other, value) = (arguments.remove(1), arguments.remove(0));
+                let own_type = value.known_type().cloned();
+                let pair = self.comparable(value, Operator::Eq, other)?;
+                let result = self.call(name, pair.into())?;
+                // Converting the first argument for the comparison must not change how it is shown.
+                match (own_type, &result.sql_type) {
+                    (Some(own), SqlType::Numeric { .. }) => self.convert(result, &numeric::holding(&own)),
+                    (Some(own), common) if common.arrow().is_integer() || own == SqlType::Real => {
+                        self.convert(result, &own)
+                    }
+                    (Some(own @ (SqlType::Date | SqlType::Timestamp)), _) => self.convert(result, &own),
+                    _ => Ok(result),
+                }
+            }
+            ("pg_typeof", 1) => {
+                let name = arguments[0].type_name();
+                self.settle(arguments.remove(0))?;
+                Ok(Typed::text(name))
+            }
+            ("age", 1) => {
+                arguments.insert(0, self.now_as(&SqlType::Date)?);
+                self.call(name, arguments)
+            }
+            ("current_timestamp", 0) => self.call("now", arguments),
+            ("current_date", 0) => self.now_as(&SqlType::Date),
+            ("localtime", 0) => self.now_as(&SqlType::Time),
+            ("localtimestamp", 0) => self.now_as(&SqlType::Timestamp),
+            ("current_time", _) => Err(Error::unsupported("current_time", "Use localtime or current_timestamp.")),
+            ("current_timestamp" | "localtime" | "localtimestamp", _) => {
+                Err(Error::unsupported(format!("a precision for {name}"), "Use date_trunc."))
+            }
+            ("row", _) => Err(Error::unsupported("ROW", "Write (a, b) to compare rows; otherwise name each field.")),
+            (_, count) => match from_catalog_name(name) {
+                Some(sql_type) if count == 1 => self.cast(arguments.remove(0), &sql_type, false),
+                _ if functions::overloads(name).is_empty() => {
+                    let known = functions::names().chain(aggregate::names());
+                    Err(super::typed::no_match(name, &arguments, false, false).suggesting(name, known))
+                }
+                _ => self.call(name, arguments),
+            },
+        }
+    }
+
+    fn now_as(&mut self, sql_type: &SqlType) -> Result<Typed> {
+        let now = self.call("now", Vec::new())?;
+        self.convert(now, sql_type)
+    }
+
+    fn make_interval(&mut self, written: &[FunctionArg]) -> Result<Typed> {
+        let mut parts: [Option<Typed>; INTERVAL_PARTS.len()] = Default::default();
+        for (position, written) in written.iter().enumerate() {
+            let (name, value) = argument(written)?;
+            let index = name.map_or(Some(position), |name| INTERVAL_PARTS.iter().position(|part| *part == name));
+            match (index.and_then(|index| parts.get_mut(index)), value) {
+                (Some(part @ None), Some(value)) => *part = Some(self.expr(value)?),
+                _ => {
+                    let message = format!("function make_interval has no place for the argument {written}");
+                    return Err(Error::new(SqlState::UNDEFINED_FUNCTION, message));
+                }
+            }
+        }
+        self.call("make_interval", parts.map(|part| part.unwrap_or_else(|| Typed::integer(0))).into())
+    }
+}
+
+/// Converts a result of DataFusion's that is not held as we hold its type.
+pub fn in_our_layout(expr: Expr, layout: &arrow::datatypes::DataType, sql_type: SqlType) -> Typed {
+    let ours = sql_type.arrow();
+    Typed::new(if *layout == ours { expr } else { datafusion::logical_expr::cast(expr, ours) }, sql_type)
+}

@@ -1,0 +1,226 @@
+//! A plan node that repeats each row while it counts, for `generate_series` and for hopping windows.
+//!
+//! The last three columns of its input are the first value, the last and the step, all of 64 bits. They are
+//! replaced by one column, of the first's type. A row with a NULL among them gives nothing.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, RecordBatch, UInt32Array, make_array};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow::compute::take_arrays;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
+use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use futures::{TryStreamExt, stream};
+
+use crate::functions::call::Input;
+use crate::functions::series::zero_step;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Counting {
+    input: LogicalPlan,
+    schema: DFSchemaRef,
+}
+
+impl Counting {
+    /// Counts from the first of `bounds` to the second by the third, in a column called `name`.
+    pub fn plan(input: LogicalPlan, bounds: [Expr; 3], name: &str) -> crate::error::Result<LogicalPlan> {
+        let bounds =
+            bounds.into_iter().zip(["", " last", " step"]).map(|(expr, suffix)| expr.alias(format!("{name}{suffix}")));
+        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self::new(super::series::append(input, bounds)?)?) }))
+    }
+
+    fn new(input: LogicalPlan) -> Result<Self> {
+        let kept = input.schema().iter().take(input.schema().fields().len() - 2);
+        let fields = kept.map(|(qualifier, field)| (qualifier.cloned(), field.clone())).collect();
+        Ok(Self { schema: Arc::new(DFSchema::new_with_metadata(fields, input.schema().metadata().clone())?), input })
+    }
+
+    fn bounds(&self) -> std::ops::Range<usize> {
+        let width = self.input.schema().fields().len();
+        width - 3..width
+    }
+}
+
+impl PartialOrd for Counting {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.input.partial_cmp(&other.input)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Counting {
+    fn name(&self) -> &str {
+        "Counting"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn prevent_predicate_push_down_columns(&self) -> std::collections::HashSet<String> {
+        [self.schema.field(self.bounds().start).name().clone()].into()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Counting: {}", self.schema.field(self.bounds().start).name())
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Self::new(inputs.remove(0))
+    }
+
+    fn necessary_children_exprs(&self, outputs: &[usize]) -> Option<Vec<Vec<usize>>> {
+        Some(vec![outputs.iter().copied().filter(|index| *index < self.bounds().start).chain(self.bounds()).collect()])
+    }
+}
+
+pub struct CountingPlanner;
+
+#[async_trait]
+impl ExtensionPlanner for CountingPlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        _: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        node.as_any().is::<Counting>().then(|| CountingExec::over(inputs[0].clone())).transpose()
+    }
+}
+
+#[derive(Debug)]
+struct CountingExec {
+    input: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl CountingExec {
+    fn over(input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let kept: Vec<_> = (0..input.schema().fields().len() - 2).collect();
+        let properties = Arc::new(PlanProperties::new(
+            EquivalenceProperties::new(Arc::new(input.schema().project(&kept)?)),
+            Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
+            input.pipeline_behavior(),
+            input.boundedness(),
+        ));
+        Ok(Arc::new(Self { input, properties }))
+    }
+}
+
+impl DisplayAs for CountingExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for CountingExec {
+    fn name(&self) -> &str {
+        "CountingExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Self::over(children.remove(0))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (schema, batch_rows) = (self.schema(), context.session_config().batch_size());
+        let input = self.input.execute(partition, context)?;
+        let batches =
+            input.map_ok(move |batch| stream::iter(Cursor::new(batch, schema.clone(), batch_rows))).try_flatten();
+        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
+    }
+}
+
+/// The output for one batch of input.
+struct Cursor {
+    input: RecordBatch,
+    schema: SchemaRef,
+    batch_rows: usize,
+    bounds: [ScalarBuffer<i64>; 3],
+    nulls: Option<NullBuffer>,
+    row: usize,
+    /// How many values `row` has given.
+    given: u128,
+}
+
+impl Cursor {
+    fn new(input: RecordBatch, schema: SchemaRef, batch_rows: usize) -> Self {
+        let columns = &input.columns()[input.num_columns() - 3..];
+        let nulls = columns.iter().fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.nulls()));
+        let bounds = std::array::from_fn(|index| i64::reader(&columns[index]));
+        Self { input, schema, batch_rows, bounds, nulls, row: 0, given: 0 }
+    }
+
+    fn next_batch(&mut self) -> Result<RecordBatch> {
+        let (mut rows, mut values) = (Vec::new(), Vec::new());
+        while self.row < self.input.num_rows() && rows.len() < self.batch_rows {
+            let [first, last, step] = self.bounds.each_ref().map(|column| column[self.row]);
+            let count = match step {
+                _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(self.row)) => 0,
+                0 => return Err(zero_step().into()),
+                _ if last.cmp(&first) == 0.cmp(&step) => 0,
+                _ => u128::from(last.abs_diff(first) / step.unsigned_abs()) + 1,
+            };
+            let taken = (count - self.given).min((self.batch_rows - rows.len()) as u128);
+            values.extend(
+                (self.given..self.given + taken).map(|index| first.wrapping_add(step.wrapping_mul(index as i64))),
+            );
+            rows.resize(values.len(), self.row as u32);
+            self.given += taken;
+            if self.given == count {
+                (self.row, self.given) = (self.row + 1, 0);
+            }
+        }
+        let kept = self.schema.fields().len() - 1;
+        let counted = ArrayData::builder(self.schema.field(kept).data_type().clone()).len(values.len());
+        let mut columns = take_arrays(&self.input.columns()[..kept], &UInt32Array::from(rows), None)?;
+        columns.push(make_array(counted.add_buffer(Buffer::from_vec(values)).build()?));
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+}
+
+impl Iterator for Cursor {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        (self.row < self.input.num_rows()).then(|| self.next_batch().inspect_err(|_| self.row = usize::MAX))
+    }
+}

@@ -1,0 +1,363 @@
+//! Whole queries: WITH, VALUES, UNION and its kin, and LIMIT.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, JoinType, TableReference};
+use datafusion::datasource::cte_worktable::CteWorkTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder, Operator, Values, binary_expr};
+use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
+use recursive::recursive;
+
+use super::binder::{Binder, Clause, Rows, SELECT_NODES, check_width, columns_of, project, refuse, syntax};
+use super::from::{Source, join, rename};
+use super::grouping::union_all;
+use super::limits;
+use super::naming::start;
+use super::operator::balanced;
+use super::typed::Typed;
+use crate::data::{Column, SqlType};
+use crate::error::{Error, Result, SqlState};
+use crate::functions::cast::{self, Context};
+use crate::sql::types::fold;
+
+/// A WITH query. Each use of it is a copy of its plan.
+pub struct Cte {
+    name: String,
+    rows: Rows,
+    nodes: usize,
+    uses: usize,
+    /// Copies would give different rows, or would share a recursion's working table.
+    single_use: bool,
+}
+
+/// What a query's consumer does about outputs that have no type yet.
+#[derive(Clone, Copy)]
+enum Typing<'t> {
+    /// Nothing: they are text.
+    Settled,
+    Deferred,
+    Assigned(&'t [Column]),
+}
+
+fn is_all(quantifier: SetQuantifier) -> Result<bool> {
+    match quantifier {
+        SetQuantifier::All => Ok(true),
+        SetQuantifier::Distinct | SetQuantifier::None => Ok(false),
+        other => Err(Error::unsupported(other, "List the columns in the same order on both sides.")),
+    }
+}
+
+fn too_many_expressions() -> Error {
+    syntax("INSERT has more expressions than target columns")
+}
+
+impl Binder<'_> {
+    pub fn query(&mut self, query: &ast::Query) -> Result<Rows> {
+        self.typed_query(query, Typing::Settled)
+    }
+
+    pub fn query_into(&mut self, query: &ast::Query, targets: &[Column]) -> Result<Rows> {
+        let rows = self.typed_query(query, Typing::Assigned(targets))?;
+        if rows.columns.len() > targets.len() {
+            return Err(too_many_expressions());
+        }
+        let assigned = rows.values().into_iter().zip(targets).map(|(value, target)| self.assign(value, target));
+        let assigned = assigned.collect::<Result<_>>()?;
+        let rows = self.retype(rows, assigned)?;
+        Ok(Rows::new(rows.plan, targets[..rows.columns.len()].to_vec()))
+    }
+
+    #[recursive]
+    fn typed_query(&mut self, query: &ast::Query, typing: Typing<'_>) -> Result<Rows> {
+        refuse(&[
+            (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
+            (query.for_clause.is_some(), "FOR XML, JSON or BROWSE"),
+            (query.settings.is_some(), "SETTINGS"),
+            (query.format_clause.is_some(), "FORMAT"),
+            (!query.pipe_operators.is_empty(), "the pipe operator"),
+        ])?;
+        let order_by = match &query.order_by {
+            None => &[][..],
+            Some(ast::OrderBy { kind: ast::OrderByKind::Expressions(keys), interpolate: None }) => keys,
+            Some(_) => return Err(Error::unsupported("this form of ORDER BY", "List the keys.")),
+        };
+        let outer_ctes = self.ctes.len();
+        let rows = self.deeper(|binder| {
+            query.with.iter().try_for_each(|with| binder.with(with))?;
+            let rows = match &*query.body {
+                SetExpr::Select(select) => binder.select(select, order_by, !matches!(typing, Typing::Settled))?,
+                body => {
+                    let rows = binder.body(body, if order_by.is_empty() { typing } else { Typing::Settled })?;
+                    binder.order_rows(rows, order_by)?
+                }
+            };
+            binder.limit(rows, query)
+        });
+        self.ctes.truncate(outer_ctes);
+        rows
+    }
+
+    #[recursive]
+    fn body(&mut self, body: &SetExpr, typing: Typing<'_>) -> Result<Rows> {
+        match body {
+            SetExpr::Select(select) => self.select(select, &[], !matches!(typing, Typing::Settled)),
+            SetExpr::Query(query) => self.typed_query(query, typing),
+            SetExpr::Values(values) => self.in_block(Vec::new(), |binder| binder.values(values, typing)),
+            SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, .. } => {
+                self.union(body, is_all(*set_quantifier)?)
+            }
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let mut side = |side| self.deeper(|binder| binder.body(side, Typing::Deferred));
+                let sides = vec![side(left)?, side(right)?];
+                self.difference(sides, *op, is_all(*set_quantifier)?)
+            }
+            SetExpr::Table(_) => Err(Error::unsupported("TABLE as a query", "Write SELECT * FROM.")),
+            _ => Err(Error::unsupported("a statement that writes, within a query", "Run it on its own.")),
+        }
+    }
+
+    fn limit(&mut self, mut rows: Rows, query: &ast::Query) -> Result<Rows> {
+        let (limit, offset) = match &query.limit_clause {
+            None => (None, None),
+            Some(ast::LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+            Some(_) => return Err(Error::unsupported("this form of LIMIT", "Write LIMIT and OFFSET separately.")),
+        };
+        let mut count = |expr: &ast::Expr, clause| {
+            let value = self.in_block(Vec::new(), |binder| binder.expr_in(Clause::plain(clause), expr))?;
+            self.require(value, &SqlType::BigInt, clause).map(Box::new).map_err(|error| error.at(start(expr)))
+        };
+        let skip = offset.map(|offset| count(offset, "OFFSET")).transpose()?;
+        let fetch = match (limit, &query.fetch) {
+            (None, None) => None,
+            (Some(limit), None) => Some(count(limit, "LIMIT")?),
+            (Some(_), Some(_)) => return Err(syntax("multiple LIMIT clauses not allowed")),
+            (None, Some(fetch)) => {
+                refuse(&[(fetch.with_ties, "WITH TIES"), (fetch.percent, "PERCENT")])?;
+                let one = || Ok(Box::new(Expr::Literal(1i64.into(), None)));
+                Some(fetch.quantity.as_ref().map_or_else(one, |quantity| count(quantity, "LIMIT"))?)
+            }
+        };
+        if skip.is_some() || fetch.is_some() {
+            rows.plan = LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(rows.plan) });
+        }
+        Ok(rows)
+    }
+
+    fn values(&mut self, values: &ast::Values, typing: Typing<'_>) -> Result<Rows> {
+        let width = values.rows.first().map_or(0, |row| row.content.len());
+        check_width(width)?;
+        let mut cells = vec![Vec::with_capacity(values.rows.len()); width];
+        for row in &values.rows {
+            if row.content.len() != width || width == 0 {
+                return Err(syntax("VALUES lists must all be the same length").at(row.opening_token.0.span));
+            }
+            for (column, expr) in cells.iter_mut().zip(&row.content) {
+                column.push(self.expr_in(Clause::plain("VALUES"), expr)?);
+            }
+        }
+
+        let (mut rows, mut columns) = (vec![Vec::<Expr>::new(); values.rows.len()], Vec::new());
+        for (index, cells) in cells.into_iter().enumerate() {
+            let cells = match typing {
+                Typing::Assigned(targets) => {
+                    let target = targets.get(index).ok_or_else(|| too_many_expressions().at(cells[0].span))?;
+                    cells.into_iter().map(|cell| self.assign(cell, target)).collect::<Result<_>>()?
+                }
+                _ => self.unify(cells, "VALUES")?,
+            };
+            columns.push(Column::new(format!("column{}", index + 1), cells[0].sql_type.clone()));
+            rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell.expr));
+        }
+        // DataFusion evaluates VALUES while it plans, before any subquery has run.
+        if rows
+            .iter()
+            .flatten()
+            .any(|cell| cell.exists(|node| Ok(matches!(node, Expr::ScalarSubquery(_)))).unwrap_or(true))
+        {
+            self.count_copies(rows.len() * SELECT_NODES)?;
+            let select = |row: Vec<Expr>| {
+                let outputs = row.into_iter().zip(&columns).map(|(cell, column)| cell.alias(&column.name));
+                project(Source::unit()?.plan, outputs.collect())
+            };
+            return Ok(Rows::new(union_all(rows.into_iter().map(select).collect::<Result<_>>()?)?, columns));
+        }
+        let schema = Arc::new(DFSchema::try_from(crate::data::schema_of(&columns))?);
+        Ok(Rows::new(LogicalPlan::Values(Values { schema, values: rows }), columns))
+    }
+
+    /// `rows` with `values` for its columns, which needs a projection only if any has changed.
+    fn retype(&mut self, rows: Rows, values: Vec<Typed>) -> Result<Rows> {
+        let outputs: Vec<_> = rows.columns.iter().map(|column| column.name.clone()).zip(values).collect();
+        if outputs.iter().any(|(_, value)| !matches!(value.expr, Expr::Column(_))) {
+            return self.project(rows.plan, outputs);
+        }
+        Ok(Rows::new(rows.plan, outputs.into_iter().map(|(name, value)| Column::new(name, value.sql_type)).collect()))
+    }
+
+    /// Brings the branches of a set operation to the same types.
+    fn align(&mut self, branches: Vec<Rows>, operator: SetOperator) -> Result<Vec<Rows>> {
+        let width = branches[0].columns.len();
+        if branches.iter().any(|branch| branch.columns.len() != width) {
+            return Err(syntax(format!("each {operator} query must have the same number of columns")));
+        }
+        let mut sources: Vec<_> = branches.iter().map(|branch| branch.values().into_iter()).collect();
+        let mut aligned = vec![Vec::new(); branches.len()];
+        for _ in 0..width {
+            let column = self.unify(sources.iter_mut().filter_map(Iterator::next).collect(), &operator.to_string())?;
+            aligned.iter_mut().zip(column).for_each(|(values, value)| values.push(value));
+        }
+        branches.into_iter().zip(aligned).map(|(branch, values)| self.retype(branch, values)).collect()
+    }
+
+    /// A chain of UNIONs as one node. Beneath one that removes duplicates, it is no matter whether the others do.
+    fn union(&mut self, mut body: &SetExpr, all: bool) -> Result<Rows> {
+        let mut written = Vec::new();
+        while let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = body
+            && (is_all(*set_quantifier)? || !all)
+        {
+            written.push(&**right);
+            body = left;
+        }
+        let branches = [body].into_iter().chain(written.into_iter().rev());
+        let branches = branches.map(|branch| self.deeper(|binder| binder.body(branch, Typing::Deferred)));
+        let branches = branches.collect::<Result<_>>()?;
+        self.concatenate(branches, all)
+    }
+
+    fn concatenate(&mut self, branches: Vec<Rows>, all: bool) -> Result<Rows> {
+        let branches = self.align(branches, SetOperator::Union)?;
+        let columns = branches[0].columns.clone();
+        let rows = Rows::new(union_all(branches.into_iter().map(|branch| branch.plan).collect())?, columns);
+        if all { Ok(rows) } else { self.distinct(rows) }
+    }
+
+    /// INTERSECT and EXCEPT. With ALL, equal rows are numbered, so that the nth on the left meets the nth on the right.
+    fn difference(&mut self, sides: Vec<Rows>, operator: SetOperator, all: bool) -> Result<Rows> {
+        let mut keyed = Vec::new();
+        for (index, mut side) in self.align(sides, operator)?.into_iter().enumerate() {
+            if index == 0 && !all {
+                side = self.distinct(side)?;
+            }
+            side.plan = self.qualify(side.plan, "side")?;
+            side.values().iter().try_for_each(|value| value.check_comparable(false))?;
+            let mut keys: Vec<_> = side.values().into_iter().map(Typed::sort_key).collect();
+            let outputs = columns_of(&side.plan);
+            if all {
+                let number;
+                (side.plan, number) = self.number_rows(side.plan, keys.clone(), Vec::new())?;
+                keys.push(number);
+            }
+            keyed.push((side, keys, outputs));
+        }
+        let ((right, right_keys, _), (left, left_keys, outputs)) = (keyed.remove(1), keyed.remove(0));
+        let tests = left_keys.into_iter().zip(right_keys).map(|(a, b)| binary_expr(a, Operator::IsNotDistinctFrom, b));
+        let kind = if operator == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
+        let joined = join(left.plan, right.plan, kind, Some(balanced(tests.collect(), Operator::And)))?;
+        Ok(Rows::new(project(joined, outputs)?, left.columns))
+    }
+
+    fn with(&mut self, with: &ast::With) -> Result<()> {
+        let first = self.ctes.len();
+        for cte in &with.cte_tables {
+            let (name, span) = (fold(&cte.alias.name), cte.alias.name.span);
+            if self.ctes[first..].iter().any(|earlier| earlier.name == name) {
+                let message = format!("WITH query name \"{name}\" specified more than once");
+                return Err(Error::new(SqlState::DUPLICATE_ALIAS, message).at(span));
+            }
+            refuse(&[(cte.from.is_some(), "FROM after a WITH query")])?;
+            let (nodes, volatile_calls) = (self.nodes, self.volatile_calls);
+            let mut rows = match &*cte.query.body {
+                SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right }
+                    if with.recursive && is_bare(&cte.query) =>
+                {
+                    self.recursion(&cte.alias, left, right, is_all(*set_quantifier)?)
+                }
+                _ => self.query(&cte.query),
+            }
+            .map_err(|error| error.at(span))?;
+            rename(rows.columns.iter_mut().map(|column| &mut column.name), &cte.alias)?;
+            limits::check(&rows.plan)?;
+            let single_use = self.volatile_calls > volatile_calls;
+            self.ctes.push(Cte { name, rows, nodes: self.nodes - nodes, uses: 0, single_use });
+        }
+        Ok(())
+    }
+
+    /// The WITH query called `name`, if there is one.
+    pub fn use_cte(&mut self, name: &str) -> Result<Option<Rows>> {
+        let Some(cte) = self.ctes.iter_mut().rfind(|cte| cte.name == name) else { return Ok(None) };
+        cte.uses += 1;
+        if cte.single_use && cte.uses > 1 {
+            let what = format!("a second use of \"{name}\", which calls a volatile function or is being defined,");
+            return Err(Error::unsupported(what, "Use it once, or store its rows first."));
+        }
+        let (rows, nodes, is_first) = (cte.rows.clone(), cte.nodes, cte.uses == 1);
+        self.volatile_calls += usize::from(cte.single_use);
+        // The first use is no copy, but what holds it may be copied in turn.
+        if is_first {
+            self.nodes += nodes
+        } else {
+            self.count_copies(nodes)?
+        }
+        Ok(Some(rows))
+    }
+
+    fn recursion(&mut self, alias: &ast::TableAlias, start: &SetExpr, step: &SetExpr, all: bool) -> Result<Rows> {
+        let written = self.body(start, Typing::Settled)?;
+        // Later rounds must fit the types of the first, so its numerics and varchars are widened.
+        let widen = |value: Typed| match value.sql_type {
+            SqlType::Numeric { scale: ..=10, .. } => self.convert(value, &SqlType::BARE_NUMERIC),
+            SqlType::Varchar(_) => self.convert(value, &SqlType::Text),
+            _ => Ok(value),
+        };
+        let widened = written.values().into_iter().map(widen).collect::<Result<_>>()?;
+        let mut start = self.retype(written.clone(), widened)?;
+        rename(start.columns.iter_mut().map(|column| &mut column.name), alias)?;
+
+        let table = self.qualifier(&fold(&alias.name));
+        let fields =
+            start.plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        let source =
+            provider_as_source(Arc::new(CteWorkTable::new(&table, Arc::new(Schema::new(fields.collect::<Vec<_>>())))));
+        let scan = LogicalPlanBuilder::scan(TableReference::bare(table.as_str()), source, None)?.build()?;
+        let rows = Rows::new(scan, start.columns.clone());
+        self.ctes.push(Cte { name: fold(&alias.name), rows, nodes: 0, uses: 0, single_use: true });
+        let volatile_calls = self.volatile_calls;
+        let step = self.body(step, Typing::Deferred)?;
+        if self.ctes.pop().is_some_and(|cte| cte.uses == 0) {
+            return self.concatenate(vec![written, step], all);
+        }
+        self.volatile_calls = volatile_calls.max(self.volatile_calls - 1);
+
+        if step.columns.len() != start.columns.len() {
+            return Err(syntax("each UNION query must have the same number of columns"));
+        }
+        let mut values = Vec::new();
+        for (value, column) in step.values().into_iter().zip(&start.columns) {
+            if value.known_type().is_some_and(|from| cast::context(from, &column.sql_type) != Some(Context::Implicit)) {
+                let (name, first, later) = (&column.name, &column.sql_type, value.type_name());
+                let message =
+                    format!("column \"{name}\" has type {first} in non-recursive term but type {later} overall");
+                return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
+            }
+            values.push(self.convert(value, &column.sql_type)?);
+        }
+        let step = self.retype(step, values)?;
+        let plan = LogicalPlanBuilder::from(start.plan).to_recursive_query(table, step.plan, !all)?.build()?;
+        Ok(Rows::new(plan, start.columns))
+    }
+}
+
+/// Whether a query is its body and nothing more.
+fn is_bare(query: &ast::Query) -> bool {
+    query.with.is_none()
+        && query.order_by.is_none()
+        && query.limit_clause.is_none()
+        && query.fetch.is_none()
+        && query.locks.is_empty()
+}
