@@ -19,8 +19,8 @@ use super::counting::CountingPlanner;
 use super::{Environment, guard, rewrite};
 use crate::error::{Error, Result};
 
-/// DataFusion's logical rules that are left out. The first three would move an expression that may fail to where more rows
-/// reach it, or would apply DataFusion's own arithmetic; the others serve only what the binder never builds.
+/// DataFusion's logical rules that are left out. The first three would move an expression that may fail to where
+/// more rows reach it, or would apply DataFusion's own arithmetic; the others serve only what the binder never builds.
 const UNWANTED_RULES: [&str; 7] = [
     "simplify_expressions",
     "common_sub_expression_eliminate",
