@@ -1,2 +1,34 @@
+//! Weir is a SQL streaming database: streams and tables go in, and materialized views stay exact.
+//!
+//! Follow one `INSERT` to a subscriber, top to bottom. A module uses only those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`wire`] | speaks the PostgreSQL protocol |
+//! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, recovers |
+//! | [`sql`] | turns text into statements, queries and plans |
+//! | [`runtime`] | runs operators on all cores, on timely |
+//! | [`operators`] | one incremental operator a file |
+//! | [`catalog`] | what exists |
+//! | [`relations`] | the rows and histories of streams, tables and views |
+//! | [`state`] | keyed state, in memory and on disk |
+//! | [`storage`] | the log, segments and the manifest |
+//! | [`plan`] | the operator graph as data |
+//! | [`format`] | COPY's formats |
+//! | [`functions`] | PostgreSQL's functions, casts and aggregates |
+//! | [`data`], [`error`] | types, values and change batches; errors with SQLSTATEs |
+
+pub mod catalog;
+pub mod coordinator;
 pub mod data;
 pub mod error;
+pub mod format;
+pub mod functions;
+pub mod operators;
+pub mod plan;
+pub mod relations;
+pub mod runtime;
+pub mod sql;
+pub mod state;
+pub mod storage;
+pub mod wire;

@@ -3,9 +3,10 @@
 pub mod array;
 mod buffers;
 mod builder;
-mod changes;
 pub mod calendar;
+mod changes;
 mod datetime;
+mod display;
 mod float;
 mod integer;
 pub mod interval;
@@ -22,9 +23,10 @@ mod writer;
 mod zone;
 
 pub use builder::{ColumnBuilder, parse_value};
-pub use integer::{parse_boolean, write_padded};
 pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
-pub use keys::{KEY_GROUP_BITS, Keys, for_each_bytes, hash_key, key_group, key_groups_of, owner};
+pub use display::{display_named_row, display_row, display_span, display_time};
+pub use integer::{parse_boolean, write_padded};
+pub use keys::{KEY_GROUP_BITS, Keys, canonical, for_each_bytes, hash_key, key_group, key_groups_of, owner};
 pub use strings::Strings;
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};

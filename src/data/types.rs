@@ -24,7 +24,10 @@ pub enum SqlType {
     Real,
     Double,
     /// A bare `numeric` is [`SqlType::BARE_NUMERIC`].
-    Numeric { precision: u8, scale: u8 },
+    Numeric {
+        precision: u8,
+        scale: u8,
+    },
     Text,
     Varchar(Option<u32>),
     Bytea,

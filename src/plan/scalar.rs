@@ -253,6 +253,17 @@ impl Scalar {
         self.volatile_name().is_none()
     }
 
+    /// Whether the value may differ from row to row within a statement.
+    pub fn is_volatile(&self) -> bool {
+        let overload = |node: &Self| if let Self::Apply(operation, _) = node { operation.overload() } else { None };
+        self.nodes().filter_map(overload).any(|overload| overload.volatility == Volatility::Volatile)
+    }
+
+    /// Comparisons and logic never fail; nearly any function may.
+    pub fn can_fail(&self) -> bool {
+        self.nodes().any(|node| matches!(node, Self::Apply(Operation::Function { .. }, _)))
+    }
+
     /// The first function whose value depends on more than its arguments.
     pub fn volatile_name(&self) -> Option<String> {
         self.nodes().find_map(|node| {

@@ -2,12 +2,10 @@
 //!
 //! Names are folded as PostgreSQL folds them. A clause that has no field here was refused by the parser.
 
-use std::fmt;
-
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use datafusion::sql::sqlparser::tokenizer::Span;
-use serde::{Deserialize, Serialize};
 
+pub use crate::catalog::ObjectKind;
 use crate::data::SqlType;
 
 #[derive(Clone, Debug)]
@@ -81,25 +79,6 @@ pub struct Setting {
     pub name: Word,
     pub value: Option<String>,
     pub columns: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum ObjectKind {
-    Stream,
-    Table,
-    View,
-    MaterializedView,
-}
-
-impl fmt::Display for ObjectKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Stream => "stream",
-            Self::Table => "table",
-            Self::View => "view",
-            Self::MaterializedView => "materialized view",
-        })
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use crate::error::{Error, Result, SqlState};
 
-const SESSIONS_MAX: usize = 1000;
+const SESSIONS_MAX: usize = 10_000;
 
 /// What a client must quote to cancel its statement. Both halves are random.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -3,15 +3,17 @@
 //! Values are written straight from their arrays into the output buffer. The next batch is asked for
 //! only when that buffer has room, so a client that stops reading holds one batch and no more.
 
-use arrow::array::RecordBatch;
+use std::task::Poll;
+
+use arrow::array::{ArrayRef, RecordBatch};
 use futures::stream::{BoxStream, Fuse, StreamExt};
 use pgwire::messages::copy::{CopyDone, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 
 use super::Outcome;
 use super::client::Client;
-use super::socket::{Output, protocol_violation};
-use crate::coordinator::{Rows, RowsTag};
+use super::socket::{COPY_DATA, Output, append_frame, protocol_violation};
+use crate::coordinator::{Batch, Rows, RowsTag};
 use crate::data::{Column, ColumnWriter, Zone};
 use crate::error::{Error, Result, SqlState};
 use crate::format::{CopyEncoder, CopyOptions};
@@ -64,21 +66,60 @@ pub fn describe(output: &mut Output, columns: &[Column], formats: &Formats) -> R
     Ok(())
 }
 
+type Batches = Fuse<BoxStream<'static, Result<Batch>>>;
+
+/// The next batch. If it is not there yet, the output is written first, as it may be long in coming.
+async fn next_batch(client: &mut Client, batches: &mut Batches, is_live: bool) -> Outcome<Option<Batch>> {
+    let mut next = None;
+    if is_live {
+        next = client.wait(async { futures::poll!(batches.next()) }).await.map(|polled| match polled {
+            Poll::Ready(next) => Some(next),
+            Poll::Pending => None,
+        })?;
+        if next.is_none() {
+            client.flush().await?;
+        }
+    }
+    Ok(match next {
+        Some(next) => next,
+        None => client.wait(batches.next()).await?,
+    }
+    .transpose()?)
+}
+
 /// A result that can be sent a few rows at a time.
 pub struct Results {
-    batches: Fuse<BoxStream<'static, Result<RecordBatch>>>,
+    batches: Batches,
     /// What a row limit left of the last batch.
     rest: Option<RecordBatch>,
     tag: RowsTag,
     formats: Formats,
     zone: Zone,
-    /// Each batch is written as soon as it is there, as the next may be long in coming.
-    is_live: bool,
+    /// For a subscription: what tells its encoding from those of other subscribers.
+    live_form: Option<String>,
+}
+
+/// Writes the rows of one batch as the bodies of DataRow messages.
+struct RowWriter<'a> {
+    column_count: [u8; 2],
+    columns: Vec<(ColumnWriter<'a>, bool)>,
+}
+
+impl RowWriter<'_> {
+    #[inline]
+    fn write(&self, row: usize, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.column_count);
+        for (column, is_binary) in &self.columns {
+            if *is_binary { column.write_binary_field(row, out) } else { write_text_field(column, row, out) }
+        }
+    }
 }
 
 impl Results {
     pub fn new(rows: Rows, formats: Formats, zone: Zone, is_live: bool) -> Self {
-        Self { batches: rows.batches.fuse(), rest: None, tag: rows.tag, formats, zone, is_live }
+        let binary = || (0..rows.columns.len()).map(|column| formats.is_binary(column)).collect::<Vec<_>>();
+        let live_form = is_live.then(|| format!("{zone} {:?}", binary()));
+        Self { batches: rows.batches.fuse(), rest: None, tag: rows.tag, formats, zone, live_form }
     }
 
     /// Gives the number of rows sent, which is less than `rows_max` only if the result has ended.
@@ -86,18 +127,15 @@ impl Results {
         let mut sent = 0;
         while sent < rows_max {
             let batch = match self.rest.take() {
-                Some(rest) => rest,
-                None => {
-                    if self.is_live {
-                        client.flush().await?;
-                    }
-                    let Some(batch) = client.wait(self.batches.next()).await? else { break };
-                    batch?
-                }
+                Some(rest) => rest.into(),
+                None => match next_batch(client, &mut self.batches, self.live_form.is_some()).await? {
+                    Some(batch) => batch,
+                    None => break,
+                },
             };
             let count = self.encode(&mut client.output, &batch, rows_max - sent)?;
-            if count < batch.num_rows() {
-                self.rest = Some(batch.slice(count, batch.num_rows() - count));
+            if count < batch.rows.num_rows() {
+                self.rest = Some(batch.rows.slice(count, batch.rows.num_rows() - count));
             }
             sent += count as u64;
             if client.output.is_full() {
@@ -107,21 +145,30 @@ impl Results {
         Ok(sent)
     }
 
+    fn writer<'a>(&self, rows: &'a RecordBatch) -> Result<RowWriter<'a>> {
+        let column = |(index, array): (usize, &'a ArrayRef)| {
+            Ok((ColumnWriter::new(array, self.zone)?, self.formats.is_binary(index)))
+        };
+        let columns = rows.columns().iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(RowWriter { column_count: column_count(rows.num_columns())?.to_be_bytes(), columns })
+    }
+
     /// Encodes the first rows of `batch`, until the output is full, and says how many.
-    fn encode(&self, output: &mut Output, batch: &RecordBatch, rows_max: u64) -> Result<usize> {
-        let column_count = column_count(batch.num_columns())?.to_be_bytes();
-        let mut columns = Vec::with_capacity(batch.num_columns());
-        for (index, array) in batch.columns().iter().enumerate() {
-            columns.push((ColumnWriter::new(array, self.zone)?, self.formats.is_binary(index)));
+    fn encode(&self, output: &mut Output, batch: &Batch, rows_max: u64) -> Result<usize> {
+        let count = rows_max.min(batch.rows.num_rows() as u64) as usize;
+        let whole = || {
+            let (writer, mut frames) = (self.writer(&batch.rows)?, Vec::new());
+            (0..count).for_each(|row| append_frame(&mut frames, DATA_ROW, |out| writer.write(row, out)));
+            Ok(frames)
+        };
+        let form = self.live_form.as_ref().filter(|_| count == batch.rows.num_rows());
+        if let Some(frames) = form.and_then(|form| batch.encoded(form, whole)) {
+            output.frames(&frames?);
+            return Ok(count);
         }
-        let count = rows_max.min(batch.num_rows() as u64) as usize;
+        let writer = self.writer(&batch.rows)?;
         for row in 0..count {
-            output.frame(DATA_ROW, |out| {
-                out.extend_from_slice(&column_count);
-                for (column, is_binary) in &columns {
-                    if *is_binary { column.write_binary_field(row, out) } else { write_text_field(column, row, out) }
-                }
-            });
+            output.frame(DATA_ROW, |out| writer.write(row, out));
             if output.is_full() {
                 return Ok(row + 1);
             }
@@ -150,10 +197,10 @@ fn write_text_field(column: &ColumnWriter, row: usize, out: &mut Vec<u8>) {
 }
 
 /// Sends all of `rows`, one CopyData message each, and gives the command tag.
-pub async fn copy_out(client: &mut Client, mut rows: Rows, options: CopyOptions) -> Outcome<String> {
+pub async fn copy_out(client: &mut Client, rows: Rows, options: CopyOptions) -> Outcome<String> {
     let (is_binary, columns) = (options.is_binary(), column_count(rows.columns.len())?);
     client.output.send(CopyOutResponse::new(is_binary.into(), columns, vec![is_binary.into(); columns as usize]));
-    let encoder = CopyEncoder::new(options);
+    let (form, encoder, mut batches) = (format!("{options:?}"), CopyEncoder::new(options), rows.batches.fuse());
     let mut pending = Vec::new();
     encoder.header(&mut pending);
     // Drivers expect the binary header in one message with what follows it.
@@ -161,9 +208,22 @@ pub async fn copy_out(client: &mut Client, mut rows: Rows, options: CopyOptions)
         client.output.copy_data(&std::mem::take(&mut pending));
     }
     let mut count = 0;
-    loop {
-        client.flush().await?;
-        let Some(batch) = client.wait(rows.batches.next()).await?.transpose()? else { break };
+    while let Some(shared) = next_batch(client, &mut batches, true).await? {
+        let batch = &shared.rows;
+        count += batch.num_rows();
+        let whole = || {
+            let mut frames = Vec::new();
+            encoder
+                .encode(batch, |row| append_frame(&mut frames, COPY_DATA, |out| out.extend_from_slice(row)))
+                .map(|()| frames)
+        };
+        if let Some(frames) = pending.is_empty().then(|| shared.encoded(&form, whole)).flatten() {
+            client.output.frames(&frames?);
+            if client.output.is_full() {
+                client.flush().await?;
+            }
+            continue;
+        }
         for start in (0..batch.num_rows()).step_by(COPY_SLICE_ROWS) {
             encoder.encode(&batch.slice(start, COPY_SLICE_ROWS.min(batch.num_rows() - start)), |row| {
                 if pending.is_empty() {
@@ -176,7 +236,6 @@ pub async fn copy_out(client: &mut Client, mut rows: Rows, options: CopyOptions)
                 client.flush().await?;
             }
         }
-        count += batch.num_rows();
     }
     encoder.trailer(&mut pending);
     client.output.copy_data(&pending);

@@ -26,7 +26,7 @@ const SPARE_BYTES_MAX: usize = 1 << 20;
 const WRITE_BYTES: usize = 128 << 10;
 /// A tag and a length, which counts itself.
 const HEADER_BYTES: usize = 5;
-const COPY_DATA: u8 = b'd';
+pub const COPY_DATA: u8 = b'd';
 
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
@@ -193,15 +193,26 @@ pub struct Output {
     body: BytesMut,
 }
 
+#[inline]
+pub fn append_frame(out: &mut Vec<u8>, tag: u8, write_body: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[tag, 0, 0, 0, 0]);
+    write_body(out);
+    let length = (out.len() - start - 1) as u32;
+    out[start + 1..start + HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
+}
+
 impl Output {
     #[inline]
     pub fn frame(&mut self, tag: u8, write_body: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.buffer.len();
-        self.buffer.extend_from_slice(&[tag, 0, 0, 0, 0]);
-        write_body(&mut self.buffer);
+        append_frame(&mut self.buffer, tag, write_body);
         self.framed = self.buffer.len();
-        let length = (self.framed - start - 1) as u32;
-        self.buffer[start + 1..start + HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
+    }
+
+    /// Adds frames that are ready made.
+    pub fn frames(&mut self, frames: &[u8]) {
+        self.buffer.extend_from_slice(frames);
+        self.framed = self.buffer.len();
     }
 
     pub fn send<M: Message>(&mut self, message: M) {

@@ -1,0 +1,265 @@
+//! The definition of a relation. It is stored as JSON, so a field that is added needs a default.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::new_null_array;
+use serde::{Deserialize, Serialize};
+
+use super::{DEFAULT_SCHEMA, Options};
+use crate::data::{Column, SqlType, Zone, display_time, parse_value, schema_of};
+use crate::plan::{Plan, RelationId, Scalar, Watermark};
+use crate::relations::{IndexShape, Shape};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Definition {
+    pub id: RelationId,
+    pub revision: u32,
+    pub schema: String,
+    pub name: String,
+    pub columns: Vec<StoredColumn>,
+    pub options: Options,
+    pub kind: Kind,
+    #[serde(skip)]
+    shape: OnceLock<Arc<Shape>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredColumn {
+    pub column: Column,
+    pub not_null: bool,
+    pub default: Option<Expression>,
+    /// Over the relation's other columns.
+    pub generated: Option<Expression>,
+    /// Whether it came by ADD COLUMN, and the text of the value that older rows have.
+    pub added: bool,
+    pub older_value: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Expression {
+    pub text: String,
+    pub scalar: Scalar,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Kind {
+    Stream {
+        event_time: Option<EventTime>,
+        checks: Vec<Check>,
+    },
+    /// A primary key comes first.
+    Table {
+        keys: Vec<UniqueKey>,
+        checks: Vec<Check>,
+    },
+    View(Query),
+    Materialized(Materialized),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Stream,
+    Table,
+    View,
+    MaterializedView,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct EventTime {
+    pub column: usize,
+    pub delay_us: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UniqueKey {
+    pub name: String,
+    pub columns: Vec<usize>,
+    pub primary: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub condition: Expression,
+}
+
+/// A view's query, and what its names meant, so that renaming or widening an input does not change it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    pub text: String,
+    pub zone: Zone,
+    pub bindings: Vec<Binding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub schema: Option<String>,
+    pub name: String,
+    pub relation: RelationId,
+    pub columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Materialized {
+    pub query: Query,
+    pub on_close: bool,
+    pub plan: Plan,
+    pub traits: Traits,
+}
+
+/// What the planner knows about a relation's changes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traits {
+    pub append_only: bool,
+    /// Sets of columns that no two rows share.
+    pub keys: Vec<Vec<usize>>,
+    /// By column.
+    pub times: Vec<TimeTrait>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TimeTrait {
+    pub watermark: Option<Watermark>,
+    /// It is a window's start or end, so grouping by it is grouping by window.
+    pub window_edge: bool,
+}
+
+impl StoredColumn {
+    pub fn plain(column: Column) -> Self {
+        Self { column, not_null: false, default: None, generated: None, added: false, older_value: None }
+    }
+}
+
+impl Definition {
+    pub fn new(
+        id: RelationId,
+        (schema, name): (String, String),
+        columns: Vec<StoredColumn>,
+        options: Options,
+        kind: Kind,
+    ) -> Self {
+        Self { id, revision: 0, schema, name, columns, options, kind, shape: OnceLock::new() }
+    }
+
+    /// A copy to alter.
+    pub fn revised(&self) -> Self {
+        let name = (self.schema.clone(), self.name.clone());
+        Self {
+            revision: self.revision + 1,
+            ..Self::new(self.id, name, self.columns.clone(), self.options.clone(), self.kind.clone())
+        }
+    }
+
+    pub fn object_kind(&self) -> ObjectKind {
+        match self.kind {
+            Kind::Stream { .. } => ObjectKind::Stream,
+            Kind::Table { .. } => ObjectKind::Table,
+            Kind::View(_) => ObjectKind::View,
+            Kind::Materialized(_) => ObjectKind::MaterializedView,
+        }
+    }
+
+    /// With its schema, unless that is the default one.
+    pub fn full_name(&self) -> String {
+        if self.schema == DEFAULT_SCHEMA || self.schema.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{}.{}", self.schema, self.name)
+        }
+    }
+
+    pub fn plain_columns(&self) -> Vec<Column> {
+        self.columns.iter().map(|stored| stored.column.clone()).collect()
+    }
+
+    pub fn materialized(&self) -> Option<&Materialized> {
+        if let Kind::Materialized(view) = &self.kind { Some(view) } else { None }
+    }
+
+    pub fn query(&self) -> Option<&Query> {
+        match &self.kind {
+            Kind::View(query) | Kind::Materialized(Materialized { query, .. }) => Some(query),
+            _ => None,
+        }
+    }
+
+    pub fn event_time(&self) -> Option<EventTime> {
+        if let Kind::Stream { event_time, .. } = self.kind { event_time } else { None }
+    }
+
+    /// A time, as the stream's event time column would show it.
+    pub fn display_time(&self, time_us: i64, zone: Zone) -> String {
+        let sql_type = self.event_time().map_or(&SqlType::TimestampTz, |it| &self.columns[it.column].column.sql_type);
+        display_time(time_us, &sql_type.arrow(), zone)
+    }
+
+    pub fn keys(&self) -> &[UniqueKey] {
+        if let Kind::Table { keys, .. } = &self.kind { keys } else { &[] }
+    }
+
+    pub fn checks(&self) -> &[Check] {
+        if let Kind::Stream { checks, .. } | Kind::Table { checks, .. } = &self.kind { checks } else { &[] }
+    }
+
+    /// The relations that its query names.
+    pub fn reads(&self) -> impl Iterator<Item = RelationId> {
+        self.query().into_iter().flat_map(|query| query.bindings.iter().map(|binding| binding.relation))
+    }
+
+    /// The relations that its plan scans, in which plain views have been expanded.
+    pub fn scanned(&self) -> Vec<RelationId> {
+        self.materialized().map(|view| view.plan.relations()).unwrap_or_default()
+    }
+
+    pub fn traits(&self) -> Traits {
+        let mut times = vec![TimeTrait::default(); self.columns.len()];
+        if let Some(EventTime { column, .. }) = self.event_time() {
+            times[column].watermark = Some(Watermark::Stream(self.id));
+        }
+        let keys = self.keys().iter().filter(|key| key.primary).map(|key| key.columns.clone()).collect();
+        match &self.kind {
+            Kind::Materialized(view) => view.traits.clone(),
+            kind => Traits { append_only: matches!(kind, Kind::Stream { .. }), keys, times },
+        }
+    }
+
+    /// Which of its shape's indexes enforces `keys()[key]`.
+    pub fn index_of_key(&self, key: usize) -> usize {
+        key + usize::from(!self.keys()[0].primary)
+    }
+
+    pub fn shape(&self) -> &Arc<Shape> {
+        self.shape.get_or_init(|| {
+            let Traits { append_only, keys, times } = self.traits();
+            let key = keys.into_iter().next();
+            let time = key.iter().flatten().copied().find(|column| times[*column].window_edge);
+            let stored = !matches!(self.kind, Kind::View(_)) && (!append_only || key.is_some());
+            let unique = self.keys().iter().filter(|key| !key.primary);
+            let indexes = stored.then_some(IndexShape { key, time }).into_iter();
+            let indexes = indexes.chain(unique.map(|key| IndexShape { key: Some(key.columns.clone()), time: None }));
+
+            let older = |stored: &StoredColumn| match &stored.older_value {
+                Some(text) => parse_value(text, &stored.column.sql_type, Zone::UTC).expect("we wrote the text"),
+                None => new_null_array(&stored.column.sql_type.arrow(), 1),
+            };
+            Arc::new(Shape {
+                schema: schema_of(self.columns.iter().map(|stored| &stored.column)),
+                added: self.columns.iter().filter(|stored| stored.added).map(older).collect(),
+                event_time: self.event_time().map(|event_time| event_time.column),
+                indexes: indexes.collect(),
+            })
+        })
+    }
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stream => "stream",
+            Self::Table => "table",
+            Self::View => "view",
+            Self::MaterializedView => "materialized view",
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! What exists: schemas, and the definitions of streams, tables and views.
+//!
+//! A [`Catalog`] is a value. A commit replaces the server's with one that has its [`Edit`]s applied, and
+//! a transaction sees its own edits the same way. Applying an edit checks it, so of two transactions
+//! whose edits conflict, the second to commit fails.
+
+mod definition;
+mod options;
+mod system;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::definition::{
+    Binding, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Query, StoredColumn, TimeTrait,
+    Traits, UniqueKey,
+};
+pub use self::options::Options;
+pub use self::system::SystemRelation;
+use crate::error::{Error, Result, SqlState};
+use crate::plan::RelationId;
+
+pub const DEFAULT_SCHEMA: &str = "public";
+/// The schema of the relations that describe the server.
+pub const SYSTEM_SCHEMA: &str = "weir";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Edit {
+    Create(Arc<Definition>),
+    /// The next revision of a definition.
+    Alter(Arc<Definition>),
+    Drop(RelationId),
+    CreateSchema(String),
+    DropSchema(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    definitions: BTreeMap<RelationId, Arc<Definition>>,
+    schemas: BTreeMap<Arc<str>, HashMap<Arc<str>, RelationId>>,
+    /// `(relation, a view that reads it)`.
+    readers: BTreeSet<(RelationId, RelationId)>,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let schemas = BTreeMap::from([(DEFAULT_SCHEMA.into(), HashMap::new())]);
+        Self { definitions: BTreeMap::new(), schemas, readers: BTreeSet::new() }
+    }
+}
+
+pub fn changed_concurrently() -> Error {
+    Error::new(SqlState::SERIALIZATION_FAILURE, "a relation was altered or dropped by another transaction")
+        .with_hint("Run the transaction again.")
+}
+
+impl Catalog {
+    /// `definitions` are in order of id, which puts each after what it reads.
+    pub fn restore(schemas: Vec<String>, definitions: impl Iterator<Item = Arc<Definition>>) -> Result<Self> {
+        let schemas = schemas.into_iter().map(|schema| (schema.into(), HashMap::new())).collect();
+        let mut catalog = Self { schemas, ..Self::default() };
+        definitions.map(Edit::Create).try_for_each(|edit| catalog.apply(&edit))?;
+        Ok(catalog)
+    }
+
+    pub fn get(&self, id: RelationId) -> Option<&Arc<Definition>> {
+        self.definitions.get(&id)
+    }
+
+    pub fn find(&self, schema: &str, name: &str) -> Option<&Arc<Definition>> {
+        self.get(*self.schemas.get(schema)?.get(name)?)
+    }
+
+    /// In order of creation.
+    pub fn definitions(&self) -> impl Iterator<Item = &Arc<Definition>> {
+        self.definitions.values()
+    }
+
+    pub fn schemas(&self) -> impl Iterator<Item = &str> {
+        self.schemas.keys().map(|schema| &**schema)
+    }
+
+    pub fn has_schema(&self, schema: &str) -> bool {
+        self.schemas.contains_key(schema)
+    }
+
+    /// The views that read `ids`, directly or not, and are not among them.
+    pub fn dependents(&self, ids: &BTreeSet<RelationId>) -> BTreeSet<RelationId> {
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(ids.iter().copied()));
+        while let Some(id) = pending.pop() {
+            pending.extend(self.readers_of(id).filter(|reader| !ids.contains(reader) && found.insert(*reader)));
+        }
+        found
+    }
+
+    fn readers_of(&self, id: RelationId) -> impl Iterator<Item = RelationId> {
+        self.readers.range((id, 0)..(id + 1, 0)).map(|(_, reader)| *reader)
+    }
+
+    /// The stored relations that feed `view`, directly or not. The map is in order of creation.
+    pub fn upstream(&self, view: &Definition) -> BTreeMap<RelationId, Arc<Definition>> {
+        let (mut found, mut pending) = (BTreeMap::new(), view.scanned());
+        while let Some(id) = pending.pop() {
+            if let Some(definition) = self.get(id).filter(|_| !found.contains_key(&id)) {
+                found.insert(id, definition.clone());
+                pending.extend(definition.scanned());
+            }
+        }
+        found
+    }
+
+    pub fn with(&self, edits: &[Edit]) -> Result<Self> {
+        let mut edited = self.clone();
+        edits.iter().try_for_each(|edit| edited.apply(edit))?;
+        Ok(edited)
+    }
+
+    /// After an error the catalog must be thrown away.
+    pub fn apply(&mut self, edit: &Edit) -> Result<()> {
+        match edit {
+            Edit::Create(definition) => self.insert(definition),
+            Edit::Alter(definition) => match self.remove(definition.id) {
+                Some(old) if old.revision + 1 == definition.revision => self.insert(definition),
+                _ => Err(changed_concurrently()),
+            },
+            Edit::Drop(id) => match (self.remove(*id), self.readers_of(*id).next()) {
+                (Some(_), None) => Ok(()),
+                _ => Err(changed_concurrently()),
+            },
+            Edit::CreateSchema(schema) => {
+                let taken =
+                    schema == SYSTEM_SCHEMA || self.schemas.insert(schema.as_str().into(), HashMap::new()).is_some();
+                let exists = || Error::new(SqlState::DUPLICATE_SCHEMA, format!("schema \"{schema}\" already exists"));
+                if taken { Err(exists()) } else { Ok(()) }
+            }
+            Edit::DropSchema(schema) => match self.schemas.remove(schema.as_str()) {
+                Some(names) if names.is_empty() => Ok(()),
+                _ => Err(changed_concurrently()),
+            },
+        }
+    }
+
+    fn insert(&mut self, definition: &Arc<Definition>) -> Result<()> {
+        let Definition { id, schema, name, .. } = &**definition;
+        let names = self.schemas.get_mut(schema.as_str()).ok_or_else(|| no_such_schema(schema))?;
+        if names.insert(name.as_str().into(), *id).is_some() {
+            return Err(already_exists(name));
+        }
+        for read in definition.reads() {
+            self.definitions.get(&read).ok_or_else(changed_concurrently)?;
+            self.readers.insert((read, *id));
+        }
+        self.definitions.insert(*id, definition.clone());
+        Ok(())
+    }
+
+    fn remove(&mut self, id: RelationId) -> Option<Arc<Definition>> {
+        let definition = self.definitions.remove(&id)?;
+        self.schemas.get_mut(definition.schema.as_str())?.remove(definition.name.as_str());
+        definition.reads().for_each(|read| _ = self.readers.remove(&(read, id)));
+        Some(definition)
+    }
+}
+
+pub fn already_exists(name: &str) -> Error {
+    Error::new(SqlState::DUPLICATE_TABLE, format!("relation \"{name}\" already exists"))
+}
+
+pub fn no_such_schema(schema: &str) -> Error {
+    Error::new(SqlState::INVALID_SCHEMA_NAME, format!("schema \"{schema}\" does not exist"))
+}

@@ -1,0 +1,128 @@
+//! The options in a relation's `WITH (…)`.
+
+use std::collections::BTreeMap;
+
+use arrow::array::AsArray;
+use arrow::datatypes::IntervalMonthDayNanoType;
+use serde::{Deserialize, Serialize};
+
+use super::ObjectKind;
+use crate::data::{SqlType, Zone, parse_value};
+use crate::error::{Error, Result, SqlState};
+use crate::functions::interval::span_us;
+
+const HISTORY_US: i64 = 3_600_000_000;
+const HISTORY_BYTES: u64 = 1 << 30;
+const DURATION_US_MAX: i64 = 1000 * 366 * 86_400_000_000;
+
+/// Options of the language that this release has nothing behind.
+const NOT_SUPPORTED: &[(&[&str], &str)] = &[
+    (&["connector", "format", "path", "topic", "paused", "follow", "max_rate"], "Write to it with INSERT or COPY."),
+    (&["idle_timeout"], "Move a quiet stream on with ALTER STREAM … ADVANCE WATERMARK."),
+    (
+        &["latency_target", "shed", "priority", "keep", "max_gap", "repair"],
+        "Every view is exact; overload slows writers.",
+    ),
+    (&["expected_rate", "partial_history"], "Leave the option out."),
+];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Options {
+    /// As they were given, for SHOW CREATE.
+    pub written: BTreeMap<String, String>,
+    pub skip_errors: bool,
+    pub allowed_lateness_us: i64,
+    pub max_future_us: i64,
+    pub retention_us: Option<i64>,
+    pub history_us: Option<i64>,
+    pub history_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            written: BTreeMap::new(),
+            skip_errors: false,
+            allowed_lateness_us: 0,
+            max_future_us: 0,
+            retention_us: None,
+            history_us: Some(HISTORY_US),
+            history_bytes: HISTORY_BYTES,
+        }
+    }
+}
+
+impl Options {
+    fn names(kind: ObjectKind) -> &'static [&'static str] {
+        match kind {
+            ObjectKind::Stream => &["retention", "max_future", "fillfactor"],
+            ObjectKind::Table => &["history", "fillfactor"],
+            ObjectKind::View => &[],
+            ObjectKind::MaterializedView => &["on_error", "allowed_lateness", "retention", "history", "fillfactor"],
+        }
+    }
+
+    /// No `value` resets the option.
+    pub fn set(&mut self, kind: ObjectKind, name: &str, value: Option<&str>) -> Result<()> {
+        if let Some((_, hint)) = NOT_SUPPORTED.iter().find(|(names, _)| names.contains(&name)) {
+            return Err(Error::unsupported(format!("option {name}"), *hint));
+        }
+        let names = Self::names(kind);
+        if !names.contains(&name) {
+            let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+            return Err(Error::new(
+                SqlState::INVALID_PARAMETER_VALUE,
+                format!("unrecognized {kind} option \"{name}\""),
+            )
+            .with_hint(format!("Its options are: {known}."))
+            .suggesting(name, names.iter().copied()));
+        }
+        let invalid = |hint: &str| {
+            let message = format!("invalid value for option \"{name}\": \"{}\"", value.unwrap_or_default());
+            Error::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(hint)
+        };
+        let duration = || {
+            let hint = "Give a length of time with its unit, such as '5 minutes'.";
+            value.map(|text| duration_us(text).ok_or_else(|| invalid(hint))).transpose()
+        };
+        match name {
+            "on_error" => match value.map(str::to_lowercase).as_deref() {
+                Some("skip") => self.skip_errors = true,
+                Some("fail") | None => self.skip_errors = false,
+                Some(_) => return Err(invalid("It is 'fail' or 'skip'.")),
+            },
+            "allowed_lateness" => self.allowed_lateness_us = duration()?.unwrap_or(0),
+            "max_future" => self.max_future_us = duration()?.unwrap_or(0),
+            "retention" => match duration()? {
+                Some(0) => return Err(Error::unsupported("a retention of 0", "Keep rows for at least a second.")),
+                retention_us => self.retention_us = retention_us,
+            },
+            "history" => {
+                let is_size = |text: &&str| text.to_lowercase().ends_with('b');
+                (self.history_us, self.history_bytes) = match value.filter(is_size) {
+                    Some(size) => {
+                        (None, size.parse::<bytesize::ByteSize>().map_err(|_| invalid("Give a time or a size."))?.0)
+                    }
+                    None => (Some(duration()?.unwrap_or(HISTORY_US)), HISTORY_BYTES),
+                };
+            }
+            // A storage hint, which cannot change a result.
+            _ => {}
+        }
+        match value {
+            Some(value) => self.written.insert(name.into(), value.into()),
+            None => self.written.remove(name),
+        };
+        Ok(())
+    }
+}
+
+/// A number alone is refused, unless it is 0, as nobody agrees on its unit.
+fn duration_us(text: &str) -> Option<i64> {
+    if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
+        return None;
+    }
+    let interval = parse_value(text, &SqlType::Interval, Zone::UTC).ok()?;
+    let us = span_us(interval.as_primitive::<IntervalMonthDayNanoType>().value(0));
+    i64::try_from(us).ok().filter(|us| (0..=DURATION_US_MAX).contains(us))
+}

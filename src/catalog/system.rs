@@ -1,0 +1,86 @@
+//! The relations in the schema `weir`, which describe the running server.
+
+use crate::data::{Column, SqlType};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SystemRelation {
+    Streams,
+    Views,
+    Errors,
+    LateRows,
+    Subscriptions,
+    Checkpoints,
+    Workers,
+}
+
+impl SystemRelation {
+    pub const ALL: [(&str, Self); 7] = [
+        ("streams", Self::Streams),
+        ("views", Self::Views),
+        ("errors", Self::Errors),
+        ("late_rows", Self::LateRows),
+        ("subscriptions", Self::Subscriptions),
+        ("checkpoints", Self::Checkpoints),
+        ("workers", Self::Workers),
+    ];
+
+    pub fn columns(self) -> Vec<Column> {
+        use SqlType::{BigInt, Double, Text, TimestampTz};
+        let columns: &[(&str, SqlType)] = match self {
+            Self::Streams => &[
+                ("name", Text),
+                ("rows_in", BigInt),
+                ("rows_late", BigInt),
+                ("rows_rejected", BigInt),
+                ("rate", Double),
+                ("watermark", TimestampTz),
+                ("skew_ms", Double),
+                ("retained_bytes", BigInt),
+            ],
+            Self::Views => &[
+                ("name", Text),
+                ("status", Text),
+                ("position", BigInt),
+                ("lag_ms", Double),
+                ("latency_p50_ms", Double),
+                ("latency_p99_ms", Double),
+                ("latency_target_ms", Double),
+                ("rows_late", BigInt),
+                ("rows_shed", BigInt),
+                ("rows_failed", BigInt),
+                ("state_bytes", BigInt),
+                ("contents_bytes", BigInt),
+                ("history_bytes", BigInt),
+            ],
+            Self::Errors | Self::LateRows => &[("relation", Text), ("pos", BigInt), ("reason", Text), ("data", Text)],
+            Self::Subscriptions => &[
+                ("id", BigInt),
+                ("relation", Text),
+                ("status", Text),
+                ("position", BigInt),
+                ("lag_ms", Double),
+                ("rows_sent", BigInt),
+                ("started", TimestampTz),
+            ],
+            Self::Checkpoints => &[
+                ("id", BigInt),
+                ("status", Text),
+                ("position", BigInt),
+                ("started", TimestampTz),
+                ("duration_ms", Double),
+                ("written_bytes", BigInt),
+                ("error", Text),
+            ],
+            Self::Workers => &[
+                ("id", BigInt),
+                ("status", Text),
+                ("position", BigInt),
+                ("lag_ms", Double),
+                ("rows_in", BigInt),
+                ("cpu_ms", Double),
+                ("state_bytes", BigInt),
+            ],
+        };
+        columns.iter().map(|(name, sql_type)| Column::new(*name, sql_type.clone())).collect()
+    }
+}

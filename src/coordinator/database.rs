@@ -1,0 +1,226 @@
+//! Opening and closing a database. Opening is recovery: the last checkpoint, then the log after it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::checkpoint::{Checkpointer, Debt, Manifest, SavedRelation, sweep};
+use super::engine::{Engine, shutting_down};
+use super::gate::Gate;
+use super::publisher::Publisher;
+use super::record::Epoch;
+use super::registry::{Life, Registry};
+use super::sequencer::Log;
+use super::{Notice, Session, Settings, backfill, expiry};
+use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
+use crate::data::key_groups_of;
+use crate::error::{Error, Result};
+use crate::operators::Watermarks;
+use crate::relations::{History, Relation};
+use crate::runtime::{Fragment, Lane, Priority};
+use crate::sql::query::Executor;
+use crate::state::{Pool, Store};
+use crate::storage::{FileSystem, LocalDisk, Storage};
+
+/// Replay lets the lane catch up after this many records.
+const REPLAY_BATCH: u64 = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub data: PathBuf,
+    pub workers: usize,
+    pub memory_limit_bytes: u64,
+}
+
+/// A running database. It stops when it is closed, or when its last clone is dropped.
+#[derive(Clone)]
+pub struct Database(Arc<Running>);
+
+struct Running {
+    engine: Arc<Engine>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Database {
+    pub fn open(config: Config) -> Result<Self> {
+        Self::open_on(Arc::new(LocalDisk), config)
+    }
+
+    pub fn open_on(disk: Arc<dyn FileSystem>, config: Config) -> Result<Self> {
+        // Recovery waits on channels, which a thread of an async runtime must not.
+        let opening = std::thread::Builder::new().name("recovery".into()).stack_size(STACK_BYTES);
+        let opening = opening.spawn(move || Self::recover(disk, &config)).map_err(Error::internal)?;
+        opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn recover(disk: Arc<dyn FileSystem>, config: &Config) -> Result<Self> {
+        let storage = Arc::new(Storage::open(disk, &config.data)?);
+        let fresh = || Manifest { next_id: 1, schemas: vec![DEFAULT_SCHEMA.into()], ..Manifest::default() };
+        let manifest: Manifest = storage.read_manifest()?.unwrap_or_else(fresh);
+        let engine = Arc::new(assemble(storage, &manifest, config)?);
+        let running = Running { engine: engine.clone(), threads: Mutex::default() };
+        restore(&engine, &manifest)?;
+        replay(&engine, &manifest)?;
+        expiry::expire(&engine);
+        sweep(&engine);
+
+        let spawn = |name: &str, work: Box<dyn FnOnce(&Engine) + Send>| {
+            let (engine, thread) =
+                (engine.clone(), std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES));
+            thread
+                .spawn(move || work(&engine))
+                .map(|thread| running.threads.lock().push(thread))
+                .map_err(Error::internal)
+        };
+        spawn("sequencer", Box::new(|engine| engine.sequencer.run(engine)))?;
+        spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
+        Ok(Self(Arc::new(running)))
+    }
+
+    /// A session, and the notices that it raises.
+    pub fn session(&self, settings: Settings) -> (Session, mpsc::Receiver<Notice>) {
+        Session::new(self.0.engine.clone(), settings)
+    }
+
+    /// Finishes the commits that are waiting, writes a checkpoint and stops.
+    pub fn close(&self) -> Result<()> {
+        let engine = &self.0.engine;
+        let outcome = if self.0.stop_threads() { engine.checkpointer.write(engine).map(drop) } else { Ok(()) };
+        self.0.stop();
+        outcome
+    }
+}
+
+/// Definitions are trees, which are written and read recursively.
+const STACK_BYTES: usize = 16 << 20;
+
+impl Running {
+    /// Says whether they were running.
+    fn stop_threads(&self) -> bool {
+        self.engine.sequencer.close();
+        self.engine.checkpointer.close();
+        let threads = std::mem::take(&mut *self.threads.lock());
+        threads.into_iter().map(JoinHandle::join).count() > 0
+    }
+
+    fn stop(&self) {
+        let engine = &self.engine;
+        self.stop_threads();
+        engine.sequencer.log.lock().take();
+        engine.lane_room.close();
+        engine.registry.entries().iter().for_each(|entry| entry.relation.close(shutting_down()));
+        engine.lane.stop();
+        engine.publisher.gate.close();
+        engine.pool.close();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Half of the memory limit is for state, a quarter for ordinary queries, and the rest for rows in transit.
+fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Result<Engine> {
+    let memory_bytes = config.memory_limit_bytes as usize;
+    let transit_bytes = (memory_bytes / 32).clamp(1 << 20, 64 << 20);
+    storage.segments.use_ids_from(manifest.next_segment);
+    let pool = Pool::new(storage.segments.clone(), memory_bytes / 2);
+    let (registry, debt) = (Arc::<Registry>::default(), Arc::new(Debt::new(transit_bytes)));
+    let publisher = Arc::new(Publisher::new(manifest.position, registry.clone(), pool.clone(), debt.clone()));
+    let committed = manifest.relations.iter().filter(|saved| saved.committed).map(|saved| saved.definition.clone());
+    Ok(Engine {
+        executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20)),
+        catalog: RwLock::new(Arc::new(Catalog::restore(manifest.schemas.clone(), committed)?)),
+        next_id: manifest.next_id.into(),
+        next_session: 1.into(),
+        head: Gate::new(manifest.position),
+        lane: Lane::start(config.workers, Priority::Normal, publisher.clone())?,
+        lane_room: Arc::new(Semaphore::new(transit_bytes)),
+        lane_room_bytes: transit_bytes,
+        checkpointer: Checkpointer::new(debt.clone()),
+        locks: Arc::default(),
+        sequencer: Default::default(),
+        subscribers: Default::default(),
+        unsound: Mutex::default(),
+        storage,
+        pool,
+        registry,
+        publisher,
+        debt,
+    })
+}
+
+/// Opens what the checkpoint has. No rows or state are read yet.
+fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
+    let Engine { storage, pool, lane, .. } = engine;
+    let watermarks: Watermarks =
+        manifest.relations.iter().map(|it| (it.definition.id, it.status.watermark_us)).collect();
+    let (workers, mut held) = (lane.workers(), Vec::new());
+    for SavedRelation { definition, committed, status, history, indexes, nodes } in &manifest.relations {
+        let stores = indexes.iter().map(|saved| Store::open(pool, std::slice::from_ref(saved), key_groups_of(0, 1)));
+        let stores: Vec<Store> = stores.collect::<Result<_>>()?;
+        let history = History::open(history, storage)?;
+        held.extend(history.segments().into_iter().chain(stores.iter().flat_map(Store::segments)));
+        let relation = Relation::new(definition.id, history, stores, status.clone());
+        let life = if *committed { Life::Committed } else { Life::Provisional };
+        if let Err(error) = engine.registry.insert(definition.clone(), relation, life) {
+            // An uncommitted view can outlive its input by a moment.
+            if *committed { return Err(error) } else { continue }
+        }
+
+        let Some(view) = definition.materialized() else { continue };
+        let mut fragments = Vec::new();
+        for worker in 0..workers {
+            let open =
+                |(node, saved): (&u64, &Vec<_>)| Ok((*node, Store::open(pool, saved, key_groups_of(worker, workers))?));
+            let stores: std::collections::HashMap<u64, Store> = nodes.iter().map(open).collect::<Result<_>>()?;
+            held.extend(stores.values().flat_map(Store::segments));
+            let store = |node| stores.get(&node).cloned().unwrap_or_else(|| Store::new(pool));
+            fragments.push(Fragment::new(definition.id, &view.plan, (worker, workers), &store, Some(&watermarks))?);
+        }
+        lane.between_rounds(|graphs| graphs.iter_mut().zip(fragments).for_each(|(graph, it)| graph.add(it)));
+    }
+    *engine.checkpointer.held.lock() = held;
+    Ok(())
+}
+
+fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
+    let catch_up = || engine.lane.between_rounds(|_| ()).recv().map_err(|_| shutting_down());
+    let (mut time_us, mut segments) = (manifest.time_us, Vec::new());
+    let wal = engine.storage.open_wal(manifest.position, |position, record| {
+        let epoch = Epoch::decode(position, record, engine.catalog(), &engine.storage.segments)?;
+        let mut created = Vec::new();
+        for edit in &epoch.edits {
+            let Edit::Create(definition) = edit else { continue };
+            let last_id = definition.materialized().map_or(0, |view| view.plan.output().id).max(definition.id);
+            engine.next_id.fetch_max(last_id + 1, Relaxed);
+            if engine.registry.get(definition.id).is_none() {
+                let relation = engine.add(definition.clone(), Life::Provisional)?;
+                if definition.materialized().is_some() {
+                    backfill::build(engine, &epoch.catalog, &relation.entry, Arc::default())?;
+                }
+                created.push(relation);
+            }
+        }
+        time_us = epoch.time_us;
+        segments.extend(epoch.segments());
+        engine.lane.submit(engine.install(epoch, Instant::now()));
+        engine.check_sound()?;
+        if position % REPLAY_BATCH == 0 { catch_up() } else { Ok(()) }
+    })?;
+    catch_up()?;
+    let uncommitted = engine.registry.entries().into_iter().filter(|entry| entry.life != Life::Committed);
+    uncommitted.for_each(|entry| engine.remove(entry.definition.id));
+    if engine.head.position() > 0 {
+        tracing::info!("recovered to position {}, from a checkpoint at {}", engine.head.position(), manifest.position);
+    }
+    *engine.sequencer.log.lock() = Some(Log { wal, time_us, segments });
+    Ok(())
+}

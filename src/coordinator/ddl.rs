@@ -1,0 +1,262 @@
+//! Runs CREATE, ALTER and DROP. Each adds edits to the transaction, and takes effect for others at COMMIT.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use arrow::array::AsArray;
+use arrow::datatypes::TimestampMicrosecondType;
+use datafusion::sql::sqlparser::ast;
+
+use super::backfill::{self, Progress};
+use super::engine::{Uncommitted, now_us};
+use super::read::Health;
+use super::registry::Life;
+use super::stamp::ceiling_us;
+use super::transaction::blocking;
+use super::{Notice, Session};
+use crate::catalog::{Definition, Edit, ObjectKind, already_exists, no_such_schema};
+use crate::data::batch_of;
+use crate::error::{Error, Result, SqlState};
+use crate::functions::Environment;
+use crate::sql::query::{bind_scalar, evaluate_scalar};
+use crate::sql::statement::{AlterAction, CreateRelation, CreateView, Name, Statement, Word};
+use crate::sql::{Namespace, alter, define};
+
+const FIRST_NOTICE: Duration = Duration::from_millis(100);
+const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
+/// A view that took longer to build is saved before its CREATE is, so that a restart need not build it again.
+const REBUILD_MAX: Duration = Duration::from_millis(200);
+
+/// Cancels a backfill when its statement is dropped.
+struct Cancel(Arc<Progress>);
+
+impl Drop for Cancel {
+    fn drop(&mut self) {
+        self.0.cancelled.store(true, Relaxed);
+    }
+}
+
+impl Session {
+    /// Whether a name is taken and the statement said that this is fine.
+    fn skips_creation(&self, name: &Name, if_not_exists: bool, namespace: &Namespace) -> Result<bool> {
+        let (schema, _) = namespace.place(name)?;
+        match (namespace.catalog.find(&schema, &name.name), if_not_exists) {
+            (None, _) => Ok(false),
+            (Some(_), false) => Err(already_exists(&name.name).at(name.span)),
+            (Some(_), true) => Ok((self.note(format!("relation \"{}\" already exists, skipping", name.name)), true).1),
+        }
+    }
+
+    fn keep(&mut self, relation: Uncommitted) -> Result<()> {
+        self.edit(vec![Edit::Create(relation.entry.definition.clone())])?;
+        self.transaction.created.push(relation);
+        Ok(())
+    }
+
+    pub(super) fn create_relation(&mut self, statement: &CreateRelation, namespace: &Namespace) -> Result<()> {
+        if self.skips_creation(&statement.name, statement.if_not_exists, namespace)? {
+            return Ok(());
+        }
+        let definition = define::relation(statement, namespace, self.engine.new_id())?;
+        self.keep(self.engine.add(Arc::new(definition), Life::Provisional)?)
+    }
+
+    pub(super) async fn create_view(&mut self, statement: &CreateView, namespace: &Namespace) -> Result<()> {
+        if self.skips_creation(&statement.name, statement.if_not_exists, namespace)? {
+            return Ok(());
+        }
+        let definition = Arc::new(define::view(statement, namespace, &|| self.engine.new_id())?);
+        if !statement.materialized {
+            return self.keep(self.engine.add(definition, Life::Provisional)?);
+        }
+        let started = Instant::now();
+        let view = self.build(definition.clone(), Life::Provisional).await?;
+        // Expired input could not be read again.
+        let input_expires =
+            namespace.catalog.upstream(&definition).values().any(|it| it.options.retention_us.is_some());
+        if input_expires || started.elapsed() > REBUILD_MAX {
+            self.engine.checkpointer.checkpoint().await?;
+        }
+        if let Some((failure, _)) = Health::of(&self.engine, &namespace.catalog, &definition).failure() {
+            self.notify(Notice::Warning(failure));
+        }
+        self.keep(view)
+    }
+
+    /// Builds a view from what its inputs hold, and has it maintained from then on.
+    pub(super) async fn build(&mut self, definition: Arc<Definition>, life: Life) -> Result<Uncommitted> {
+        let upstream = self.catalog()?.upstream(&definition);
+        let committed = |it: &Definition| self.engine.registry.get(it.id).map(|entry| entry.definition.columns.len());
+        if let Some(widened) = upstream.values().find(|it| committed(it).is_some_and(|width| width < it.columns.len()))
+        {
+            let what = format!("a view of \"{}\" in the transaction that added a column to it", widened.name);
+            self.commit_early(|| Error::unsupported(what, "COMMIT first.")).await?;
+        }
+        for input in definition.scanned().iter().filter_map(|id| self.engine.registry.get(*id)) {
+            if input.definition.options.retention_us.is_some() && input.relation.has_forgotten() {
+                self.note(format!(
+                    "some rows of \"{}\" have expired, so the view starts from those that are retained",
+                    input.definition.name
+                ));
+            }
+        }
+
+        let (engine, catalog, cancel) = (self.engine.clone(), self.catalog()?, Cancel(Arc::default()));
+        let (view, progress) = (engine.add(definition, life)?, cancel.0.clone());
+        let mut built =
+            std::pin::pin!(blocking(move || backfill::build(&engine, &catalog, &view.entry, progress).map(|()| view)));
+        let mut patience = FIRST_NOTICE;
+        loop {
+            if let Ok(view) = tokio::time::timeout(patience, &mut built).await {
+                return view;
+            }
+            let (done, total) = (cancel.0.rows_done.load(Relaxed), cancel.0.rows_total.load(Relaxed));
+            self.note(format!("backfill in progress: {done} of about {} rows", total.max(done)));
+            patience = NOTICE_INTERVAL;
+        }
+    }
+
+    /// None if it is missing and that is fine.
+    fn existing(
+        &self,
+        kind: ObjectKind,
+        name: &Name,
+        if_exists: bool,
+        namespace: &Namespace,
+    ) -> Result<Option<Arc<Definition>>> {
+        if if_exists && namespace.find(name.schema.as_deref(), &name.name).is_none() {
+            self.note(format!("{kind} \"{}\" does not exist, skipping", name.name));
+            return Ok(None);
+        }
+        namespace.get_kind(kind, name).cloned().map(Some)
+    }
+
+    pub(super) async fn drop_relations(
+        &mut self,
+        kind: ObjectKind,
+        names: &[Name],
+        if_exists: bool,
+        cascade: bool,
+        namespace: &Namespace,
+    ) -> Result<()> {
+        let found = names.iter().filter_map(|name| self.existing(kind, name, if_exists, namespace).transpose());
+        let found: Vec<Arc<Definition>> = found.collect::<Result<_>>()?;
+        self.drop_all(found, cascade).await
+    }
+
+    async fn drop_all(&mut self, relations: Vec<Arc<Definition>>, cascade: bool) -> Result<()> {
+        for table in relations.iter().filter(|it| it.object_kind() == ObjectKind::Table) {
+            self.lock_table(table).await?;
+        }
+        let ids: BTreeSet<_> = relations.iter().map(|relation| relation.id).collect();
+        let (edits, others) = alter::drop_all(&*self.catalog()?, &ids, cascade)?;
+        if !others.is_empty() {
+            self.note(format!("drop cascades to {}", others.join(", ")));
+        }
+        self.edit(edits)
+    }
+
+    pub(super) fn create_schema(&mut self, name: &Word, if_not_exists: bool, namespace: &Namespace) -> Result<()> {
+        if if_not_exists && namespace.catalog.has_schema(&name.text) {
+            return Ok(self.note(format!("schema \"{}\" already exists, skipping", name.text)));
+        }
+        if name.text.starts_with("pg_") || name.text == "information_schema" {
+            let message = format!("unacceptable schema name \"{}\"", name.text);
+            return Err(Error::new(SqlState::RESERVED_NAME, message).with_detail("It is reserved for system schemas."));
+        }
+        self.edit(vec![Edit::CreateSchema(name.text.clone())]).map_err(|error| error.at(name.span))
+    }
+
+    pub(super) async fn drop_schemas(&mut self, names: &[Word], if_exists: bool, cascade: bool) -> Result<()> {
+        for Word { text: schema, span } in names {
+            let catalog = self.catalog()?;
+            let inside: Vec<_> = catalog.definitions().filter(|it| it.schema == *schema).cloned().collect();
+            if !catalog.has_schema(schema) {
+                if_exists
+                    .then(|| self.note(format!("schema \"{schema}\" does not exist, skipping")))
+                    .ok_or_else(|| no_such_schema(schema).at(*span))?;
+                continue;
+            }
+            if !inside.is_empty() && !cascade {
+                let message = format!("cannot drop schema {schema} because other objects depend on it");
+                return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
+                    .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+            }
+            self.drop_all(inside, true).await?;
+            self.edit(vec![Edit::DropSchema(schema.clone())])?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn alter(
+        &mut self,
+        statement: &Statement,
+        namespace: &Namespace,
+        environment: &Arc<Environment>,
+    ) -> Result<()> {
+        let Statement::Alter { kind, name, if_exists, action } = statement else { return Ok(()) };
+        let Some(mut old) = self.existing(*kind, name, *if_exists, namespace)? else { return Ok(()) };
+        if *kind == ObjectKind::Table {
+            self.lock_table(&old).await?;
+            old = self.namespace(statement)?.get_kind(*kind, name)?.clone();
+        }
+        if let AlterAction::AddColumn { column, if_not_exists: true } = action
+            && old.columns.iter().any(|stored| stored.column.name == column.name.text)
+        {
+            return Ok(self.note(format!(
+                "column \"{}\" of relation \"{}\" already exists, skipping",
+                column.name.text, old.name
+            )));
+        }
+        let has_rows = match self.transaction.tables.get(&old.id) {
+            Some(table) => table.indexes(&old)[0].scan(Vec::new()).next().is_some(),
+            None => {
+                self.transaction.has_written(old.id)
+                    || self.engine.registry.entry_of(&old)?.relation.status.lock().rows_in > 0
+            }
+        };
+        let new = Arc::new(alter::alter(&old, action, has_rows, environment)?);
+        self.transaction.tables.get_mut(&old.id).map_or(Ok(()), |table| table.reshape(&new))?;
+        self.edit(vec![Edit::Alter(new)])
+    }
+
+    pub(super) fn advance_watermark(
+        &mut self,
+        name: &Name,
+        to: &ast::Expr,
+        namespace: &Namespace,
+        environment: &Environment,
+    ) -> Result<()> {
+        let stream = namespace.get_kind(ObjectKind::Stream, name)?;
+        let event_time = stream.event_time().ok_or_else(|| {
+            Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, format!("stream \"{}\" has no watermark", name.name))
+                .with_hint("Declare one with WATERMARK FOR in CREATE STREAM.")
+        })?;
+        let scalar = bind_scalar(to, &[], &stream.columns[event_time.column].column, namespace.zone)?;
+        let value = evaluate_scalar(
+            &scalar,
+            &batch_of(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), 1)?,
+            environment,
+        )?;
+        let to_us = value.as_primitive::<TimestampMicrosecondType>().iter().flatten().next();
+        let to_us = to_us.ok_or_else(|| Error::new(SqlState::NULL_VALUE_NOT_ALLOWED, "a watermark cannot be NULL"))?;
+
+        let (current_us, ceiling_us) =
+            (self.engine.registry.entry_of(stream)?.relation.status.lock().watermark_us, ceiling_us(stream, now_us()));
+        let show = |time_us| stream.display_time(time_us, namespace.zone);
+        if to_us < current_us {
+            self.note(format!("the watermark is already at {}, and never goes back", show(current_us)));
+        } else if to_us > ceiling_us {
+            let message =
+                format!("the watermark goes only to {}, as it never passes the clock less the delay", show(ceiling_us));
+            self.notify(Notice::Warning(
+                Error::new(SqlState::WARNING, message).with_hint("For simulated time, set the stream's max_future."),
+            ));
+        }
+        let advance_to = &mut self.transaction.streams.entry(stream.id).or_default().advance_to;
+        *advance_to = Some(to_us).max(*advance_to);
+        Ok(())
+    }
+}

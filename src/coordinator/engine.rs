@@ -1,0 +1,184 @@
+//! The parts of a running database, and what a durable epoch does to them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Instant, SystemTime};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Semaphore;
+
+use super::checkpoint::{Checkpointer, Debt};
+use super::gate::Gate;
+use super::locks::Locks;
+use super::publisher::Publisher;
+use super::record::{Epoch, Write};
+use super::registry::{Entry, Life, Registry};
+use super::sequencer::Sequencer;
+use super::subscription::Subscribers;
+use crate::catalog::{Catalog, Definition, Edit};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::RelationId;
+use crate::relations::{Contents, History, Hold, Relation, Rows, Status};
+use crate::runtime::{Input, Lane, Step};
+use crate::sql::query::Executor;
+use crate::state::{Pool, Store};
+use crate::storage::{Segment, Storage};
+
+pub struct Engine {
+    pub storage: Arc<Storage>,
+    pub pool: Arc<Pool>,
+    pub executor: Executor,
+    pub catalog: RwLock<Arc<Catalog>>,
+    pub registry: Arc<Registry>,
+    /// For relations and their nodes.
+    pub next_id: AtomicU64,
+    pub next_session: AtomicU64,
+    pub locks: Arc<Locks>,
+    pub sequencer: Sequencer,
+    /// At the newest durable position. Streams and tables are read through it, and views through the publisher's.
+    pub head: Gate,
+    pub lane: Lane,
+    pub publisher: Arc<Publisher>,
+    /// Bytes of commits that the lane may be behind by, before writers wait.
+    pub lane_room: Arc<Semaphore>,
+    pub lane_room_bytes: usize,
+    pub debt: Arc<Debt>,
+    pub checkpointer: Checkpointer,
+    pub subscribers: Subscribers,
+    /// A durable commit could not be applied. Only a restart, which replays it, mends that.
+    pub unsound: Mutex<Option<Error>>,
+}
+
+pub fn now_us() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}
+
+pub fn shutting_down() -> Error {
+    Error::new(SqlState::ADMIN_SHUTDOWN, "the server is shutting down")
+}
+
+/// A relation that goes away with this handle, unless it has been committed by then.
+pub struct Uncommitted {
+    engine: Arc<Engine>,
+    pub entry: Entry,
+    /// For a continuous query: keeps its first rows until they have been read.
+    pub hold: Option<Hold>,
+}
+
+impl Drop for Uncommitted {
+    fn drop(&mut self) {
+        let id = self.entry.definition.id;
+        if self.engine.registry.get(id).is_some_and(|entry| entry.life != Life::Committed) {
+            self.engine.remove(id);
+        }
+    }
+}
+
+impl Epoch {
+    pub fn segments(&self) -> impl Iterator<Item = Arc<Segment>> {
+        self.writes.iter().filter_map(|write| match &write.rows {
+            Rows::Stored(extent) => Some(extent.segment.clone()),
+            Rows::Memory(_) => None,
+        })
+    }
+}
+
+impl Engine {
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.read().clone()
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub fn check_sound(&self) -> Result<()> {
+        self.unsound
+            .lock()
+            .clone()
+            .map_or(Ok(()), |error| Err(error.with_hint("Restart the server. No commit is lost.")))
+    }
+
+    pub fn count_rejected(&self, relation: &Definition) {
+        self.registry.get(relation.id).inspect(|entry| _ = entry.activity.rows_rejected.fetch_add(1, Relaxed));
+    }
+
+    /// Starts keeping an empty relation. A view has then to be [built](super::backfill).
+    pub fn add(self: &Arc<Self>, definition: Arc<Definition>, life: Life) -> Result<Uncommitted> {
+        let stores = definition.shape().indexes.iter().map(|_| Store::new(&self.pool)).collect();
+        let relation = Relation::new(definition.id, History::new(&self.storage), stores, Status::default());
+        let hold = (life == Life::Temporary).then(|| relation.history.hold(0));
+        Ok(Uncommitted { engine: self.clone(), hold, entry: self.registry.insert(definition, relation, life)? })
+    }
+
+    pub fn remove(&self, id: RelationId) {
+        self.locks.forget(id);
+        let views = self.registry.remove(id);
+        if !views.is_empty() {
+            self.lane.between_rounds(move |graphs| {
+                graphs.iter_mut().for_each(|graph| views.iter().for_each(|view| drop(graph.remove(*view))));
+            });
+        }
+        self.checkpointer.disk_can_be_freed();
+    }
+
+    /// Makes a durable epoch visible in the catalog, streams and tables, and returns its steps for the lane.
+    pub fn install(&self, epoch: Epoch, arrived: Instant) -> Vec<Step> {
+        let Epoch { position, time_us, edits, catalog, writes } = epoch;
+        let entry_of = |write: Write| Some((self.registry.get(write.definition.id)?, write));
+        let writes: Vec<(Entry, Write)> = writes.into_iter().filter_map(entry_of).collect();
+        self.publisher.expect(position, arrived);
+        self.head.advance(position, || {
+            for (entry, write) in &writes {
+                if let Err(error) = self.apply(entry, write) {
+                    tracing::error!("could not apply a commit to {}: {error}", write.definition.name);
+                    *self.unsound.lock() = Some(error);
+                }
+            }
+            if !edits.is_empty() {
+                *self.catalog.write() = catalog;
+            }
+        });
+        for edit in &edits {
+            match edit {
+                Edit::Create(definition) | Edit::Alter(definition) => self.registry.commit(definition),
+                Edit::Drop(id) => self.remove(*id),
+                Edit::CreateSchema(_) | Edit::DropSchema(_) => {}
+            }
+            if let Edit::Alter(definition) = edit {
+                self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
+            }
+        }
+        let inputs = writes.into_iter().map(|(entry, Write { definition, rows, stamp, .. })| {
+            entry.relation.wake_subscribers();
+            let chunks = rows.chunks().iter().map(|chunk| chunk.committed(&stamp.commit)).collect();
+            Input { relation: definition.id, shape: definition.shape().clone(), chunks }
+        });
+        Step::cut(position, time_us, inputs.collect(), true)
+    }
+
+    fn apply(&self, Entry { relation, activity, .. }: &Entry, write: &Write) -> Result<()> {
+        let Write { definition, rows, stamp, in_flight } = write;
+        if stamp.commit.rows > 0 || stamp.commit.event.is_some() {
+            relation.history.append(&stamp.commit, rows);
+        }
+        self.debt.add(Debt::of(rows));
+        let event = stamp.commit.event;
+        activity.arrived(stamp.commit.rows, event.and_then(|event| stamp.commit.time_us.checked_sub(event.latest_us)));
+        {
+            let mut status = relation.status.lock();
+            status.rows_in += stamp.commit.rows as u64;
+            status.rows_late += stamp.late_rows;
+            status.greatest_us = stamp.greatest_us;
+            status.watermark_us = event.map_or(status.watermark_us, |event| event.watermark_us);
+        }
+        if in_flight.is_empty() {
+            return relation.apply(definition.shape(), rows);
+        }
+        for writes in in_flight {
+            writes.stores.iter().zip(&relation.stores).try_for_each(|(own, table)| Contents::merge_down(own, table))?;
+            self.locks.land(definition.id, writes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! Forgets what `retention` and `history` let go. It is hidden at once, and the next checkpoint frees the disk.
+
+use super::engine::{Engine, now_us};
+use super::registry::{Entry, Life};
+use crate::catalog::{Definition, ObjectKind};
+use crate::error::Result;
+use crate::plan::NO_WATERMARK;
+use crate::relations::too_old;
+
+/// How long a relation's changes are kept. If they are all that it has, that is its retention.
+fn kept_us(definition: &Definition) -> Option<i64> {
+    let options = &definition.options;
+    if definition.shape().indexes.is_empty() { options.retention_us } else { options.history_us }
+}
+
+/// A segment is deleted whole, so it should span only a part of the time that is kept.
+pub fn segment_span_us(definition: &Definition) -> i64 {
+    kept_us(definition).map_or(i64::MAX, |kept_us| kept_us / 4)
+}
+
+/// A view that only grows keeps all its changes, but it is resumed only within its `history`, like any other.
+pub fn check_resumable(Entry { definition, relation, .. }: &Entry, after: u64) -> Result<()> {
+    let (history, options) = (&relation.history, &definition.options);
+    let mut oldest = history.expired_through();
+    if definition.object_kind() != ObjectKind::Stream {
+        oldest =
+            oldest.max(options.history_us.map_or(Ok(0), |history_us| history.position_before(now_us() - history_us))?);
+        oldest = oldest.max(history.position_within(options.history_bytes));
+    }
+    if after < oldest { Err(too_old(after, oldest)) } else { Ok(()) }
+}
+
+pub fn expire(engine: &Engine) {
+    let entries = engine.registry.entries();
+    for entry in &entries {
+        match expire_history(entry) {
+            Ok(true) => engine.checkpointer.disk_can_be_freed(),
+            Ok(false) => {}
+            Err(error) => tracing::error!("could not expire rows of {}: {error}", entry.definition.name),
+        }
+    }
+    let has_old_windows =
+        |entry: &Entry| entry.definition.options.retention_us.is_some() && !entry.relation.stores.is_empty();
+    entries.into_iter().filter(has_old_windows).for_each(|view| _ = expire_windows(engine, view));
+}
+
+fn expire_history(Entry { definition, relation, life, .. }: &Entry) -> Result<bool> {
+    let history = &relation.history;
+    let by_age = kept_us(definition).map_or(Ok(0), |kept_us| history.position_before(now_us() - kept_us))?;
+    let is_limited_in_size = !relation.stores.is_empty() || *life == Life::Temporary;
+    let by_size = if is_limited_in_size { history.position_within(definition.options.history_bytes) } else { 0 };
+    Ok(history.expire_through(by_age.max(by_size)))
+}
+
+/// A window's age is how far the watermark has gone past its release.
+fn expire_windows(engine: &Engine, Entry { definition, relation, .. }: Entry) -> Option<()> {
+    let time = definition.shape().indexes[0].time?;
+    let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
+    let expired = {
+        // So that the lane has been given all that these watermarks stand for.
+        let _log = engine.sequencer.log.lock();
+        let stream = |id| engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us);
+        let floor = watermark.value(&stream, definition.options.retention_us?);
+        if floor <= relation.stores[0].read().floor() {
+            return None;
+        }
+        engine.lane.between_rounds(move |_| relation.stores[0].write(|layers| layers.expire(floor)))
+    };
+    expired.recv().ok()
+}

@@ -1,0 +1,48 @@
+//! Runs statements: orders commits, serves reads and subscriptions, checkpoints and recovers.
+//!
+//! ```text
+//! Session ─ Transaction ─ Sequencer ─ log ─ Engine::install ─ lane ─ Publisher
+//!    │                                            │                      │
+//!    └──────────── read, subscription ◄──── streams, tables ───────── views
+//! ```
+//!
+//! * A connection's side: `session`, `prepared`, `transaction`, then `write`, `table`, `copy`, `ddl`,
+//!   `query`, `subscription`, `cursor` and `system` for each kind of statement.
+//! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
+//! * Reading at one position: `gate`, `read`, `provider`.
+//! * In the background: `backfill`, `checkpoint`, `expiry`. Start and stop: `database`.
+
+mod backfill;
+mod checkpoint;
+mod copy;
+mod cursor;
+mod database;
+mod ddl;
+mod engine;
+mod expiry;
+mod gate;
+mod locks;
+mod prepared;
+mod provider;
+mod publisher;
+mod query;
+mod read;
+mod record;
+mod registry;
+mod response;
+mod sequencer;
+mod session;
+mod settings;
+mod stamp;
+mod subscription;
+mod system;
+mod table;
+mod transaction;
+mod write;
+
+pub use self::copy::CopyIn;
+pub use self::database::{Config, Database};
+pub use self::prepared::Prepared;
+pub use self::response::{Batch, Notice, Response, Rows, RowsTag, TransactionStatus};
+pub use self::session::Session;
+pub use self::settings::Settings;

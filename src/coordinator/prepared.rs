@@ -1,0 +1,151 @@
+//! A statement that has been checked against the catalog, and can be run many times.
+//!
+//! It is planned again if the catalog, the search path or the time zone has changed since.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Session;
+use crate::data::{Column, SqlType};
+use crate::error::{Error, Result, SqlState};
+use crate::sql::Namespace;
+use crate::sql::query::Bound;
+use crate::sql::select::Select;
+use crate::sql::statement::{ExplainTarget, Statement, SubscribeTarget};
+use crate::sql::write::Write;
+
+pub struct Prepared {
+    pub(super) statement: Statement,
+    parameters: Vec<SqlType>,
+    columns: Option<Vec<Column>>,
+    is_subscription: bool,
+    planned: Mutex<Arc<Planned>>,
+}
+
+pub(super) struct Planned {
+    pub namespace: Namespace,
+    pub work: Work,
+}
+
+/// What planning found. For COPY and DECLARE, it is that of the statement inside.
+pub(super) enum Work {
+    Select(Select),
+    /// The query of a subscription or of an EXPLAIN.
+    Query(Bound),
+    Write(Write),
+    Unplanned,
+}
+
+fn text_columns(names: &[&str]) -> Option<Vec<Column>> {
+    Some(names.iter().map(|name| Column::new(*name, SqlType::Text)).collect())
+}
+
+pub(super) fn subscription_columns(columns: impl IntoIterator<Item = Column>) -> Vec<Column> {
+    ["_pos", "_diff"].map(|name| Column::new(name, SqlType::BigInt)).into_iter().chain(columns).collect()
+}
+
+impl Work {
+    fn new(statement: &Statement, namespace: &Namespace, types: &[Option<SqlType>]) -> Result<Self> {
+        Ok(match statement {
+            Statement::Select(query) => Self::Select(Select::new(namespace.bind(query, types)?)),
+            Statement::Subscribe(subscribe) => match &subscribe.target {
+                SubscribeTarget::Query(continuous) => Self::Query(namespace.bind(&continuous.query, types)?),
+                SubscribeTarget::Relation(name) => namespace.expanded(name)?.map_or(Self::Unplanned, Self::Query),
+            },
+            Statement::Explain(ExplainTarget::Select(query)) => Self::Query(namespace.bind(query, types)?),
+            Statement::Explain(ExplainTarget::Continuous(it)) => Self::Query(namespace.bind(&it.query, types)?),
+            Statement::Explain(ExplainTarget::View(name)) => {
+                namespace.expanded(name)?.map_or(Self::Unplanned, Self::Query)
+            }
+            Statement::CopyTo { rows, .. } | Statement::Declare { rows, .. } => Self::new(rows, namespace, types)?,
+            Statement::Insert(insert) => Self::Write(Write::insert(insert, namespace, types)?),
+            Statement::Update(update) => Self::Write(Write::update(update, namespace, types)?),
+            Statement::Delete(delete) => Self::Write(Write::delete(delete, namespace, types)?),
+            _ => Self::Unplanned,
+        })
+    }
+
+    fn parameters(&self) -> Option<&[SqlType]> {
+        match self {
+            Self::Select(Select { bound, .. }) | Self::Query(bound) => Some(&bound.parameters),
+            Self::Write(write) => Some(&write.parameters),
+            Self::Unplanned => None,
+        }
+    }
+}
+
+impl Prepared {
+    pub fn parameters(&self) -> &[SqlType] {
+        &self.parameters
+    }
+
+    /// None for a statement that returns no rows.
+    pub fn columns(&self) -> Option<&[Column]> {
+        self.columns.as_deref()
+    }
+
+    pub fn is_subscription(&self) -> bool {
+        self.is_subscription
+    }
+}
+
+impl Session {
+    /// A parameter without a type in `types` takes the one that its place needs.
+    pub fn prepare(&mut self, statement: Statement, types: &[Option<SqlType>]) -> Result<Prepared> {
+        self.check_usable(&statement)?;
+        let namespace = self.namespace(&statement)?;
+        let planned = Planned { work: Work::new(&statement, &namespace, types)?, namespace };
+        let declared = || types.iter().map(|sql_type| sql_type.clone().unwrap_or(SqlType::Text)).collect();
+        Ok(Prepared {
+            parameters: planned.work.parameters().map_or_else(declared, <[_]>::to_vec),
+            columns: self.columns_of(&statement, &planned)?,
+            is_subscription: matches!(statement, Statement::Subscribe(_)),
+            planned: Mutex::new(Arc::new(planned)),
+            statement,
+        })
+    }
+
+    pub(super) fn columns_of(
+        &self,
+        statement: &Statement,
+        Planned { namespace, work }: &Planned,
+    ) -> Result<Option<Vec<Column>>> {
+        Ok(match (statement, work) {
+            (Statement::Select(_), Work::Select(select)) => Some(select.bound.columns.clone()),
+            (Statement::Subscribe(_), Work::Query(bound)) => Some(subscription_columns(bound.columns.clone())),
+            (Statement::Subscribe(subscribe), _) => match &subscribe.target {
+                SubscribeTarget::Relation(name) => Some(subscription_columns(namespace.get(name)?.plain_columns())),
+                SubscribeTarget::Query(_) => None,
+            },
+            (_, Work::Write(write)) => write.returning.as_ref().map(|(_, columns)| columns.clone()),
+            (Statement::Fetch { cursor, .. }, _) => Some(self.cursors.get(cursor)?.columns.clone()),
+            (Statement::Explain(_), _) => text_columns(&["QUERY PLAN"]),
+            (Statement::ShowObjects(_), _) => text_columns(&["name"]),
+            (Statement::ShowCreate { .. }, _) => text_columns(&["name", "create_sql"]),
+            (Statement::Show(None), _) => text_columns(&["name", "setting", "description"]),
+            (Statement::Show(Some(name)), _) => {
+                text_columns(&[self.settings.get(&name.text).map_err(|it| it.at(name.span))?.0])
+            }
+            _ => None,
+        })
+    }
+
+    /// The statement's plan as of now.
+    pub(super) fn planned(&mut self, prepared: &Prepared) -> Result<Arc<Planned>> {
+        let (catalog, mut planned) = (self.catalog_for(&prepared.statement)?, prepared.planned.lock());
+        let Namespace { catalog: then, search_path, zone } = &planned.namespace;
+        let is_current =
+            Arc::ptr_eq(then, &catalog) && *zone == self.settings.zone() && search_path == self.settings.search_path();
+        if !is_current || matches!(prepared.statement, Statement::Fetch { .. }) {
+            let namespace = self.namespace(&prepared.statement)?;
+            let types: Vec<_> = prepared.parameters.iter().cloned().map(Some).collect();
+            let fresh = Planned { work: Work::new(&prepared.statement, &namespace, &types)?, namespace };
+            if self.columns_of(&prepared.statement, &fresh)? != prepared.columns {
+                return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type"));
+            }
+            *planned = Arc::new(fresh);
+        }
+        Ok(planned.clone())
+    }
+}

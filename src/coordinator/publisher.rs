@@ -1,0 +1,156 @@
+//! Takes what the workers produce into views, and makes each position visible in all of them at once.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::checkpoint::Debt;
+use super::gate::Gate;
+use super::registry::{Entry, Registry};
+use crate::error::{Error, Result};
+use crate::plan::RelationId;
+use crate::relations::{Commit, Delta, Failures, Rows};
+use crate::runtime::{Produced, Sink, Step};
+use crate::state::Pool;
+
+/// One view's part of a position that is not complete yet.
+pub struct ViewUpdate {
+    entry: Entry,
+    delta: Delta,
+    failures: Option<Arc<Failures>>,
+    late_rows: i64,
+    broken: Option<Error>,
+}
+
+/// The same, complete.
+pub struct Finished {
+    entry: Entry,
+    rows: Result<Rows>,
+    failures: Option<Arc<Failures>>,
+    late_rows: i64,
+}
+
+impl ViewUpdate {
+    pub fn new(entry: Entry, pool: &Arc<Pool>) -> Self {
+        let append_only = entry.definition.materialized().is_some_and(|view| view.traits.append_only);
+        let delta = Delta::new(entry.definition.shape(), append_only, pool);
+        Self { entry, delta, failures: None, late_rows: 0, broken: None }
+    }
+
+    /// `parts` is all that the workers produced in one step.
+    pub fn add(&mut self, parts: impl Iterator<Item = Produced>, position: u64) {
+        let mut failed_rows = Vec::new();
+        for Produced { changes, mut failures, late_rows, broken } in parts {
+            let pushed = changes.into_iter().try_for_each(|it| self.delta.push(it, self.entry.definition.shape()));
+            self.broken = self.broken.take().or(broken).or(pushed.err());
+            self.late_rows += late_rows;
+            failed_rows.append(&mut failures);
+        }
+        if !failed_rows.is_empty() {
+            let failures = self.failures.get_or_insert_with(|| self.entry.relation.status.lock().failures.clone());
+            Arc::make_mut(failures).add(failed_rows, position);
+        }
+    }
+
+    pub fn finish(self) -> Finished {
+        let Self { entry, delta, failures, late_rows, broken } = self;
+        Finished { entry, rows: broken.map_or_else(|| delta.finish(), Err), failures, late_rows }
+    }
+}
+
+impl Finished {
+    /// Returns the bytes that a checkpoint now has to write for it.
+    pub fn apply(&self, position: u64, time_us: i64) -> usize {
+        let Entry { definition, relation, .. } = &self.entry;
+        if relation.status.lock().broken.is_some() {
+            return 0;
+        }
+        let applied = self.rows.clone().and_then(|rows| relation.apply(definition.shape(), &rows).map(|()| rows));
+        let mut status = relation.status.lock();
+        status.rows_late += self.late_rows as u64;
+        status.failures = self.failures.clone().unwrap_or_else(|| status.failures.clone());
+        match applied {
+            Ok(rows) if rows.count() == 0 => 0,
+            Ok(rows) => {
+                relation.history.append(&Commit { position, time_us, rows: rows.count(), event: None }, &rows);
+                Debt::of(&rows)
+            }
+            Err(error) => {
+                tracing::error!("view {} is no longer maintained: {error}", definition.name);
+                status.broken = Some((error.state, error.message.clone()));
+                0
+            }
+        }
+    }
+}
+
+pub struct Publisher {
+    pub gate: Gate,
+    /// The same position, for those who wait for it without reading anything.
+    pub progress: watch::Sender<u64>,
+    registry: Arc<Registry>,
+    pool: Arc<Pool>,
+    debt: Arc<Debt>,
+    updates: Mutex<BTreeMap<RelationId, ViewUpdate>>,
+    /// The positions that are committed and not yet published, and when each arrived.
+    backlog: Mutex<VecDeque<(u64, Instant)>>,
+}
+
+impl Publisher {
+    pub fn new(position: u64, registry: Arc<Registry>, pool: Arc<Pool>, debt: Arc<Debt>) -> Self {
+        let (updates, backlog) = Default::default();
+        Self {
+            gate: Gate::new(position),
+            progress: watch::Sender::new(position),
+            registry,
+            pool,
+            debt,
+            updates,
+            backlog,
+        }
+    }
+
+    pub fn expect(&self, position: u64, arrived: Instant) {
+        self.backlog.lock().push_back((position, arrived));
+    }
+
+    /// How long the oldest commit that views do not show yet has waited.
+    pub fn lag(&self) -> Duration {
+        self.backlog.lock().front().map_or(Duration::ZERO, |(_, arrived)| arrived.elapsed())
+    }
+
+    /// The position that a read must wait for if it may miss the commits of the last `staleness`.
+    pub fn position_within(&self, staleness: Duration) -> u64 {
+        let backlog = self.backlog.lock();
+        backlog.iter().rfind(|(_, arrived)| arrived.elapsed() >= staleness).map_or(0, |(position, _)| *position)
+    }
+}
+
+impl Sink for Publisher {
+    fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>) {
+        let mut updates = self.updates.lock();
+        for (view, parts) in produced {
+            let Some(entry) = self.registry.get(view) else { continue };
+            updates
+                .entry(view)
+                .or_insert_with(|| ViewUpdate::new(entry, &self.pool))
+                .add(parts.into_iter(), step.position);
+        }
+        if !step.last {
+            return;
+        }
+        let finished: Vec<Finished> = std::mem::take(&mut *updates).into_values().map(ViewUpdate::finish).collect();
+        self.gate.advance(step.position, || {
+            self.debt.add(finished.iter().map(|view| view.apply(step.position, step.time_us)).sum());
+        });
+        let arrived = self.backlog.lock().pop_front().map(|(_, arrived)| arrived);
+        for Finished { entry, .. } in &finished {
+            entry.relation.wake_subscribers();
+            arrived.inspect(|arrived| entry.activity.published(arrived.elapsed()));
+        }
+        self.progress.send_replace(step.position);
+    }
+}

@@ -1,0 +1,181 @@
+//! Snapshots of several relations at one position.
+//!
+//! Streams and tables are at the newest position, and views may be behind it. A read of views waits for
+//! the newest, and takes its streams as of whichever position it then gets. With tables too, it has to
+//! be exactly the position at which the tables were seen: the gates guarantee that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::ArrayRef;
+use tokio::sync::oneshot;
+
+use super::engine::Engine;
+use super::registry::Entry;
+use crate::catalog::{Catalog, Definition, ObjectKind};
+use crate::data::Changes;
+use crate::error::{Error, Result};
+use crate::plan::Field;
+use crate::relations::{Chunk, Contents, ContentsScan, FailedRow, History, HistoryScan, Relation, Shape};
+
+pub enum Access {
+    Scan,
+    Key {
+        index: usize,
+        key: Vec<ArrayRef>,
+        fields: Vec<Field>,
+    },
+    /// Only the position matters, and whether the relation can be read.
+    Nothing,
+}
+
+pub struct Wanted {
+    definition: Arc<Definition>,
+    relation: Arc<Relation>,
+    access: Access,
+    /// A table's rows as a transaction that has written to it sees them, and a stream's uncommitted rows.
+    pub own_indexes: Option<Vec<Contents>>,
+    pub own_chunks: Vec<Chunk>,
+    pub health: Health,
+}
+
+/// A relation's rows at a position.
+#[derive(Clone)]
+pub enum Source {
+    Rows(Changes),
+    History {
+        history: History,
+        scan: HistoryScan,
+        own: Vec<Chunk>,
+        shape: Arc<Shape>,
+    },
+    Contents(ContentsScan),
+    /// Whole rows, made as they are read.
+    Generated(Arc<dyn Fn() -> ChangesIter + Send + Sync>),
+    Nothing,
+}
+
+pub type ChangesIter = Box<dyn Iterator<Item = Result<Changes>> + Send>;
+
+impl Source {
+    pub fn scan(&self, fields: Vec<Field>) -> ChangesIter {
+        match self.clone() {
+            Self::Nothing => Box::new(std::iter::empty()),
+            Self::Contents(scan) => Box::new(scan.with_fields(fields)),
+            Self::History { scan, own, shape, .. } => {
+                Box::new(scan.chain(own.into_iter().map(Ok)).map(move |chunk| chunk?.load(&shape, &fields)))
+            }
+            Self::Rows(changes) => projected(Box::new([Ok(changes)].into_iter()), &fields),
+            Self::Generated(generate) => projected(generate(), &fields),
+        }
+    }
+}
+
+fn projected(rows: ChangesIter, fields: &[Field]) -> ChangesIter {
+    let columns: Vec<usize> = fields.iter().filter_map(|field| field.stored()).collect();
+    Box::new(rows.map(move |changes| changes.and_then(|it| Ok(it.with_rows(it.rows.project(&columns)?)))))
+}
+
+/// A view and those that it reads, any of which can make it unreadable.
+#[derive(Clone, Default)]
+pub struct Health {
+    /// Each with whether its failed rows count, which they do not once some view on the way skips them.
+    pub views: Vec<(Arc<Definition>, Arc<Relation>, bool)>,
+}
+
+impl Health {
+    pub fn of(engine: &Engine, catalog: &Catalog, view: &Arc<Definition>) -> Self {
+        if view.materialized().is_none() {
+            return Self::default();
+        }
+        let upstream = catalog.upstream(view).into_values().filter(|it| it.materialized().is_some());
+        let mut reached = vec![view.id];
+        // Youngest first, so that a view comes after all that read it.
+        let views = [view.clone()].into_iter().chain(upstream.rev()).filter_map(|definition| {
+            let counts = reached.contains(&definition.id) && !definition.options.skip_errors;
+            reached.extend(if counts { definition.scanned() } else { Vec::new() });
+            Some((definition.clone(), engine.registry.get(definition.id)?.relation, counts))
+        });
+        Self { views: views.collect() }
+    }
+
+    /// Why the view cannot be read, and since which position.
+    pub fn failure(&self) -> Option<(Error, u64)> {
+        self.views.iter().find_map(|(definition, relation, counts)| {
+            let (name, status) = (definition.full_name(), relation.status.lock());
+            if let Some((state, reason)) = &status.broken {
+                let message = format!("materialized view \"{name}\" is no longer maintained: {reason}");
+                return Some((Error::new(*state, message).with_hint("Drop it and create it again."), 0));
+            }
+            let (FailedRow { data, state, reason }, position) = counts.then(|| status.failures.first())??;
+            let (place, hint) = match definition.schema.is_empty() {
+                true => ("a continuous query".into(), "Guard the expression with WHERE, CASE or TRY_CAST.".into()),
+                false => (
+                    format!("materialized view \"{name}\""),
+                    format!("weir.errors lists such rows. Delete them, or ALTER MATERIALIZED VIEW {name} SET (on_error = 'skip')."),
+                ),
+            };
+            Some((Error::new(state, format!("{reason} in {place}, on the row {data}")).with_hint(hint), position))
+        })
+    }
+}
+
+impl Wanted {
+    /// `definition` is the reader's own idea of the relation.
+    pub fn new(entry: &Entry, definition: Arc<Definition>, access: Access) -> Self {
+        let (own_indexes, own_chunks, health) = Default::default();
+        Self { definition, relation: entry.relation.clone(), access, own_indexes, own_chunks, health }
+    }
+
+    fn take(self, position: u64) -> Result<Source> {
+        let Self { definition, relation, access, own_indexes, own_chunks, health } = self;
+        relation.check_open()?;
+        health.failure().map_or(Ok(()), |(error, _)| Err(error))?;
+        let shape = definition.shape();
+        let indexes = own_indexes.unwrap_or_else(|| relation.indexes(shape));
+        Ok(match (access, indexes.first()) {
+            (Access::Nothing, _) => Source::Nothing,
+            (Access::Key { index, key, fields }, _) => Source::Rows(indexes[index].lookup(&key, 1, &fields)?.0),
+            (Access::Scan, Some(contents)) => Source::Contents(contents.scan(Vec::new())),
+            (Access::Scan, None) => {
+                let scan = relation.history.scan_retained(0, position, shape).0;
+                Source::History { history: relation.history.clone(), scan, own: own_chunks, shape: shape.clone() }
+            }
+        })
+    }
+}
+
+/// The position, and a source for each of `wanted`. It may miss the commits of the last `staleness`.
+pub fn pin(engine: &Engine, wanted: Vec<Wanted>, staleness: Duration) -> oneshot::Receiver<(u64, Vec<Result<Source>>)> {
+    let (reply, pinned) = oneshot::channel();
+    let has = |kind| wanted.iter().any(|it| it.definition.object_kind() == kind);
+    let (has_tables, has_views) = (has(ObjectKind::Table), has(ObjectKind::MaterializedView));
+    let unsound = engine.check_sound().err().filter(|_| has_tables);
+    let publisher = engine.publisher.clone();
+
+    // Tables are taken first, and the rest when the views are ready.
+    let finish = move |position: u64, target: Option<u64>| {
+        let early = |it: Wanted| match (it.definition.object_kind(), &unsound) {
+            (ObjectKind::Table, Some(error)) => Ok(Err(error.clone())),
+            (ObjectKind::Table, None) => Ok(it.take(position)),
+            _ => Err(it),
+        };
+        let wanted: Vec<Result<Result<Source>, Wanted>> = wanted.into_iter().map(early).collect();
+        let send = move |position| {
+            let sources = wanted.into_iter().map(|it| it.unwrap_or_else(|it| it.take(position)));
+            let _ = reply.send((position, sources.collect()));
+        };
+        match target {
+            Some(target) => publisher.gate.at(target, send),
+            None => send(position),
+        }
+    };
+    let head = engine.head.position();
+    if has_tables {
+        engine.head.at(0, move |position| finish(position, has_views.then_some(position)));
+    } else {
+        let target = if staleness.is_zero() { head } else { engine.publisher.position_within(staleness) };
+        finish(head, has_views.then_some(target));
+    }
+    pinned
+}

@@ -1,0 +1,144 @@
+//! An epoch: everything that one position commits, and its record in the log.
+//!
+//! ```text
+//! record:  length of the head: u32 | head, in postcard | each inline batch, as Arrow IPC, 16-aligned
+//! ```
+//!
+//! Whatever was decided when it was committed is in the record (old and new rows, watermarks, plans),
+//! so replaying it runs no SQL and asks no clock.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use serde::{Deserialize, Serialize};
+
+use super::locks::InFlight;
+use crate::catalog::{Catalog, Definition, Edit};
+use crate::data::{Changes, batch_of};
+use crate::error::{Error, Result};
+use crate::plan::RelationId;
+use crate::relations::{Commit, Extent, Rows};
+use crate::storage::{SegmentId, Segments, ipc};
+
+const ALIGNMENT: usize = 16;
+
+pub struct Epoch {
+    pub position: u64,
+    pub time_us: i64,
+    pub edits: Vec<Edit>,
+    /// With the edits applied.
+    pub catalog: Arc<Catalog>,
+    /// At most one for each relation.
+    pub writes: Vec<Write>,
+}
+
+pub struct Write {
+    pub definition: Arc<Definition>,
+    pub rows: Rows,
+    pub stamp: Stamp,
+    /// The same changes to a table, ready to merge into it. A replayed record has none.
+    pub in_flight: Vec<Arc<InFlight>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Stamp {
+    pub commit: Commit,
+    pub late_rows: u64,
+    /// The stream's greatest credible event time, after this commit.
+    pub greatest_us: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    time_us: i64,
+    /// JSON, like the manifest's definitions; empty if there are none.
+    edits: Vec<u8>,
+    writes: Vec<(RelationId, Stamp, Body)>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Body {
+    /// Weights, if any, are a last column.
+    Inline {
+        len: usize,
+        columns: usize,
+        weighted: bool,
+    },
+    Stored(SegmentId, Range<u64>),
+}
+
+fn with_weights(fields: &[Arc<Field>]) -> Arc<Schema> {
+    let weights = Arc::new(Field::new("", DataType::Int64, true));
+    Arc::new(Schema::new(fields.iter().cloned().chain([weights]).collect::<Vec<_>>()))
+}
+
+impl Epoch {
+    pub fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        let (mut batches, mut writes) = (Vec::new(), Vec::new());
+        for Write { definition, rows, stamp, .. } in &self.writes {
+            let body = match rows {
+                Rows::Stored(extent) => Body::Stored(extent.segment.id, extent.bytes.clone()),
+                Rows::Memory(chunk) => {
+                    let (changes, start) = (chunk.load_all(definition.shape())?, batches.len());
+                    let (rows, weighted) = (&changes.rows, changes.weights.is_some());
+                    if weighted {
+                        let columns = rows.columns().iter().cloned().chain([Arc::new(changes.weight_array()) as _]);
+                        let schema = with_weights(rows.schema_ref().fields());
+                        ipc::encode(&batch_of(&schema, columns.collect(), changes.len())?, &mut batches)?;
+                    } else {
+                        ipc::encode(rows, &mut batches)?;
+                    }
+                    Body::Inline { len: batches.len() - start, columns: rows.num_columns(), weighted }
+                }
+            };
+            writes.push((definition.id, *stamp, body));
+        }
+        let edits = if self.edits.is_empty() { Ok(Vec::new()) } else { serde_json::to_vec(&self.edits) };
+        let head = Head { time_us: self.time_us, edits: edits.map_err(Error::internal)?, writes };
+        let head = postcard::to_stdvec(&head).map_err(Error::internal)?;
+        let start = out.len();
+        out.extend((head.len() as u32).to_le_bytes());
+        out.extend(head);
+        out.resize(start + (out.len() - start).next_multiple_of(ALIGNMENT), 0);
+        out.extend(batches);
+        Ok(())
+    }
+
+    /// `catalog` is as it was before `position`.
+    pub fn decode(position: u64, record: &[u8], catalog: Arc<Catalog>, segments: &Segments) -> Result<Self> {
+        let malformed = || Error::internal(format!("the log's record for position {position} makes no sense"));
+        let (len, rest) = record.split_first_chunk().ok_or_else(malformed)?;
+        let Head { time_us, edits, writes } = postcard::from_bytes(rest).map_err(|_| malformed())?;
+        let mut offset = (4 + u32::from_le_bytes(*len) as usize).next_multiple_of(ALIGNMENT);
+        let edits: Vec<Edit> =
+            if edits.is_empty() { Vec::new() } else { serde_json::from_slice(&edits).map_err(|_| malformed())? };
+        let catalog = if edits.is_empty() { catalog } else { Arc::new(catalog.with(&edits)?) };
+
+        let writes = writes.into_iter().map(|(id, stamp, body)| {
+            let definition = catalog.get(id).ok_or_else(malformed)?.clone();
+            let shape = definition.shape();
+            let rows = match body {
+                Body::Stored(segment, bytes) => Rows::Stored(Extent::open(segments.get(segment, bytes.end)?, bytes)?),
+                Body::Inline { len, columns, weighted } => {
+                    let bytes = Buffer::from(record.get(offset..offset + len).ok_or_else(malformed)?);
+                    offset += len;
+                    if columns != shape.width() {
+                        return Err(malformed());
+                    }
+                    let schema = if weighted { with_weights(shape.schema.fields()) } else { shape.schema.clone() };
+                    let batch = ipc::decode(&bytes, &schema)?;
+                    let weights =
+                        batch.columns().get(columns).map(|it| it.as_primitive::<Int64Type>().values().clone());
+                    let rows = batch_of(&shape.schema, batch.columns()[..columns].to_vec(), batch.num_rows())?;
+                    Rows::in_memory(Changes { rows, weights }, shape)
+                }
+            };
+            Ok(Write { definition, rows, stamp, in_flight: Vec::new() })
+        });
+        let writes = writes.collect::<Result<_>>()?;
+        Ok(Self { position, time_us, edits, catalog, writes })
+    }
+}

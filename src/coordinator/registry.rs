@@ -1,0 +1,121 @@
+//! Every relation that is being kept, whether or not the catalog has it yet.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::subscription::Recent;
+use crate::catalog::{Definition, changed_concurrently};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::RelationId;
+use crate::relations::Relation;
+
+const LATENCIES_KEPT: usize = 512;
+/// A stream's rate is an average that forgets at this pace.
+const RATE_MEMORY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Life {
+    /// A continuous query, which ends with its subscriber and is never saved.
+    Temporary,
+    /// Made by a transaction that is still open. Only that one sees it.
+    Provisional,
+    Committed,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub definition: Arc<Definition>,
+    pub relation: Arc<Relation>,
+    pub life: Life,
+    pub activity: Arc<Activity>,
+}
+
+/// What has happened lately. A restart forgets it.
+#[derive(Default)]
+pub struct Activity {
+    pub rows_rejected: AtomicU64,
+    /// Rows a second, as of that moment, and by how much the last commit's latest row was behind the clock.
+    pub arrivals: Mutex<Option<(f64, Instant, Option<i64>)>>,
+    /// From a commit's arrival to its effect on a view being readable.
+    pub latencies: Mutex<VecDeque<Duration>>,
+    pub recent: Recent,
+}
+
+impl Activity {
+    pub fn rate(&self) -> f64 {
+        self.arrivals.lock().map_or(0.0, |(rate, at, _)| rate * (-at.elapsed().div_duration_f64(RATE_MEMORY)).exp())
+    }
+
+    pub fn arrived(&self, rows: usize, skew_us: Option<i64>) {
+        let rate = self.rate() + rows as f64 / RATE_MEMORY.as_secs_f64();
+        *self.arrivals.lock() = Some((rate, Instant::now(), skew_us));
+    }
+
+    pub fn published(&self, latency: Duration) {
+        let mut latencies = self.latencies.lock();
+        if latencies.len() == LATENCIES_KEPT {
+            latencies.pop_front();
+        }
+        latencies.push_back(latency);
+    }
+}
+
+#[derive(Default)]
+pub struct Registry(RwLock<BTreeMap<RelationId, Entry>>);
+
+impl Registry {
+    pub fn get(&self, id: RelationId) -> Option<Entry> {
+        self.0.read().get(&id).cloned()
+    }
+
+    /// For a definition that was in a catalog a moment ago.
+    pub fn entry_of(&self, definition: &Definition) -> Result<Entry> {
+        self.get(definition.id).ok_or_else(|| dropped(definition))
+    }
+
+    /// In order of creation.
+    pub fn entries(&self) -> Vec<Entry> {
+        self.0.read().values().cloned().collect()
+    }
+
+    pub fn insert(&self, definition: Arc<Definition>, relation: Arc<Relation>, life: Life) -> Result<Entry> {
+        let mut entries = self.0.write();
+        if !definition.scanned().iter().all(|input| entries.contains_key(input)) {
+            return Err(changed_concurrently());
+        }
+        let entry = Entry { definition, relation, life, activity: Arc::default() };
+        entries.insert(entry.definition.id, entry.clone());
+        Ok(entry)
+    }
+
+    /// Records that the catalog now has this definition.
+    pub fn commit(&self, definition: &Arc<Definition>) {
+        if let Some(entry) = self.0.write().get_mut(&definition.id) {
+            (entry.definition, entry.life) = (definition.clone(), Life::Committed);
+        }
+    }
+
+    /// Removes and closes a relation, and the uncommitted views that read it. Returns the views among them.
+    pub fn remove(&self, id: RelationId) -> Vec<RelationId> {
+        let mut entries = self.0.write();
+        let Some(why) = entries.get(&id).map(|entry| dropped(&entry.definition)) else { return Vec::new() };
+        let mut gone = BTreeSet::from([id]);
+        for (later, entry) in entries.range(id + 1..).filter(|(_, entry)| entry.life != Life::Committed) {
+            if entry.definition.scanned().iter().any(|input| gone.contains(input)) {
+                gone.insert(*later);
+            }
+        }
+        let removed: Vec<Entry> = gone.iter().filter_map(|id| entries.remove(id)).collect();
+        drop(entries);
+        removed.iter().for_each(|entry| entry.relation.close(why.clone()));
+        removed.iter().filter(|entry| entry.definition.materialized().is_some()).map(|it| it.definition.id).collect()
+    }
+}
+
+fn dropped(definition: &Definition) -> Error {
+    Error::new(SqlState::UNDEFINED_TABLE, format!("{} \"{}\" was dropped", definition.object_kind(), definition.name))
+}

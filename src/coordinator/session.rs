@@ -1,0 +1,400 @@
+//! One client's conversation: its settings, transaction and cursors, and what each statement is sent to.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{ArrayRef, StringViewArray};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use super::copy::copy_options;
+use super::cursor::Cursors;
+use super::engine::{Engine, now_us};
+use super::locks::SessionId;
+use super::prepared::{Planned, Work};
+use super::transaction::Transaction;
+use super::{Batch, Notice, Prepared, Response, Rows, RowsTag, Settings, TransactionStatus};
+use crate::catalog::ObjectKind;
+use crate::data::{batch_of, schema_of};
+use crate::error::{Error, Result, SqlState};
+use crate::format::Direction;
+use crate::functions::Environment;
+use crate::sql::statement::{ExplainTarget, Listing, Statement};
+use crate::sql::target::Target;
+use crate::sql::write::Write;
+use crate::sql::{define, query, show};
+
+/// A client that reads none of its notices loses those past this many.
+const NOTICES_MAX: usize = 1024;
+
+pub struct Session {
+    pub(super) engine: Arc<Engine>,
+    pub(super) id: SessionId,
+    pub(super) settings: Settings,
+    pub(super) transaction: Transaction,
+    pub(super) cursors: Cursors,
+    notices: mpsc::Sender<Notice>,
+}
+
+/// The command tag of a statement that changes something, and which a read-only transaction refuses.
+fn change_tag(statement: &Statement) -> Option<String> {
+    let on = |verb: &str, kind: &ObjectKind| format!("{verb} {}", kind.to_string().to_uppercase());
+    Some(match statement {
+        Statement::Insert(_) => "INSERT".into(),
+        Statement::Update(_) => "UPDATE".into(),
+        Statement::Delete(_) => "DELETE".into(),
+        Statement::Truncate(_) => "TRUNCATE TABLE".into(),
+        Statement::CopyFrom { .. } => "COPY FROM".into(),
+        Statement::CreateSchema { .. } => "CREATE SCHEMA".into(),
+        Statement::DropSchema { .. } => "DROP SCHEMA".into(),
+        Statement::CreateRelation(it) => on("CREATE", &it.kind),
+        Statement::CreateView(it) => {
+            on("CREATE", if it.materialized { &ObjectKind::MaterializedView } else { &ObjectKind::View })
+        }
+        Statement::Drop { kind, .. } => on("DROP", kind),
+        Statement::Alter { kind, .. } => on("ALTER", kind),
+        Statement::AdvanceWatermark { .. } => on("ALTER", &ObjectKind::Stream),
+        _ => return None,
+    })
+}
+
+impl Session {
+    pub(super) fn new(engine: Arc<Engine>, settings: Settings) -> (Self, mpsc::Receiver<Notice>) {
+        let (id, (notices, receiver)) = (engine.next_session.fetch_add(1, Relaxed), mpsc::channel(NOTICES_MAX));
+        (
+            Self { engine, id, settings, transaction: Transaction::default(), cursors: Cursors::default(), notices },
+            receiver,
+        )
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn status(&self) -> TransactionStatus {
+        match self.transaction {
+            Transaction { failed: true, .. } => TransactionStatus::Failed,
+            Transaction { explicit: true, .. } => TransactionStatus::Open,
+            _ => TransactionStatus::Idle,
+        }
+    }
+
+    /// Commits the statements since the last call, unless BEGIN has opened a transaction.
+    pub async fn sync(&mut self) -> Result<()> {
+        if self.transaction.explicit { Ok(()) } else { self.end_transaction(true).await }
+    }
+
+    /// After an error or a cancel: rolls back, or leaves an open transaction waiting for its ROLLBACK.
+    pub async fn fail(&mut self) {
+        if self.cursors.is_waiting.swap(false, Relaxed) && self.transaction.explicit {
+            return;
+        }
+        self.transaction.abandon();
+        self.transaction.failed = true;
+        if !self.transaction.explicit {
+            self.finish_transaction(false);
+        }
+    }
+
+    /// Rolls back what is uncommitted, as dropping the session does.
+    pub async fn close(self) {}
+
+    pub(super) fn notify(&self, notice: Notice) {
+        let _ = self.notices.try_send(notice);
+    }
+
+    pub(super) fn note(&self, message: String) {
+        self.notify(Notice::Notice(Error::new(SqlState::SUCCESSFUL_COMPLETION, message)));
+    }
+
+    pub(super) fn check_usable(&self, statement: &Statement) -> Result<()> {
+        self.cursors.is_waiting.store(false, Relaxed);
+        if !self.transaction.failed || matches!(statement, Statement::Commit | Statement::Rollback) {
+            return Ok(());
+        }
+        let message = "current transaction is aborted, commands ignored until end of transaction block";
+        Err(Error::new(SqlState::IN_FAILED_SQL_TRANSACTION, message))
+    }
+
+    async fn end_transaction(&mut self, commit: bool) -> Result<()> {
+        let outcome = if commit { self.commit().await } else { Ok(()) };
+        self.finish_transaction(commit && outcome.is_ok());
+        outcome
+    }
+
+    fn finish_transaction(&mut self, committed: bool) {
+        if let Some((on_rollback, on_commit)) = std::mem::take(&mut self.transaction).settings {
+            self.settings = if committed { on_commit } else { on_rollback };
+        }
+        self.cursors.end_transaction(committed);
+    }
+
+    /// A `local` change lasts until the transaction ends.
+    fn change_settings(&mut self, local: bool, change: impl Fn(&mut Settings) -> Result<()>) -> Result<()> {
+        let (_, on_commit) =
+            self.transaction.settings.get_or_insert_with(|| (self.settings.clone(), self.settings.clone()));
+        change(&mut self.settings)?;
+        if local { Ok(()) } else { change(on_commit) }
+    }
+
+    fn environment(&mut self) -> Arc<Environment> {
+        let settings = self.settings.clone();
+        Arc::new(Environment {
+            zone: settings.zone(),
+            now_us: *self.transaction.started_us.get_or_insert_with(now_us),
+            position: self.engine.head.position(),
+            user: settings.user().to_owned(),
+            database: settings.database().to_owned(),
+            settings: Arc::new(move |name| settings.get(name).ok().map(|(_, value)| value)),
+        })
+    }
+
+    /// Dropping the future cancels the statement; call [`Self::fail`] then, as after an error.
+    pub async fn execute(&mut self, prepared: &Prepared, parameters: Vec<ArrayRef>) -> Result<Response> {
+        let statement = &prepared.statement;
+        self.check_usable(statement)?;
+        let tag = change_tag(statement);
+        if let Some(tag) = tag
+            .as_ref()
+            .filter(|_| self.settings.transaction_read_only().unwrap_or(self.settings.read_only_by_default()))
+        {
+            return Err(Error::new(
+                SqlState::READ_ONLY_SQL_TRANSACTION,
+                format!("cannot execute {tag} in a read-only transaction"),
+            ));
+        }
+        let mut planned = self.planned(prepared)?;
+        // Waiting for a table's lock can take long enough for the name to mean another table.
+        while let Some(table) = self.table_to_lock(statement, &planned)? {
+            self.lock_table(&table).await?;
+            planned = self.planned(prepared)?;
+        }
+        let environment = self.environment();
+        match (tag, &planned.work) {
+            (_, Work::Write(write)) => self.write(write, &parameters, &environment).await,
+            // These are boxed to keep the future small for the common statements.
+            (Some(tag), _) => Box::pin(self.change(statement, &planned, environment, tag)).await,
+            (None, Work::Select(_)) if matches!(statement, Statement::Select(_)) => {
+                self.rows(statement, &planned, &parameters, &environment).await.map(Response::Rows)
+            }
+            (None, _) => Box::pin(self.control(prepared, &planned, &parameters, &environment)).await,
+        }
+    }
+
+    fn table_to_lock(
+        &self,
+        statement: &Statement,
+        planned: &Planned,
+    ) -> Result<Option<Arc<crate::catalog::Definition>>> {
+        let names = match (statement, &planned.work) {
+            (_, Work::Write(write)) => vec![Ok(&write.target.definition)],
+            (Statement::CopyFrom { relation, .. }, _) => vec![planned.namespace.get(relation)],
+            (Statement::Truncate(names), _) => names.iter().map(|name| planned.namespace.get(name)).collect(),
+            _ => Vec::new(),
+        };
+        let is_unlocked = |it: &&Arc<_>| {
+            crate::catalog::Definition::object_kind(it) == ObjectKind::Table
+                && !self.transaction.tables.contains_key(&it.id)
+        };
+        Ok(names.into_iter().collect::<Result<Vec<_>>>()?.into_iter().find(is_unlocked).cloned())
+    }
+
+    /// Runs a SELECT or a SUBSCRIBE.
+    async fn rows(
+        &mut self,
+        statement: &Statement,
+        planned: &Planned,
+        parameters: &[ArrayRef],
+        environment: &Arc<Environment>,
+    ) -> Result<Rows> {
+        match (statement, &planned.work) {
+            (Statement::Subscribe(subscribe), _) => Box::pin(self.subscribe(subscribe, planned, parameters)).await,
+            (_, Work::Select(select)) => {
+                let batches = self.select(select, parameters, environment).await?.map_ok(Batch::from).boxed();
+                Ok(Rows { columns: select.bound.columns.clone(), batches, tag: RowsTag::Counted("SELECT") })
+            }
+            _ => Err(Error::internal("a statement has no rows")),
+        }
+    }
+
+    async fn change(
+        &mut self,
+        statement: &Statement,
+        planned: &Planned,
+        environment: Arc<Environment>,
+        tag: String,
+    ) -> Result<Response> {
+        let namespace = &planned.namespace;
+        match statement {
+            Statement::CopyFrom { relation, columns, options } => {
+                return self
+                    .start_copy(Target::new(relation, namespace)?, columns, options, environment)
+                    .map(Response::CopyIn);
+            }
+            Statement::Truncate(names) => {
+                for name in names {
+                    self.write(&Write::truncate(name, namespace)?, &[], &environment).await?;
+                }
+            }
+            Statement::CreateSchema { name, if_not_exists } => self.create_schema(name, *if_not_exists, namespace)?,
+            Statement::DropSchema { names, if_exists, cascade } => {
+                self.drop_schemas(names, *if_exists, *cascade).await?
+            }
+            Statement::CreateRelation(create) => self.create_relation(create, namespace)?,
+            Statement::CreateView(create) => self.create_view(create, namespace).await?,
+            Statement::Drop { kind, names, if_exists, cascade } => {
+                self.drop_relations(*kind, names, *if_exists, *cascade, namespace).await?
+            }
+            Statement::AdvanceWatermark { stream, to } => {
+                self.advance_watermark(stream, to, namespace, &environment)?
+            }
+            _ => self.alter(statement, namespace, &environment).await?,
+        }
+        Ok(Response::Done(tag))
+    }
+
+    async fn control(
+        &mut self,
+        prepared: &Prepared,
+        planned: &Planned,
+        parameters: &[ArrayRef],
+        environment: &Arc<Environment>,
+    ) -> Result<Response> {
+        let Planned { namespace, .. } = planned;
+        let warn = |session: &Self, state, message: &str| session.notify(Notice::Warning(Error::new(state, message)));
+        let tag = match &prepared.statement {
+            statement @ Statement::Subscribe(_) => {
+                return self.rows(statement, planned, parameters, environment).await.map(Response::Rows);
+            }
+            Statement::CopyTo { rows, options } => {
+                let columns = self.columns_of(rows, planned)?.unwrap_or_default();
+                let options = copy_options(Direction::To, &columns, namespace.zone, options)?;
+                return Ok(Response::CopyOut(self.rows(rows, planned, parameters, environment).await?, options));
+            }
+            Statement::Declare { cursor, rows, hold } => {
+                let (is_live, explicit) = (matches!(**rows, Statement::Subscribe(_)), self.transaction.explicit);
+                let rows = self.rows(rows, planned, parameters, environment).await?;
+                // Outside BEGIN it would be gone at once, so there it lasts until it is closed.
+                self.cursors.declare(cursor, rows, is_live, *hold || !explicit)?;
+                "DECLARE CURSOR"
+            }
+            Statement::Fetch { cursor, count, options } => {
+                if !self.transaction.explicit {
+                    self.commit().await?;
+                }
+                return self.cursors.fetch(cursor, *count, options).map(Response::Rows);
+            }
+            Statement::Close { cursor } => self.cursors.close(cursor.as_ref()).map(|()| "CLOSE CURSOR")?,
+
+            Statement::Begin { read_only } => {
+                if std::mem::replace(&mut self.transaction.explicit, true) {
+                    warn(self, SqlState::ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress");
+                }
+                let value = read_only.map(|read_only| if read_only { "on" } else { "off" });
+                value.map_or(Ok(()), |value| {
+                    self.change_settings(true, |it| it.set("transaction_read_only", Some(value)))
+                })?;
+                "BEGIN"
+            }
+            statement @ (Statement::Commit | Statement::Rollback) => {
+                if !self.transaction.explicit {
+                    warn(self, SqlState::NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
+                }
+                let commit = matches!(statement, Statement::Commit) && !self.transaction.failed;
+                self.end_transaction(commit).await.map(|()| if commit { "COMMIT" } else { "ROLLBACK" })?
+            }
+            Statement::Set { name, value, local, tag } => {
+                let local = *local || name.text.starts_with("transaction_");
+                self.change_settings(local, |it| it.set(&name.text, value.as_deref()))
+                    .map_err(|error| error.at(name.span))?;
+                tag
+            }
+            Statement::ResetAll => self.change_settings(false, |it| Ok(it.reset_all())).map(|()| "RESET")?,
+            Statement::Deallocate(name) => {
+                let tag = if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" };
+                return Ok(Response::Deallocate { name: name.as_ref().map(|name| name.text.clone()), tag });
+            }
+            Statement::DiscardAll => {
+                self.change_settings(false, |it| Ok(it.reset_all())).and_then(|()| self.cursors.close(None))?;
+                return Ok(Response::Deallocate { name: None, tag: "DISCARD ALL" });
+            }
+            Statement::Checkpoint => {
+                if !self.transaction.explicit {
+                    self.commit().await?;
+                }
+                self.engine.checkpointer.checkpoint().await.map(|()| "CHECKPOINT")?
+            }
+            Statement::NoWork(tag) => tag,
+            statement => {
+                let (rows, tag) = self.listing(statement, planned, parameters, environment)?;
+                let columns = prepared.columns().unwrap_or_default().to_vec();
+                let array = |column: usize| {
+                    Arc::new(StringViewArray::from_iter_values(rows.iter().map(|row| &row[column]))) as ArrayRef
+                };
+                let batch = batch_of(&schema_of(&columns), (0..columns.len()).map(array).collect(), rows.len())?;
+                return Ok(Response::Rows(Rows::of(columns, vec![batch], RowsTag::Plain(tag))));
+            }
+        };
+        Ok(Response::Done(tag.to_owned()))
+    }
+
+    /// The rows of a SHOW or an EXPLAIN, and its tag.
+    fn listing(
+        &self,
+        statement: &Statement,
+        Planned { namespace, work }: &Planned,
+        parameters: &[ArrayRef],
+        environment: &Environment,
+    ) -> Result<(Vec<Vec<String>>, &'static str)> {
+        let catalog = &namespace.catalog;
+        let lines = |lines: Vec<String>| lines.into_iter().map(|line| vec![line]).collect();
+        let explain = |view: &crate::catalog::Definition| {
+            let name_of = |id| catalog.get(id).map(|it| it.full_name()).unwrap_or_default();
+            (lines(view.materialized().map(|it| it.plan.explain(&name_of)).unwrap_or_default()), "EXPLAIN")
+        };
+        Ok(match (statement, work) {
+            (Statement::Explain(ExplainTarget::Continuous(continuous)), Work::Query(bound)) => {
+                let (plan, ids) = (bound.with_parameters(parameters)?, std::cell::Cell::new(0));
+                explain(&define::temporary(plan, &bound.columns, continuous.emit, namespace.zone, &|| {
+                    ids.replace(ids.get() + 1)
+                })?)
+            }
+            (Statement::Explain(_), Work::Query(bound)) => {
+                let text = query::explain(bound.with_parameters(parameters)?, environment, &self.engine.executor)?;
+                (lines(text.lines().map(String::from).collect()), "EXPLAIN")
+            }
+            (Statement::Explain(ExplainTarget::View(name)), _) => {
+                explain(namespace.get_kind(ObjectKind::MaterializedView, name)?)
+            }
+            (Statement::ShowObjects(listing), _) => {
+                let kind = match listing {
+                    Listing::Streams => Some(ObjectKind::Stream),
+                    Listing::Tables => Some(ObjectKind::Table),
+                    Listing::Views => Some(ObjectKind::View),
+                    Listing::MaterializedViews => Some(ObjectKind::MaterializedView),
+                    Listing::Sinks => None,
+                };
+                let mut names: Vec<String> = catalog
+                    .definitions()
+                    .filter(|it| Some(it.object_kind()) == kind)
+                    .map(|it| it.full_name())
+                    .collect();
+                names.sort_unstable();
+                (lines(names), "SHOW")
+            }
+            (Statement::ShowCreate { kind, name }, _) => {
+                let definition = namespace.get_kind(*kind, name)?;
+                (vec![vec![definition.full_name(), show::create_statement(definition, catalog)?]], "SHOW")
+            }
+            (Statement::Show(Some(name)), _) => (vec![vec![self.settings.get(&name.text)?.1]], "SHOW"),
+            _ => (
+                self.settings
+                    .all()
+                    .into_iter()
+                    .map(|(name, value, about)| vec![name.into(), value, about.into()])
+                    .collect(),
+                "SHOW",
+            ),
+        })
+    }
+}

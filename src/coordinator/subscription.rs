@@ -1,0 +1,378 @@
+//! A subscription: a snapshot, then a cursor on a relation's history.
+//!
+//! Nothing is pushed to it or queued for it. It reads a little of the history when its client has room,
+//! so one that stops reading costs nothing, until the history has moved on and it fails.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int64Array, new_null_array};
+use arrow::datatypes::SchemaRef;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::engine::{Engine, Uncommitted, now_us, shutting_down};
+use super::prepared::{Planned, Work, subscription_columns};
+use super::read::{Access, Health, Source};
+use super::registry::{Entry, Life};
+use super::transaction::blocking;
+use super::{Batch, Rows, RowsTag, Session, expiry};
+use crate::catalog::{Catalog, Definition};
+use crate::data::{Changes, SqlType, Zone, batch_of, parse_value, schema_of};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::Field;
+use crate::relations::{Chunk, Delta};
+use crate::sql::define;
+use crate::sql::statement::{Emit, Setting, Subscribe, SubscribeTarget};
+
+const QUIET_PROGRESS: Duration = Duration::from_secs(1);
+/// How much of the history a subscriber holds at a time.
+const ROUND_PIECES: usize = 16;
+/// A chunk with no more commits and rows than these is sent commit by commit, in batches that are shared.
+const SHARED_COMMITS_MAX: usize = 16;
+const SHARED_ROWS_MAX: usize = 8192;
+const SHARED_KEPT: usize = 32;
+
+/// The batches of a relation's last few positions, so that all its subscribers encode each only once.
+#[derive(Default)]
+pub struct Recent(Mutex<VecDeque<(u64, Batch)>>);
+
+/// What `weir.subscriptions` shows.
+pub struct Subscriber {
+    pub entry: Entry,
+    pub started_us: i64,
+    /// Everything up to here has been sent.
+    pub position: AtomicU64,
+    pub rows_sent: AtomicU64,
+}
+
+#[derive(Default)]
+pub struct Subscribers {
+    pub by_id: Mutex<BTreeMap<u64, Arc<Subscriber>>>,
+    next_id: AtomicU64,
+}
+
+type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
+
+struct Subscription {
+    engine: Arc<Engine>,
+    id: u64,
+    shown: Arc<Subscriber>,
+    definition: Arc<Definition>,
+    schema: SchemaRef,
+    temporary: Option<Uncommitted>,
+    /// As of this catalog, with what wakes it: the relation, and the views that could fail it.
+    watched: (Arc<Catalog>, Health, Vec<watch::Receiver<Option<Error>>>),
+
+    /// Changes up to here have been taken from the history.
+    after: u64,
+    /// Up to here they are the snapshot, and are all shown at this position.
+    snapshot_at: Option<u64>,
+    up_to: u64,
+    rows_left: u64,
+    progress: Option<Instant>,
+    /// The chunks being sent, and whether there were any.
+    round: Option<(Chunks, bool)>,
+    ready: VecDeque<Batch>,
+    caught_up: bool,
+}
+
+fn flag(Setting { name, value, .. }: &Setting) -> Result<bool> {
+    let parsed =
+        parse_value(value.as_deref().unwrap_or("true"), &SqlType::Boolean, Zone::UTC).map_err(|it| it.at(name.span))?;
+    Ok(arrow::array::AsArray::as_boolean(&*parsed).value(0))
+}
+
+impl Session {
+    pub(super) async fn subscribe(
+        &mut self,
+        statement: &Subscribe,
+        planned: &Planned,
+        parameters: &[ArrayRef],
+    ) -> Result<Rows> {
+        let (mut snapshot, mut progress) = (None, false);
+        for option in &statement.options {
+            match option.name.text.as_str() {
+                "snapshot" => snapshot = Some(flag(option)?),
+                "progress" => progress = flag(option)?,
+                other => {
+                    let message = format!("unrecognized SUBSCRIBE option \"{other}\"");
+                    return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                        .with_hint("Its options are SNAPSHOT and PROGRESS.")
+                        .at(option.name.span));
+                }
+            }
+        }
+        if statement.after.is_some() && snapshot == Some(true) {
+            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "AFTER resumes without a snapshot")
+                .with_hint("Leave SNAPSHOT out."));
+        }
+        if !self.transaction.explicit {
+            self.commit().await?;
+        }
+
+        let (definition, temporary) = match (&planned.work, &statement.target) {
+            (Work::Query(_), _) if statement.after.is_some() => {
+                return Err(Error::unsupported(
+                    "AFTER on a query",
+                    "Only a relation has a history. Make the query a materialized view.",
+                ));
+            }
+            (Work::Query(bound), target) => {
+                let emit =
+                    if let SubscribeTarget::Query(continuous) = target { continuous.emit } else { Emit::Changes };
+                let plan = bound.with_parameters(parameters)?;
+                let definition =
+                    Arc::new(define::temporary(plan, &bound.columns, emit, planned.namespace.zone, &|| {
+                        self.engine.new_id()
+                    })?);
+                (definition.clone(), Some(self.build(definition, Life::Temporary).await?))
+            }
+            (_, SubscribeTarget::Relation(name)) => (planned.namespace.get(name)?.clone(), None),
+            _ => return Err(Error::internal("a query was not planned")),
+        };
+        let wants_snapshot = statement.after.is_none() && snapshot != Some(false);
+        let has_contents = !definition.shape().indexes.is_empty();
+        let entry = self.engine.registry.entry_of(&definition)?;
+        let access = if wants_snapshot && has_contents { Access::Scan } else { Access::Nothing };
+        let (position, mut sources) =
+            self.pin_committed(&entry, &definition, access, statement.after.is_some()).await?;
+
+        let up_to = statement.up_to.unwrap_or(u64::MAX);
+        let (mut after, mut round) = (statement.after.unwrap_or(position), None);
+        if let Some(resumed) = statement.after {
+            if resumed > position.max(self.engine.head.position()) {
+                let message = format!("position {resumed} is in the future: the newest is {position}");
+                return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
+            }
+            expiry::check_resumable(&entry, resumed)?;
+        } else if wants_snapshot && has_contents {
+            after = position.min(up_to);
+            let (engine, entry, definition, source) =
+                (self.engine.clone(), entry.clone(), definition.clone(), sources.remove(0));
+            round = Some((
+                blocking(move || contents_at(&engine, &entry, &definition, source, after..position)).await?,
+                true,
+            ));
+        } else if wants_snapshot {
+            after = entry.relation.history.expired_through();
+        }
+        if temporary.is_some() {
+            // Nobody will read its contents again.
+            entry.relation.stores.iter().for_each(|store| store.write(|layers| layers.expire(i64::MAX)));
+        }
+
+        let columns = subscription_columns(definition.plain_columns());
+        let Subscribers { by_id, next_id } = &self.engine.subscribers;
+        let (id, shown) = (
+            next_id.fetch_add(1, Relaxed) + 1,
+            Subscriber { entry, started_us: now_us(), position: after.into(), rows_sent: 0.into() },
+        );
+        let subscription = Subscription {
+            shown: by_id.lock().entry(id).or_insert(Arc::new(shown)).clone(),
+            engine: self.engine.clone(),
+            schema: schema_of(&columns),
+            watched: Default::default(),
+            snapshot_at: wants_snapshot.then_some(position.min(up_to)),
+            rows_left: statement.limit.unwrap_or(u64::MAX),
+            progress: progress.then(|| Instant::now() - if wants_snapshot { Duration::ZERO } else { QUIET_PROGRESS }),
+            ready: VecDeque::new(),
+            caught_up: false,
+            id,
+            definition,
+            temporary,
+            after,
+            up_to,
+            round,
+        };
+        let batches =
+            futures::stream::try_unfold(
+                subscription,
+                |mut it| async move { Ok(it.next().await?.map(|batch| (batch, it))) },
+            );
+        Ok(Rows { columns, batches: batches.boxed(), tag: RowsTag::Counted("SELECT") })
+    }
+}
+
+/// The contents at `positions.start`, from a snapshot at `positions.end`. A large one goes to disk, as a
+/// snapshot that is held keeps in memory all that changes meanwhile.
+fn contents_at(
+    engine: &Engine,
+    entry: &Entry,
+    definition: &Definition,
+    source: Source,
+    positions: std::ops::Range<u64>,
+) -> Result<Chunks> {
+    let shape = definition.shape();
+    let mut contents = Delta::new(shape, positions.is_empty(), &engine.pool);
+    source.scan(shape.stored_fields()).try_for_each(|changes| contents.push(changes?, shape))?;
+    for chunk in entry.relation.history.scan(positions.start, positions.end, shape)? {
+        let changes = chunk?.load_all(shape)?;
+        contents.push(
+            Changes::weighted(changes.rows.clone(), (0..changes.len()).map(|row| -changes.weight(row)).collect()),
+            shape,
+        )?;
+    }
+    Ok(Box::new(contents.finish()?.chunks().to_vec().into_iter().map(Ok)))
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.engine.subscribers.by_id.lock().remove(&self.id);
+    }
+}
+
+impl Subscription {
+    async fn next(&mut self) -> Result<Option<Batch>> {
+        loop {
+            if let Some(batch) = self.ready.pop_front() {
+                return Ok(Some(batch));
+            }
+            if let Some((chunks, had_rows)) = &mut self.round {
+                match chunks.next().transpose()? {
+                    Some(chunk) => (*had_rows |= chunk.rows() > 0, self.send(chunk)?).0,
+                    None => self.end_round()?,
+                }
+                continue;
+            }
+            if self.snapshot_at.is_none() && (self.after >= self.up_to || self.rows_left == 0) {
+                return Ok(None);
+            }
+            // This is where a FETCH that has rows returns, and other connections get their turn.
+            if std::mem::take(&mut self.caught_up) {
+                tokio::task::yield_now().await;
+            }
+            if !self.start_round()? {
+                self.wait().await?;
+            }
+        }
+    }
+
+    /// Takes the next stretch of the history, unless there is none yet.
+    fn start_round(&mut self) -> Result<bool> {
+        let (relation, catalog) = (&self.shown.entry.relation, self.engine.catalog());
+        if !Arc::ptr_eq(&catalog, &self.watched.0) {
+            let health = Health::of(&self.engine, &catalog, catalog.get(relation.id).unwrap_or(&self.definition));
+            let upstream = health.views.iter().skip(1).map(|(_, upstream, _)| upstream.watch());
+            self.watched = (catalog, health.clone(), [relation.watch()].into_iter().chain(upstream).collect());
+        }
+        self.watched.2.iter_mut().for_each(watch::Receiver::mark_unchanged);
+        relation.check_open()?;
+        let gate =
+            if self.definition.materialized().is_some() { &self.engine.publisher.gate } else { &self.engine.head };
+        let mut end = self.snapshot_at.unwrap_or_else(|| gate.position().min(self.up_to));
+        if let Some((error, since)) =
+            self.watched.1.failure().filter(|(_, since)| self.snapshot_at.is_none() && *since <= self.up_to)
+        {
+            // What came before the failure is still sent.
+            end = Some(end.min(since.saturating_sub(1))).filter(|end| *end > self.after).ok_or(error)?;
+        }
+        if end <= self.after && self.snapshot_at.is_none() {
+            return Ok(false);
+        }
+        let (scan, until) = relation.history.scan(self.after, end, self.definition.shape())?.at_most(ROUND_PIECES);
+        (self.round, self.after, self.caught_up) =
+            (Some((Box::new(scan) as Chunks, false)), until, until == end && self.snapshot_at.is_none());
+        Ok(true)
+    }
+
+    fn end_round(&mut self) -> Result<()> {
+        let had_rows = self.round.take().is_some_and(|(_, had_rows)| had_rows);
+        if self.snapshot_at.is_some_and(|position| self.after < position) {
+            return Ok(());
+        }
+        let was_snapshot = self.snapshot_at.take().is_some();
+        if was_snapshot && self.rows_left == 0 {
+            self.up_to = self.after;
+        }
+        self.after = self.after.min(self.up_to.max(self.shown.position.load(Relaxed)));
+        self.shown.position.store(self.after, Relaxed);
+        if let Some(view) = &mut self.temporary {
+            view.hold = None;
+            view.entry.relation.history.expire_through(self.after);
+        }
+        let is_due =
+            |last: Instant| had_rows || was_snapshot || self.after >= self.up_to || last.elapsed() >= QUIET_PROGRESS;
+        if self.progress.is_some_and(is_due) { self.send_progress() } else { Ok(()) }
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        // An UP TO is reached by a commit to any relation.
+        let mut published = self.engine.publisher.progress.subscribe();
+        let (after, has_end) = (self.after, self.up_to < u64::MAX);
+        let changed = futures::future::select_all(self.watched.2.iter_mut().map(|signal| Box::pin(signal.changed())));
+        let quiet_at = self.progress.map(|last| last + QUIET_PROGRESS);
+        let was_quiet = tokio::select! {
+            biased;
+            (outcome, ..) = changed => outcome.map(|()| false).map_err(|_| shutting_down())?,
+            _ = published.wait_for(|position| *position > after), if has_end => false,
+            () = async { tokio::time::sleep_until(quiet_at.unwrap_or_else(Instant::now)).await }, if quiet_at.is_some() => true,
+        };
+        // If other relations have moved the position on, a round says so.
+        if was_quiet && !self.start_round()? { self.send_progress() } else { Ok(()) }
+    }
+
+    fn send_progress(&mut self) -> Result<()> {
+        let numbers = [self.after as i64, 0].map(|number| Arc::new(Int64Array::from(vec![number])) as ArrayRef);
+        let nulls = self.schema.fields()[2..].iter().map(|field| new_null_array(field.data_type(), 1));
+        self.ready.push_back(batch_of(&self.schema, numbers.into_iter().chain(nulls).collect(), 1)?.into());
+        self.progress = Some(Instant::now());
+        Ok(())
+    }
+
+    fn send(&mut self, chunk: Chunk) -> Result<()> {
+        let shape = self.definition.shape().clone();
+        // LIMIT finishes the position that it ends in.
+        for commit in chunk.commits.iter() {
+            let position = self.snapshot_at.unwrap_or(commit.position);
+            if self.rows_left > 0 && commit.rows as u64 >= self.rows_left {
+                self.up_to = self.up_to.min(position);
+            }
+            self.rows_left = self.rows_left.saturating_sub(commit.rows as u64);
+        }
+        let (Some(mut chunk), _) = chunk.split(self.up_to, &shape)? else { return Ok(()) };
+        self.shown.rows_sent.fetch_add(chunk.rows() as u64, Relaxed);
+
+        let is_small = chunk.in_memory().is_some()
+            && chunk.is_whole()
+            && chunk.commits.len() <= SHARED_COMMITS_MAX
+            && chunk.rows() <= SHARED_ROWS_MAX;
+        if !is_small || self.snapshot_at.is_some() || self.shown.entry.relation.subscribers() < 2 {
+            return self.batch(&chunk).map(|rows| self.ready.extend((rows.num_rows() > 0).then(|| rows.into())));
+        }
+        loop {
+            let position = chunk.first().position;
+            let (Some(commit), rest) = chunk.split(position, &shape)? else { return Ok(()) };
+            if commit.rows() > 0 {
+                let mut recent = self.shown.entry.activity.recent.0.lock();
+                let is_same = |(at, batch): &&(u64, Batch)| {
+                    *at == position && batch.rows.num_columns() == self.schema.fields().len()
+                };
+                let known = recent.iter().rfind(is_same).map(|(_, batch)| batch.clone());
+                if known.is_none() {
+                    let excess = (recent.len() + 1).saturating_sub(SHARED_KEPT);
+                    recent.drain(..excess);
+                    recent.push_back((position, Batch::shared(self.batch(&commit)?)));
+                }
+                self.ready.extend(known.or_else(|| recent.back().map(|(_, batch)| batch.clone())));
+            }
+            let Some(rest) = rest else { return Ok(()) };
+            chunk = rest;
+        }
+    }
+
+    fn batch(&self, chunk: &Chunk) -> Result<arrow::array::RecordBatch> {
+        let shape = self.definition.shape();
+        let changes = chunk.load(shape, &[vec![Field::Position], shape.stored_fields()].concat())?;
+        let mut columns = changes.rows.columns().to_vec();
+        if let Some(position) = self.snapshot_at {
+            columns[0] = Arc::new(Int64Array::from_value(position as i64, changes.len()));
+        }
+        columns.insert(1, Arc::new(changes.weight_array()));
+        batch_of(&self.schema, columns, changes.len())
+    }
+}

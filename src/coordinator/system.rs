@@ -1,0 +1,248 @@
+//! The rows of the relations in the schema `weir`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arrow::array::{
+    ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+};
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+
+use super::Session;
+use super::engine::{Engine, now_us, shutting_down};
+use super::read::{Health, Source};
+use super::registry::{Entry, Life};
+use super::transaction::blocking;
+use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
+use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
+use crate::error::Result;
+use crate::plan::{Field, NO_WATERMARK};
+use crate::relations::Chunk;
+
+/// How long counters wait for views to catch up. They are most wanted when views are far behind.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+type Listed = (Arc<Definition>, Entry);
+
+pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Source> {
+    let (engine, catalog, zone) = (session.engine.clone(), session.catalog()?, session.settings.zone());
+    if matches!(relation, SystemRelation::Views | SystemRelation::Errors) {
+        let (head, mut published) = (engine.head.position(), engine.publisher.progress.subscribe());
+        let caught_up =
+            async { published.wait_for(|position| *position >= head).await.map(drop).map_err(|_| shutting_down()) };
+        let patience = if relation == SystemRelation::Views { PATIENCE } else { Duration::MAX };
+        tokio::time::timeout(patience, caught_up).await.unwrap_or(Ok(()))?;
+    }
+    blocking(move || {
+        let of_kind = |kind| {
+            let listed = catalog.definitions().filter(|it| it.object_kind() == kind);
+            listed.filter_map(|it| Some((it.clone(), engine.registry.get(it.id)?))).collect::<Vec<Listed>>()
+        };
+        let columns = match relation {
+            SystemRelation::Streams => streams(&of_kind(ObjectKind::Stream)),
+            SystemRelation::Views => views(&engine, &catalog, of_kind(ObjectKind::MaterializedView)),
+            SystemRelation::Errors => errors(&of_kind(ObjectKind::MaterializedView)),
+            SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
+            SystemRelation::Subscriptions => subscriptions(&engine)?,
+            SystemRelation::Checkpoints => checkpoints(&engine),
+            SystemRelation::Workers => workers(&engine),
+        };
+        Ok(Source::Rows(Changes::inserts(rows_of(relation, columns)?)))
+    })
+    .await
+}
+
+fn rows_of(relation: SystemRelation, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    let count = columns[0].len();
+    batch_of(&schema_of(&relation.columns()), columns, count)
+}
+
+fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
+    Arc::new(rows.iter().map(value).collect::<StringViewArray>())
+}
+
+fn counts<T>(rows: &[T], value: impl Fn(&T) -> u64) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| value(row) as i64)))
+}
+
+fn numbers<T>(rows: &[T], value: impl Fn(&T) -> Option<f64>) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| Some((value(row)? * 1000.0).round() / 1000.0)).collect::<Float64Array>())
+}
+
+fn times<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
+    Arc::new(rows.iter().map(value).collect::<TimestampMicrosecondArray>().with_timezone(UTC))
+}
+
+fn ms(duration: Duration) -> Option<f64> {
+    Some(duration.as_secs_f64() * 1000.0)
+}
+
+fn streams(streams: &[Listed]) -> Vec<ArrayRef> {
+    let status = |(_, entry): &Listed| entry.relation.status.lock().clone();
+    vec![
+        texts(streams, |(definition, _)| Some(definition.full_name())),
+        counts(streams, |it| status(it).rows_in),
+        counts(streams, |it| status(it).rows_late),
+        counts(streams, |(_, entry)| entry.activity.rows_rejected.load(Relaxed)),
+        numbers(streams, |(_, entry)| Some(entry.activity.rate())),
+        times(streams, |it| Some(status(it).watermark_us).filter(|watermark| *watermark != NO_WATERMARK)),
+        numbers(streams, |(_, entry)| Some((*entry.activity.arrivals.lock())?.2? as f64 / 1000.0)),
+        counts(streams, |(_, entry)| entry.relation.history.bytes()),
+    ]
+}
+
+fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<ArrayRef> {
+    // Other sessions' views are listed while they are being built.
+    let is_new = |entry: &Entry| entry.life == Life::Provisional && entry.definition.materialized().is_some();
+    let building =
+        engine.registry.entries().into_iter().filter(|it| is_new(it) && catalog.get(it.definition.id).is_none());
+    views.extend(building.map(|entry| (entry.definition.clone(), entry)));
+    let (position, lag) = (engine.publisher.gate.position(), engine.publisher.lag());
+    let status = |(definition, _): &Listed| match Health::of(engine, catalog, definition).failure() {
+        _ if catalog.get(definition.id).is_none() => "backfilling",
+        Some(_) => "failed",
+        None => "running",
+    };
+    let percentile = |(_, entry): &Listed, percent: usize| {
+        let mut latencies = Vec::from(entry.activity.latencies.lock().clone());
+        latencies.sort_unstable();
+        ms(*latencies.get(latencies.len().checked_sub(1)? * percent / 100)?)
+    };
+    let state_bytes =
+        engine.lane.inspect(|graph| views.iter().map(|(it, _)| graph.state_bytes(it.id)).collect::<Vec<_>>());
+    vec![
+        texts(&views, |(definition, _)| Some(definition.full_name())),
+        texts(&views, |view| Some(status(view).into())),
+        counts(&views, |_| position),
+        numbers(&views, |_| ms(lag)),
+        numbers(&views, |view| percentile(view, 50)),
+        numbers(&views, |view| percentile(view, 99)),
+        // No view has a latency target, and so none sheds.
+        numbers(&views, |_| None),
+        counts(&views, |(_, entry)| entry.relation.status.lock().rows_late),
+        counts(&views, |_| 0),
+        counts(&views, |(_, entry)| entry.relation.status.lock().failures.count() as u64),
+        counts(&Vec::from_iter(0..views.len()), |view| state_bytes.iter().map(|worker| worker[*view]).sum()),
+        counts(&views, |(_, entry)| entry.relation.stores.iter().map(|store| store.read().size_bytes()).sum()),
+        counts(&views, |(_, entry)| entry.relation.history.bytes()),
+    ]
+}
+
+/// A relation's name, a position, a reason and a row.
+fn incidents(rows: &[(String, u64, String, String)]) -> Vec<ArrayRef> {
+    let (relation, reason) = (texts(rows, |row| Some(row.0.clone())), texts(rows, |row| Some(row.2.clone())));
+    vec![relation, counts(rows, |row| row.1), reason, texts(rows, |row| Some(row.3.clone()))]
+}
+
+fn errors(views: &[Listed]) -> Vec<ArrayRef> {
+    /// Beyond this, copies of one failed row say nothing new.
+    const COPIES_MAX: i64 = 100;
+    let mut rows = Vec::new();
+    for (definition, entry) in views {
+        let failures = entry.relation.status.lock().failures.clone();
+        for (row, copies, position) in failures.listed() {
+            let listed = (definition.full_name(), position, row.reason.clone(), row.data.clone());
+            rows.extend(std::iter::repeat_n(listed, copies.min(COPIES_MAX) as usize));
+        }
+    }
+    rows.sort_by_key(|row| row.1);
+    incidents(&rows)
+}
+
+/// They are not kept apart: each commit has its watermark, so they are found again in the stream.
+fn late_rows(engine: &Engine, streams: Vec<Listed>, zone: Zone) -> Source {
+    let position = engine.head.position();
+    let scan = |(definition, entry): Listed| {
+        (entry.relation.history.scan_retained(0, position, definition.shape()).0.late_only(), definition)
+    };
+    let scans: Vec<_> =
+        streams.into_iter().filter(|(definition, _)| definition.event_time().is_some()).map(scan).collect();
+    Source::Generated(Arc::new(move || {
+        let chunks =
+            scans.clone().into_iter().flat_map(|(scan, stream)| scan.map(move |chunk| (chunk, stream.clone())));
+        Box::new(chunks.map(move |(chunk, stream)| {
+            Ok(Changes::inserts(rows_of(SystemRelation::LateRows, late_in(&chunk?, &stream, zone)?)?))
+        }))
+    }))
+}
+
+fn late_in(chunk: &Chunk, stream: &Definition, zone: Zone) -> Result<Vec<ArrayRef>> {
+    let (shape, mut late) = (stream.shape(), Vec::new());
+    let (rows, positions) = (chunk.load_all(shape)?.rows, chunk.load(shape, &[Field::Position])?.rows);
+    let times = rows.column(shape.event_time.unwrap_or_default()).as_primitive::<TimestampMicrosecondType>();
+    let stamps = chunk
+        .commits
+        .iter()
+        .flat_map(|it| std::iter::repeat_n(it.event.map_or(NO_WATERMARK, |it| it.stamp_us), it.rows));
+    for (row, stamp_us) in stamps.enumerate().filter(|(row, stamp_us)| times.value(*row) < *stamp_us) {
+        let position = positions.column(0).as_primitive::<Int64Type>().value(row) as u64;
+        let reason = format!("behind the watermark, {}", stream.display_time(stamp_us, zone));
+        late.push((stream.full_name(), position, reason, display_named_row(&rows, row, zone)));
+    }
+    Ok(incidents(&late))
+}
+
+fn subscriptions(engine: &Engine) -> Result<Vec<ArrayRef>> {
+    let subscribers: Vec<_> = engine.subscribers.by_id.lock().clone().into_iter().collect();
+    let mut rows = Vec::new();
+    for (id, subscriber) in subscribers {
+        let Entry { definition, relation, .. } =
+            engine.registry.get(subscriber.entry.definition.id).unwrap_or(subscriber.entry.clone());
+        let (position, newest) = (subscriber.position.load(Relaxed), engine.publisher.gate.position());
+        let (mut unsent, from) = relation.history.scan_retained(position, newest, definition.shape());
+        let oldest_us = unsent.next().transpose()?.map(|chunk| chunk.first().time_us);
+        let status = if from > position {
+            "expired"
+        } else if oldest_us.is_some() {
+            "behind"
+        } else {
+            "running"
+        };
+        let position = if status == "running" { newest.max(position) } else { position };
+        let lag_ms = oldest_us.map_or(0.0, |oldest_us| (now_us() - oldest_us) as f64 / 1000.0);
+        rows.push((id, definition.full_name(), status, position, lag_ms, subscriber));
+    }
+    Ok(vec![
+        counts(&rows, |row| row.0),
+        texts(&rows, |row| Some(row.1.clone())),
+        texts(&rows, |row| Some(row.2.into())),
+        counts(&rows, |row| row.3),
+        numbers(&rows, |row| Some(row.4)),
+        counts(&rows, |row| row.5.rows_sent.load(Relaxed)),
+        times(&rows, |row| Some(row.5.started_us)),
+    ])
+}
+
+fn checkpoints(engine: &Engine) -> Vec<ArrayRef> {
+    let reports = Vec::from(engine.checkpointer.reports.lock().clone());
+    let status = |outcome: &Option<Result<()>>| {
+        outcome.as_ref().map_or("running", |it| if it.is_ok() { "completed" } else { "failed" })
+    };
+    vec![
+        counts(&reports, |report| report.id),
+        texts(&reports, |report| Some(status(&report.outcome).into())),
+        counts(&reports, |report| report.position),
+        times(&reports, |report| Some(report.started_us)),
+        numbers(&reports, |report| report.outcome.as_ref().and(ms(report.duration))),
+        counts(&reports, |report| report.written_bytes),
+        texts(&reports, |report| Some(report.outcome.clone()?.err()?.to_string())),
+    ]
+}
+
+fn workers(engine: &Engine) -> Vec<ArrayRef> {
+    let views: Vec<_> = engine.registry.entries().into_iter().map(|entry| entry.definition.id).collect();
+    let workers = engine
+        .lane
+        .inspect(|graph| (graph.rows_in, graph.busy, views.iter().map(|view| graph.state_bytes(*view)).sum::<u64>()));
+    let (position, lag) = (engine.publisher.gate.position(), engine.publisher.lag());
+    vec![
+        counts(&Vec::from_iter(0..workers.len() as u64), |id| *id),
+        texts(&workers, |_| Some(if lag.is_zero() { "idle" } else { "busy" }.into())),
+        counts(&workers, |_| position),
+        numbers(&workers, |_| ms(lag)),
+        counts(&workers, |worker| worker.0),
+        numbers(&workers, |worker| ms(worker.1)),
+        counts(&workers, |worker| worker.2),
+    ]
+}

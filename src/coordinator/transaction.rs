@@ -1,0 +1,202 @@
+//! A session's uncommitted work. Nothing of it is in the log, so rolling back is dropping it.
+//!
+//! Outside BEGIN, the statements up to the next sync are one transaction, as in PostgreSQL. If one of
+//! them needs what the others did to be committed, such as a read of a view, they commit there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::engine::{Engine, Uncommitted, shutting_down};
+use super::locks::TableLock;
+use super::sequencer::{Proposal, Request};
+use super::table::TableWrite;
+use super::{Notice, Session, Settings};
+use crate::catalog::{Catalog, Edit, changed_concurrently};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::RelationId;
+use crate::relations::Staged;
+use crate::sql::Namespace;
+use crate::sql::statement::Statement;
+
+/// What a commit counts for, at least, against the lane's backlog.
+const COMMIT_BYTES_MIN: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Transaction {
+    /// Opened by BEGIN.
+    pub explicit: bool,
+    pub failed: bool,
+    pub started_us: Option<i64>,
+    /// The settings to go back to on ROLLBACK, and on COMMIT, once a SET has changed them.
+    pub settings: Option<(Settings, Settings)>,
+
+    edits: Vec<Edit>,
+    /// The server's catalog, and the same with the edits.
+    edited: Option<(Arc<Catalog>, Arc<Catalog>)>,
+    pub created: Vec<Uncommitted>,
+    pub streams: BTreeMap<RelationId, StreamWrite>,
+    pub tables: BTreeMap<RelationId, TableWrite>,
+}
+
+#[derive(Default)]
+pub struct StreamWrite {
+    pub staged: Staged,
+    pub advance_to: Option<i64>,
+}
+
+impl Transaction {
+    pub fn has_writes(&self) -> bool {
+        !self.streams.is_empty() || !self.tables.is_empty()
+    }
+
+    pub fn has_written(&self, relation: RelationId) -> bool {
+        self.streams.contains_key(&relation) || self.tables.get(&relation).is_some_and(|table| table.has_changes)
+    }
+
+    pub fn has_edits(&self) -> bool {
+        !self.edits.is_empty()
+    }
+
+    /// Lets go of all that it has done, and of its locks.
+    pub fn abandon(&mut self) {
+        *self = Self {
+            explicit: self.explicit,
+            started_us: self.started_us,
+            settings: self.settings.take(),
+            ..Self::default()
+        };
+    }
+}
+
+/// What a transaction has ready for the sequencer.
+struct Finished {
+    writes: Vec<Proposal>,
+    locks: Vec<TableLock>,
+}
+
+fn finish(
+    engine: &Engine,
+    catalog: &Catalog,
+    streams: BTreeMap<RelationId, StreamWrite>,
+    tables: BTreeMap<RelationId, TableWrite>,
+) -> Result<Finished> {
+    let (mut writes, mut locks) = (Vec::new(), Vec::new());
+    for (relation, StreamWrite { mut staged, advance_to }) in streams {
+        let rows =
+            staged.finish(catalog.get(relation).ok_or_else(changed_concurrently)?.shape(), &engine.storage.segments)?;
+        writes.extend((rows.count() > 0 || advance_to.is_some()).then_some(Proposal {
+            relation,
+            rows,
+            advance_to,
+            in_flight: None,
+        }));
+    }
+    for table in tables.into_values() {
+        let (proposal, lock) = table.finish()?;
+        writes.extend(proposal);
+        locks.push(lock);
+    }
+    Ok(Finished { writes, locks })
+}
+
+impl Session {
+    /// The catalog with this transaction's edits.
+    pub(super) fn catalog(&mut self) -> Result<Arc<Catalog>> {
+        let (committed, Transaction { edits, edited, .. }) = (self.engine.catalog(), &mut self.transaction);
+        match edited {
+            _ if edits.is_empty() => Ok(committed),
+            Some((base, edited)) if Arc::ptr_eq(base, &committed) => Ok(edited.clone()),
+            _ => Ok(edited.insert((committed.clone(), Arc::new(committed.with(edits)?))).1.clone()),
+        }
+    }
+
+    /// A transaction can always be ended, even if its edits no longer apply.
+    pub(super) fn catalog_for(&mut self, statement: &Statement) -> Result<Arc<Catalog>> {
+        if matches!(statement, Statement::Commit | Statement::Rollback) {
+            Ok(self.engine.catalog())
+        } else {
+            self.catalog()
+        }
+    }
+
+    pub(super) fn namespace(&mut self, statement: &Statement) -> Result<Namespace> {
+        let catalog = self.catalog_for(statement)?;
+        Ok(Namespace { catalog, search_path: self.settings.search_path().to_vec(), zone: self.settings.zone() })
+    }
+
+    pub(super) fn edit(&mut self, edits: Vec<Edit>) -> Result<()> {
+        let base = self.engine.catalog();
+        let edited = Arc::new(self.catalog()?.with(&edits)?);
+        for edit in &edits {
+            if let Edit::Drop(id) = edit {
+                self.transaction.streams.remove(id);
+                self.transaction.tables.get_mut(id).into_iter().for_each(|table| table.has_changes = false);
+            }
+        }
+        self.transaction.edits.extend(edits);
+        self.transaction.edited = Some((base, edited));
+        Ok(())
+    }
+
+    /// Commits what came before in an implicit transaction. In an explicit one, it is the `refusal`.
+    pub(super) async fn commit_early(&mut self, refusal: impl FnOnce() -> Error) -> Result<()> {
+        if self.transaction.explicit { Err(refusal()) } else { self.commit().await }
+    }
+
+    /// Makes the writes and edits durable. Once they are queued, dropping this does not stop them.
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        if !self.transaction.has_writes() && !self.transaction.has_edits() {
+            return Ok(());
+        }
+        let (arrived, catalog) = (Instant::now(), self.catalog());
+        let Transaction { edits, created, streams, tables, .. } = &mut self.transaction;
+        let (edits, created, streams, tables) =
+            (std::mem::take(edits), std::mem::take(created), std::mem::take(streams), std::mem::take(tables));
+        let (engine, catalog) = (self.engine.clone(), catalog?);
+        let is_bulk = streams.values().any(|it| it.staged.has_spilled()) || tables.values().any(TableWrite::is_bulk);
+        let work = move || finish(&engine, &catalog, streams, tables);
+        let Finished { writes, locks } = if is_bulk { blocking(work).await? } else { work()? };
+        if writes.is_empty() && edits.is_empty() {
+            return Ok(());
+        }
+
+        let engine = &self.engine;
+        engine.debt.wait_for_room().await;
+        let bytes = writes.iter().map(|write| write.rows.bytes()).sum::<usize>();
+        let bytes = bytes.clamp(COMMIT_BYTES_MIN, engine.lane_room_bytes / 2) as u32;
+        let room = engine.lane_room.clone().acquire_many_owned(bytes).await.map_err(|_| shutting_down())?;
+
+        for write in &writes {
+            let lock = locks.iter().find(|lock| lock.table == write.relation);
+            lock.zip(write.in_flight.clone()).into_iter().for_each(|(lock, writes)| lock.launch(writes));
+        }
+        let beneath = locks.iter().flat_map(|lock| lock.beneath.iter().cloned()).collect();
+        let (outcome, leads) =
+            engine.sequencer.enqueue(Request { edits, created, writes, beneath, arrived, room }, self.id);
+        drop(locks);
+        if leads {
+            engine.sequencer.lead(engine);
+        }
+        for (stream, rows, watermark_us) in outcome.await.map_err(|_| shutting_down())?? {
+            let Some(stream) = self.engine.catalog().get(stream).cloned() else { continue };
+            let (were, watermark) = (
+                if rows == 1 { "row was" } else { "rows were" },
+                stream.display_time(watermark_us, self.settings.zone()),
+            );
+            let late = Error::new(
+                SqlState::SUCCESSFUL_COMPLETION,
+                format!("{rows} {were} late: behind the watermark of \"{}\", {watermark}", stream.name),
+            );
+            self.notify(Notice::Notice(late.with_hint(
+                "Late rows are stored, and count wherever a window is still open. weir.late_rows lists them.",
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `work` where it may wait for the disk without holding up other connections.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}

@@ -1,0 +1,188 @@
+//! Runs INSERT, UPDATE and DELETE, a batch of rows at a time.
+//!
+//! A statement reads a snapshot from before its own writes. If it fails, so does its transaction, so
+//! nothing has to be undone here.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use futures::{StreamExt, TryStreamExt};
+
+use super::table::KeyValues;
+use super::{Response, Rows, RowsTag, Session};
+use crate::catalog::{Definition, ObjectKind};
+use crate::data::{Changes, batch_of};
+use crate::error::{Error, Result, SqlState};
+use crate::functions::Environment;
+use crate::sql::select::Direct;
+use crate::sql::write::{Action, Assigned, Conflict, NewRows, Write};
+
+/// One run of a statement.
+struct Run<'a> {
+    write: &'a Write,
+    table: &'a Definition,
+    parameters: &'a [ArrayRef],
+    environment: &'a Arc<Environment>,
+    count: usize,
+    returned: Vec<RecordBatch>,
+    /// The keys of the rows that have been changed, where one could be reached twice.
+    reached: HashSet<Vec<u8>>,
+}
+
+impl Run<'_> {
+    fn affected(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.count += rows.num_rows();
+        if let Some((returning, _)) = &self.write.returning {
+            self.returned.push(returning.apply_to(rows.columns(), self.parameters, self.environment)?.0);
+        }
+        Ok(())
+    }
+
+    /// The first columns of `batch`, as rows of the table.
+    fn old_rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        batch_of(&self.table.shape().schema, batch.columns()[..self.table.columns.len()].to_vec(), batch.num_rows())
+    }
+}
+
+fn pick(rows: &RecordBatch, chosen: Vec<u32>) -> Result<RecordBatch> {
+    Ok(Changes::inserts(rows.clone()).take(chosen)?.rows)
+}
+
+impl Session {
+    pub(super) async fn write(
+        &mut self,
+        write: &Write,
+        parameters: &[ArrayRef],
+        environment: &Arc<Environment>,
+    ) -> Result<Response> {
+        let table = &write.target.definition;
+        let mut run =
+            Run { write, table, parameters, environment, count: 0, returned: Vec::new(), reached: HashSet::new() };
+        let tag = match &write.action {
+            Action::Insert { rows: NewRows::Values(values), conflict } => {
+                let mut computed = Vec::new();
+                for query in &values.queries {
+                    let rows: Vec<RecordBatch> =
+                        self.select(query, parameters, environment).await?.try_collect().await?;
+                    computed
+                        .extend(rows.iter().filter(|row| row.num_rows() > 0).flat_map(|row| row.columns().to_vec()));
+                }
+                let columns = values.columns(&write.target, parameters, &computed, environment)?;
+                self.insert(&mut run, columns, values.rows, conflict.as_ref())?;
+                "INSERT 0"
+            }
+            Action::Insert { rows: NewRows::Query(query, columns), conflict } => {
+                let mut batches = self.select(query, parameters, environment).await?;
+                while let Some(batch) = batches.next().await.transpose()? {
+                    let given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect();
+                    self.insert(&mut run, given, batch.num_rows(), conflict.as_ref())?;
+                    tokio::task::consume_budget().await;
+                }
+                "INSERT 0"
+            }
+            Action::Update { rows, assigned, joined } => {
+                let mut batches = self.select(rows, parameters, environment).await?;
+                while let Some(mut batch) = batches.next().await.transpose()? {
+                    if *joined {
+                        let keys = KeyValues::new(table, 0, &batch);
+                        let is_first =
+                            |row: &u32| keys.get(*row as usize).is_none_or(|key| run.reached.insert(key.to_vec()));
+                        batch = pick(&batch, (0..batch.num_rows() as u32).filter(is_first).collect())?;
+                    }
+                    let old = run.old_rows(&batch)?;
+                    self.update(&mut run, old, assigned, &batch.columns()[table.columns.len()..])?;
+                }
+                "UPDATE"
+            }
+            Action::Delete(rows) => {
+                let mut batches = self.select(rows, parameters, environment).await?;
+                while let Some(batch) = batches.next().await.transpose()? {
+                    let old = run.old_rows(&batch)?;
+                    run.affected(&old)?;
+                    self.table(table)?.remove(table, old)?;
+                }
+                "DELETE"
+            }
+        };
+        Ok(match &write.returning {
+            Some((_, columns)) => Response::Rows(Rows::of(columns.clone(), run.returned, RowsTag::Counted(tag))),
+            None => Response::Done(format!("{tag} {}", run.count)),
+        })
+    }
+
+    fn insert(
+        &mut self,
+        run: &mut Run,
+        given: Vec<(usize, ArrayRef)>,
+        count: usize,
+        conflict: Option<&Conflict>,
+    ) -> Result<()> {
+        let (table, zone) = (run.table, run.environment.zone);
+        let rows = run
+            .write
+            .target
+            .complete(given.into_iter(), count, run.environment)
+            .inspect_err(|_| self.engine.count_rejected(table))?;
+        if table.object_kind() == ObjectKind::Stream {
+            run.affected(&rows)?;
+            let staged = &mut self.transaction.streams.entry(table.id).or_default().staged;
+            return staged.push_and_spill(Changes::inserts(rows), table.shape(), &self.engine.storage.segments);
+        }
+        let fresh = match conflict {
+            None => rows,
+            Some(Conflict { keys, update: None }) => {
+                pick(&rows, self.table(table)?.without_conflicts(table, keys, &rows)?)?
+            }
+            Some(Conflict { keys, update: Some((set, assigned)) }) => self.upsert(run, rows, keys[0], set, assigned)?,
+        };
+        run.affected(&fresh)?;
+        let is_unchecked = |key: usize| conflict.is_none_or(|it| it.update.is_some() || !it.keys.contains(&key));
+        Ok(self.table(table)?.insert(table, fresh, is_unchecked, zone)?)
+    }
+
+    /// Updates the rows that have the `key` of one of `proposed`, and returns the other proposed ones.
+    fn upsert(
+        &mut self,
+        run: &mut Run,
+        proposed: RecordBatch,
+        key: usize,
+        set: &Direct,
+        assigned: &Assigned,
+    ) -> Result<RecordBatch> {
+        let (table, count) = (run.table, proposed.num_rows());
+        let values = KeyValues::new(table, key, &proposed);
+        if !(0..count).filter_map(|row| values.get(row)).all(|value| run.reached.insert(value.to_vec())) {
+            let message = "ON CONFLICT DO UPDATE command cannot affect row a second time";
+            return Err(Error::new(SqlState::CARDINALITY_VIOLATION, message).with_hint(
+                "Ensure that no rows proposed for insertion within the same command have duplicate constrained values.",
+            ));
+        }
+        let index = self.table(table)?.indexes(table).swap_remove(table.index_of_key(key));
+        let (existing, conflicting) = index.lookup(&values.arrays, count, &table.shape().stored_fields())?;
+        if conflicting.is_empty() {
+            return Ok(proposed);
+        }
+        let mut is_fresh = vec![true; count];
+        conflicting.iter().for_each(|row| is_fresh[*row as usize] = false);
+        let side_by_side = [existing.rows.columns(), pick(&proposed, conflicting)?.columns()].concat();
+        let (new_values, passed) = set.apply_to(&side_by_side, run.parameters, run.environment)?;
+        self.update(run, existing.filter(&passed)?.rows, assigned, new_values.columns())?;
+        Ok(Changes::inserts(proposed).filter(&is_fresh.into())?.rows)
+    }
+
+    fn update(&mut self, run: &mut Run, old: RecordBatch, assigned: &Assigned, values: &[ArrayRef]) -> Result<()> {
+        if old.num_rows() == 0 {
+            return Ok(());
+        }
+        let (target, table) = (&run.write.target, run.table);
+        let new = target.complete(assigned.applied(old.columns(), values), old.num_rows(), run.environment)?;
+        run.affected(&new)?;
+        let may_change = |column: &usize| {
+            assigned.computed.contains(column) || assigned.defaulted.contains(column) || target.is_generated(*column)
+        };
+        let writes = self.table(table)?;
+        writes.remove(table, old)?;
+        Ok(writes.insert(table, new, |key| table.keys()[key].columns.iter().any(may_change), run.environment.zone)?)
+    }
+}

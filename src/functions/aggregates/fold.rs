@@ -1,0 +1,173 @@
+//! What one aggregate function has to say, and the loops that are the same for all of them.
+
+use arrow::array::{Array, ArrayRef};
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::values::Value;
+use super::{Accumulator, Move, Slot};
+use crate::error::{Error, Result};
+
+/// A state's serde form is stored, so it changes only with the format version.
+pub trait Fold: Send + Sync + 'static {
+    type Value: Value;
+    type State: Default + Send + Sync + Serialize + DeserializeOwned;
+
+    fn update(state: &mut Self::State, value: Self::Value, weight: i64);
+    fn merge(state: &mut Self::State, other: &Self::State);
+    fn finish<'a>(&self, states: impl Iterator<Item = &'a Self::State>) -> Result<ArrayRef>;
+
+    /// An estimate that takes constant time.
+    fn heap_bytes(_state: &Self::State) -> usize {
+        0
+    }
+}
+
+pub fn boxed<F: Fold>(fold: F, distinct: bool) -> Box<dyn Accumulator> {
+    if distinct { Slots::boxed(Distinct(fold)) } else { Slots::boxed(fold) }
+}
+
+pub struct Slots<F: Fold> {
+    fold: F,
+    states: Vec<F::State>,
+    heap_bytes: usize,
+}
+
+impl<F: Fold> Slots<F> {
+    pub fn boxed(fold: F) -> Box<dyn Accumulator> {
+        Box::new(Self { fold, states: Vec::new(), heap_bytes: 0 })
+    }
+
+    #[inline(always)]
+    fn change(&mut self, slot: Slot, change: impl FnOnce(&mut F::State)) {
+        let state = &mut self.states[slot as usize];
+        self.heap_bytes -= F::heap_bytes(state);
+        change(state);
+        self.heap_bytes += F::heap_bytes(state);
+    }
+}
+
+impl<F: Fold> Accumulator for Slots<F> {
+    fn grow(&mut self, slots: usize) {
+        if slots > self.states.len() {
+            self.states.resize_with(slots, F::State::default);
+        }
+    }
+
+    fn update(&mut self, slots: &[Slot], values: &dyn Array, weights: Option<&[i64]>) {
+        match weights {
+            None => {
+                F::Value::for_each(values, |row, value| self.change(slots[row], |state| F::update(state, value, 1)))
+            }
+            Some(weights) => F::Value::for_each(values, |row, value| {
+                self.change(slots[row], |state| F::update(state, value, weights[row]));
+            }),
+        }
+    }
+
+    fn merge(&mut self, slots: &[Slot], states: &mut [&[u8]]) -> Result<()> {
+        for (slot, bytes) in slots.iter().zip(states) {
+            let other;
+            (other, *bytes) = postcard::take_from_bytes(bytes).map_err(Error::internal)?;
+            self.change(*slot, |state| F::merge(state, &other));
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, moves: &[Move]) {
+        for step in moves {
+            match *step {
+                Move::Clear(slot) => self.change(slot, |state| *state = F::State::default()),
+                Move::Add { to, from } => {
+                    let [to, from] =
+                        self.states.get_disjoint_mut([to as usize, from as usize]).expect("two different slots");
+                    self.heap_bytes -= F::heap_bytes(to);
+                    F::merge(to, from);
+                    self.heap_bytes += F::heap_bytes(to);
+                }
+            }
+        }
+    }
+
+    fn write(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()> {
+        *out = postcard::to_extend(&self.states[slot as usize], std::mem::take(out)).map_err(Error::internal)?;
+        Ok(())
+    }
+
+    fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef> {
+        self.fold.finish(slots.iter().map(|slot| &self.states[*slot as usize]))
+    }
+
+    fn bytes(&self, live: usize) -> usize {
+        live * size_of::<F::State>() + self.heap_bytes
+    }
+}
+
+/// Feeds each value to `F` once, for as long as a copy of it remains.
+struct Distinct<F>(F);
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Seen<F: Fold> {
+    #[serde(with = "pairs")]
+    copies: HashMap<F::Value, i64>,
+    /// A stored state is only ever merged into another, which rebuilds this from the values.
+    #[serde(skip)]
+    inner: F::State,
+}
+
+impl<F: Fold> Default for Seen<F> {
+    fn default() -> Self {
+        Self { copies: HashMap::new(), inner: F::State::default() }
+    }
+}
+
+impl<F: Fold> Fold for Distinct<F> {
+    type Value = F::Value;
+    type State = Seen<F>;
+
+    fn update(state: &mut Seen<F>, value: F::Value, weight: i64) {
+        let mut entry = match state.copies.entry(value) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry(0),
+        };
+        let before = *entry.get();
+        *entry.get_mut() += weight;
+        let change = i64::from(before + weight > 0) - i64::from(before > 0);
+        if change != 0 {
+            F::update(&mut state.inner, entry.key().clone(), change);
+        }
+        if before + weight == 0 {
+            entry.remove();
+        }
+    }
+
+    fn merge(state: &mut Seen<F>, other: &Seen<F>) {
+        for (value, copies) in &other.copies {
+            Self::update(state, value.clone(), *copies);
+        }
+    }
+
+    fn finish<'a>(&self, states: impl Iterator<Item = &'a Seen<F>>) -> Result<ArrayRef> {
+        self.0.finish(states.map(|state| &state.inner))
+    }
+
+    fn heap_bytes(state: &Seen<F>) -> usize {
+        state.copies.allocation_size() + F::heap_bytes(&state.inner)
+    }
+}
+
+/// A map as a list of pairs.
+mod pairs {
+    use super::*;
+
+    pub fn serialize<V: Value, S: serde::Serializer>(map: &HashMap<V, i64>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, V: Value, D: serde::Deserializer<'de>>(input: D) -> Result<HashMap<V, i64>, D::Error> {
+        Ok(Vec::<(V, i64)>::deserialize(input)?.into_iter().collect())
+    }
+}

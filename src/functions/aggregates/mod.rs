@@ -1,0 +1,214 @@
+//! Aggregate functions, defined once for views and for ordinary SELECTs.
+//!
+//! Each is a [`Fold`]: a state that takes weighted values and merges with other states, in any order
+//! and grouping, with the same result to the last bit. That is why an answer does not depend on batch
+//! size, worker count or window slices. Only the final step rounds, and only it can fail.
+//!
+//! An [`Accumulator`] holds one function's states for many groups, side by side.
+
+mod adapter;
+mod counts;
+mod exact;
+mod extremes;
+mod fold;
+mod moments;
+mod sums;
+mod values;
+
+use std::fmt;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+pub use self::adapter::all;
+use self::extremes::{Extreme, Ranked};
+use self::fold::{Slots, boxed};
+use self::moments::{ExactMoments, FloatMoments, Spread};
+use self::sums::{ExactSum, FloatSum, IntervalSum};
+use self::values::{AnyRow, Bytes, Float, NotNull, Span, Value};
+use super::rows::{Failures, isolate};
+use crate::data::SqlType;
+use crate::error::{Error, Result, SqlState};
+
+/// The decimals that an average or a variance of exact numbers has at least.
+const QUOTIENT_SCALE: u8 = 16;
+
+/// A group's place among an accumulator's states.
+pub type Slot = u32;
+
+/// One step of arithmetic on an accumulator's own states.
+#[derive(Clone, Copy, Debug)]
+pub enum Move {
+    Clear(Slot),
+    Add { to: Slot, from: Slot },
+}
+
+pub trait Accumulator: Send + Sync {
+    /// Makes room for `slots` states; new ones are empty.
+    fn grow(&mut self, slots: usize);
+    /// Adds `values[i]` to `slots[i]`, `weights[i]` times.
+    fn update(&mut self, slots: &[Slot], values: &dyn Array, weights: Option<&[i64]>);
+    /// Takes a written state off the front of each of `states`, and adds it to the same row's slot.
+    fn merge(&mut self, slots: &[Slot], states: &mut [&[u8]]) -> Result<()>;
+    fn apply(&mut self, moves: &[Move]);
+    /// Adds a state's stored form to `out`.
+    fn write(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()>;
+    fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef>;
+    /// The memory that the states of `live` groups take.
+    fn bytes(&self, live: usize) -> usize;
+}
+
+/// Each slot's result, or NULL where it fails.
+pub fn evaluate_each(accumulator: &dyn Accumulator, slots: &[Slot], output: &DataType) -> (ArrayRef, Failures) {
+    let attempt = |start: usize, len: usize| accumulator.evaluate(&slots[start..start + len]);
+    match attempt(0, slots.len()) {
+        Ok(results) => (results, Failures::new()),
+        Err(error) => isolate(slots.len(), output, error, &attempt),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Function {
+    /// `count(*)`, which looks only at its input's length.
+    CountRows,
+    Count,
+    Sum,
+    Avg,
+    Min,
+    Max,
+    BoolAnd,
+    BoolOr,
+    VarSamp,
+    VarPop,
+    StddevSamp,
+    StddevPop,
+}
+
+const NAMES: [(&str, Function); 14] = [
+    ("count", Function::Count),
+    ("sum", Function::Sum),
+    ("avg", Function::Avg),
+    ("min", Function::Min),
+    ("max", Function::Max),
+    ("bool_and", Function::BoolAnd),
+    ("every", Function::BoolAnd),
+    ("bool_or", Function::BoolOr),
+    ("var_samp", Function::VarSamp),
+    ("variance", Function::VarSamp),
+    ("var_pop", Function::VarPop),
+    ("stddev_samp", Function::StddevSamp),
+    ("stddev", Function::StddevSamp),
+    ("stddev_pop", Function::StddevPop),
+];
+
+impl Function {
+    pub fn named(name: &str) -> Option<Self> {
+        NAMES.iter().find(|(known, _)| *known == name).map(|(_, function)| *function)
+    }
+
+    /// Whether its result is one of its values, which cannot be worked out again if that is retracted.
+    pub fn is_extreme(self) -> bool {
+        matches!(self, Self::Min | Self::Max)
+    }
+
+    pub fn result_type(self, input: &SqlType) -> Result<SqlType> {
+        use {Function::*, SqlType::*};
+        let numeric = |scale| Numeric { precision: 38, scale };
+        Ok(match (self, input) {
+            (CountRows | Count, _) | (Sum, SmallInt | Integer) => BigInt,
+            (Sum, BigInt) => numeric(0),
+            (Sum, Numeric { scale, .. }) => numeric(*scale),
+            (Sum, Real | Double) | (Sum | Avg, Interval) | (BoolAnd | BoolOr, Boolean) => input.clone(),
+            (Avg | VarSamp | VarPop | StddevSamp | StddevPop, input) => match input {
+                SmallInt | Integer | BigInt => numeric(QUOTIENT_SCALE),
+                Numeric { scale, .. } => numeric(QUOTIENT_SCALE.max(*scale)),
+                Real | Double => Double,
+                _ => return Err(self.undefined(input)),
+            },
+            (Min | Max, Array(_)) => {
+                return Err(Error::unsupported(format!("{self} of arrays"), "Aggregate one element at a time."));
+            }
+            (Min | Max, Boolean | Uuid | Json | Jsonb) | (Sum | BoolAnd | BoolOr, _) => {
+                return Err(self.undefined(input));
+            }
+            (Min | Max, Varchar(_)) => Text,
+            (Min | Max, _) => input.clone(),
+        })
+    }
+
+    fn undefined(self, input: &SqlType) -> Error {
+        Error::new(SqlState::UNDEFINED_FUNCTION, format!("function {self}({input}) does not exist")).with_hint(
+            "No function matches the given name and argument types. You might need to add explicit type casts.",
+        )
+    }
+
+    /// With `retractions`, weights may be negative, and `min` and `max` keep every value.
+    pub fn accumulator(self, input: &SqlType, distinct: bool, retractions: bool) -> Result<Box<dyn Accumulator>> {
+        use {Function::*, SqlType::*};
+        let output = self.result_type(input)?;
+        let scale = if let Numeric { scale, .. } = input { *scale } else { 0 };
+        let mean = self == Avg;
+        let spread =
+            Spread { sample: matches!(self, VarSamp | StddevSamp), root: matches!(self, StddevSamp | StddevPop) };
+        let greatest = matches!(self, Max | BoolOr);
+        Ok(match (self, input) {
+            (CountRows, _) => boxed(counts::Count::<AnyRow>::new(), false),
+            (Count, _) if !distinct => count::<NotNull>(false),
+            (Count, Json) => {
+                return Err(Error::new(
+                    SqlState::UNDEFINED_FUNCTION,
+                    "could not identify an equality operator for type json",
+                ));
+            }
+            (Count, Real | Double) => count::<Float>(true),
+            (Count, Numeric { .. } | Interval) => count::<i128>(true),
+            (Count, Text | Varchar(_) | Bytea | Uuid | Jsonb | Array(_)) => count::<Bytes>(true),
+            (Count, _) => count::<i64>(true),
+
+            (Sum | Avg, Interval) if distinct => {
+                return Err(Error::unsupported(format!("{self}(DISTINCT interval)"), "Aggregate its epoch instead."));
+            }
+            (Sum | Avg, Interval) => boxed(IntervalSum { mean }, false),
+            (Sum | Avg, Real | Double) => boxed(FloatSum { mean, single: output == Real }, distinct),
+            (Sum | Avg, Numeric { .. }) => boxed(ExactSum::<i128>::new(mean, scale, output), distinct),
+            (Sum | Avg, _) => boxed(ExactSum::<i64>::new(mean, scale, output), distinct),
+
+            (Min | Max, Real | Double) => extreme::<Float>(greatest, retractions, output),
+            (Min | Max, Numeric { .. }) => extreme::<i128>(greatest, retractions, output),
+            (Min | Max, Interval) => extreme::<Span>(greatest, retractions, output),
+            (Min | Max, Text | Varchar(_) | Bytea) => extreme::<Bytes>(greatest, retractions, output),
+            (Min | Max | BoolAnd | BoolOr, _) => extreme::<i64>(greatest, retractions, output),
+
+            (_, Real | Double) => boxed(FloatMoments(spread), distinct),
+            (_, _) => boxed(ExactMoments { spread, scale, output }, distinct),
+        })
+    }
+}
+
+fn count<V: Value>(distinct: bool) -> Box<dyn Accumulator> {
+    boxed(counts::Count::<V>::new(), distinct)
+}
+
+fn extreme<V: values::Output>(greatest: bool, retractions: bool, output: SqlType) -> Box<dyn Accumulator> {
+    match (retractions, greatest) {
+        (true, _) => Slots::boxed(Ranked::<V>::new(greatest, output)),
+        (false, true) => Slots::boxed(Extreme::<V, true>::new(output)),
+        (false, false) => Slots::boxed(Extreme::<V, false>::new(output)),
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(NAMES.iter().find(|(_, function)| function == self).map_or("count", |(name, _)| name))
+    }
+}
+
+fn out_of_range(output: &SqlType) -> Error {
+    let message = match output {
+        SqlType::Numeric { .. } => "value overflows numeric format".to_string(),
+        SqlType::Real | SqlType::Double => "value out of range: overflow".to_string(),
+        other => format!("{other} out of range"),
+    };
+    Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message)
+}

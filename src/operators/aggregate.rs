@@ -1,0 +1,131 @@
+//! The last node of an aggregate: adds partials to each group's total, and says how its row changed.
+//!
+//! State: each group that has rows, until its window is released. A query with no keys and no window
+//! has one group, which is there even with no rows.
+//! Cost: for each group that a step touches, one probe and one write; nothing for the others.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::SchemaRef;
+
+use super::assign::window_columns;
+use super::clock::Clock;
+use super::group_store::{GroupStore, Touched};
+use super::map::succeeded;
+use super::partials::{self, Builder, Partial};
+use super::{Operator, Output, Start, Watermarks};
+use crate::data::{BATCH_ROWS, Changes, Keys, batch_of};
+use crate::error::Result;
+use crate::functions::aggregates::{Slot, evaluate_each};
+use crate::functions::rows::Failures;
+use crate::plan::{Grouping, Windowed};
+use crate::state::{Key, Store};
+
+/// Without retractions any prefix of a step is a state that can be shown, so this much is enough to hold.
+const PENDING_ROWS_MAX: usize = 65_536;
+
+pub struct Aggregate {
+    groups: GroupStore,
+    clock: Option<Clock>,
+    retractions: bool,
+    output: SchemaRef,
+    /// How many output columns come before the results.
+    key_columns: usize,
+    pending: Vec<Changes>,
+    pending_rows: usize,
+}
+
+impl Aggregate {
+    pub fn new(grouping: &Grouping, windowed: Option<&Windowed>, output: SchemaRef, start: &Start) -> Result<Self> {
+        let mut groups = GroupStore::new(grouping, (start.store)())?;
+        let key_columns = output.fields().len() - grouping.calls.len();
+        let mut first = Output::default();
+        if key_columns == 0 && start.makes_first_row() {
+            let (empty, mut partial) = (groups.states.take(), Builder::default());
+            groups.states.grown();
+            partial.push(Key::new(0, &[]), &mut first, |states| groups.states.write(empty, states))?;
+            partial.finish(&mut first)?;
+            groups.states.release_all([empty].into_iter())?;
+        }
+        let clock = windowed.map(|windowed| Clock::new(windowed, start));
+        let retractions = grouping.retractions;
+        Ok(Self { groups, clock, retractions, output, key_columns, pending: first.changes, pending_rows: 0 })
+    }
+
+    fn flush(&mut self, out: &mut Output) -> Result<()> {
+        let pending = std::mem::take(&mut self.pending);
+        self.pending_rows = 0;
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let partials: Vec<Partial> = pending.iter().flat_map(partials::read).collect();
+        let touched = self.groups.load(&partials)?;
+        self.emit(&touched, |group| touched.existed[group], -1, out)?;
+        self.groups.add(&touched, &partials)?;
+        let counts = self.groups.states.row_counts(&touched.slots)?;
+        let global = self.key_columns == 0;
+        let alive = |group: usize| counts[group] > 0 || global;
+        self.emit(&touched, alive, 1, out)?;
+        self.groups.save(touched, &partials, alive)
+    }
+
+    /// Outputs the rows of the `chosen` groups as they now stand.
+    fn emit(&self, touched: &Touched, chosen: impl Fn(usize) -> bool, weight: i64, out: &mut Output) -> Result<()> {
+        let chosen: Vec<usize> = (0..touched.slots.len()).filter(|group| chosen(*group)).collect();
+        let fields = self.output.fields();
+        for groups in chosen.chunks(BATCH_ROWS) {
+            let keys = || groups.iter().map(|group| touched.groups.key(*group));
+            let mut columns: Vec<ArrayRef> = Vec::with_capacity(fields.len());
+            if let Some(clock) = &self.clock {
+                let starts = keys().map(|key| key.place.time).collect();
+                columns.extend(window_columns(starts, &clock.windowed.window, fields[0].data_type()));
+            }
+            let mut encoded: Vec<&[u8]> = keys().map(|key| key.bytes).collect();
+            for field in &fields[columns.len()..self.key_columns] {
+                columns.push(Keys::decode_column(&mut encoded, field.data_type())?);
+            }
+
+            let slots: Vec<Slot> = groups.iter().map(|group| touched.slots[*group]).collect();
+            let mut failures = Failures::new();
+            for (accumulator, field) in self.groups.states.accumulators.iter().zip(&fields[self.key_columns..]) {
+                let (results, failed) = evaluate_each(&**accumulator, &slots, field.data_type());
+                columns.push(results);
+                failures.extend(failed);
+            }
+
+            let mut changes =
+                Changes::weighted(batch_of(&self.output, columns, groups.len())?, vec![weight; groups.len()]);
+            if !failures.is_empty() {
+                let keep = succeeded(&mut failures, groups.len());
+                out.fail(failures, &changes.rows.project(&Vec::from_iter(0..self.key_columns))?, |_| weight);
+                changes = changes.filter(&keep)?;
+            }
+            out.push(changes);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Aggregate {
+    fn push(&mut self, partials: Changes, out: &mut Output) -> Result<()> {
+        self.pending_rows += partials.len();
+        self.pending.push(partials);
+        if self.pending_rows >= PENDING_ROWS_MAX && !self.retractions { self.flush(out) } else { Ok(()) }
+    }
+
+    fn end_step(&mut self, moved: &Watermarks, out: &mut Output) -> Result<()> {
+        if let Some(clock) = &mut self.clock {
+            clock.advance(moved);
+            self.groups.stop_saving_before(clock.first_kept);
+        }
+        self.flush(out)?;
+        self.groups.expire()
+    }
+
+    fn store(&self) -> Option<&Store> {
+        Some(&self.groups.store)
+    }
+
+    fn cache_bytes(&self) -> usize {
+        self.groups.states.bytes()
+    }
+}

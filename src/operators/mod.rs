@@ -1,0 +1,125 @@
+//! Incremental operators: changes and watermarks in, changes out.
+//!
+//! An operator knows no thread, clock, file or socket. It is given a *step*: any number of batches,
+//! then [`Operator::end_step`]. A step's input leaves no row with a negative count, though a prefix
+//! of it may. Between steps, all that an operator must not forget is in its [`Store`].
+
+mod aggregate;
+mod assign;
+mod clock;
+mod combine;
+mod group_store;
+mod map;
+mod partials;
+mod slide;
+mod sliding;
+mod states;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+
+pub use self::clock::Watermarks;
+use crate::data::{Changes, Zone, batch_of, display_named_row, hash_key, owner, schema_of};
+use crate::error::Result;
+use crate::functions::rows::Failures;
+use crate::plan::{Node, Operation, Plan};
+use crate::relations::FailedRow;
+use crate::state::Store;
+pub use partials::partition;
+
+pub trait Operator: Send {
+    fn push(&mut self, changes: Changes, out: &mut Output) -> Result<()>;
+
+    /// `moved` has the streams whose watermarks this step advances, once its rows are in.
+    fn end_step(&mut self, _moved: &Watermarks, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    fn store(&self) -> Option<&Store> {
+        None
+    }
+
+    /// What it keeps beside its store, and could rebuild from it.
+    fn cache_bytes(&self) -> usize {
+        0
+    }
+}
+
+#[derive(Default)]
+pub struct Output {
+    pub changes: Vec<Changes>,
+    /// Rows on which an expression failed, with the weights that they came with.
+    pub failures: Vec<(FailedRow, i64)>,
+    /// Rows left out of a window that had been released.
+    pub late_rows: i64,
+}
+
+impl Output {
+    fn push(&mut self, changes: Changes) {
+        if !changes.is_empty() {
+            self.changes.push(changes);
+        }
+    }
+
+    /// Names each failed row by the columns of `rows`.
+    fn fail(&mut self, failures: Failures, rows: &RecordBatch, weight: impl Fn(usize) -> i64) {
+        self.failures.extend(failures.into_iter().map(|(row, error)| {
+            let data = display_named_row(rows, row, Zone::UTC);
+            (FailedRow { data, state: error.state, reason: error.message.clone() }, weight(row))
+        }));
+    }
+}
+
+/// Where and when an operator starts.
+pub struct Start<'a> {
+    pub worker: usize,
+    pub workers: usize,
+    /// Gives a stateful operator its store.
+    pub store: &'a dyn Fn() -> Store,
+    /// None for an operator that has seen nothing, else the streams' watermarks when its store was cut.
+    pub resumed_at: Option<&'a Watermarks>,
+}
+
+impl Start<'_> {
+    /// Whether this is the one operator of its node that makes the row which exists without input.
+    fn makes_first_row(&self) -> bool {
+        self.resumed_at.is_none() && owner(hash_key(&[]), self.workers) == self.worker
+    }
+}
+
+/// There is no operator for a node that only routes changes.
+pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn Operator>>> {
+    let input = || schema_of(&plan.node(node.inputs[0]).columns);
+    let output = schema_of(&node.columns);
+    Ok(Some(match &node.operation {
+        Operation::Scan { .. } | Operation::Union | Operation::Exchange => return Ok(None),
+        Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
+        Operation::Map { conditions, outputs } => Box::new(map::Map::new(conditions, outputs, input(), output)?),
+        Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
+        Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
+        Operation::Slide { grouping, windowed, on_close } => {
+            Box::new(slide::Slide::new(grouping, windowed, *on_close, start)?)
+        }
+        Operation::Aggregate { grouping, windowed } => {
+            Box::new(aggregate::Aggregate::new(grouping, windowed.as_ref(), output, start)?)
+        }
+    }))
+}
+
+struct OneRow {
+    due: bool,
+}
+
+impl Operator for OneRow {
+    fn push(&mut self, _: Changes, _: &mut Output) -> Result<()> {
+        Err(crate::error::Error::internal("OneRow has no input"))
+    }
+
+    fn end_step(&mut self, _: &Watermarks, out: &mut Output) -> Result<()> {
+        if std::mem::take(&mut self.due) {
+            out.push(Changes::inserts(batch_of(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), 1)?));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,15 @@
+//! The operator graph as data.
+//!
+//! A view's [`Plan`] is what the log and checkpoints hold, as JSON. Recovery runs no planner, so a
+//! later release may plan differently and still open the state of this one, which is filed by node id.
+
+mod explain;
+mod node;
+mod scalar;
+mod watermark;
+mod window;
+
+pub use self::node::{Call, Field, Grouping, Node, NodeId, Operation, Plan, RelationId, Windowed};
+pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
+pub use self::watermark::{Edge, NO_WATERMARK, Watermark};
+pub use self::window::Window;

@@ -1,0 +1,232 @@
+//! A chunk: a batch of a relation's changes, in memory or in a segment, and the commits that it is from.
+//!
+//! ```text
+//! head frame | a frame for each column | a frame of weights, if it has any
+//! ```
+//!
+//! Each column is Arrow IPC with a checksum of its own, so a reader reads only those that it uses.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{max, min};
+use arrow::datatypes::{Field as ArrowField, Int64Type, Schema, TimestampMicrosecondType};
+use serde::{Deserialize, Serialize};
+
+use super::Shape;
+use crate::data::{Changes, UTC, batch_of, compacted};
+use crate::error::{Error, Result};
+use crate::plan::{Field, NO_WATERMARK};
+use crate::storage::{FRAME_HEADER_BYTES, SegmentReader, append_frame, ipc};
+
+/// A position's share of a chunk. A position may have many chunks, and a chunk many positions.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    /// 0 until it is committed.
+    pub position: u64,
+    pub time_us: i64,
+    pub rows: usize,
+    /// For a stream with a watermark.
+    pub event: Option<EventTimes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventTimes {
+    pub earliest_us: i64,
+    pub latest_us: i64,
+    /// The watermark that the rows are judged by, and the one after them.
+    pub stamp_us: i64,
+    pub watermark_us: i64,
+}
+
+impl Commit {
+    /// For rows that have no position yet.
+    pub fn pending(changes: &Changes, shape: &Shape) -> Self {
+        let event = shape.event_time.map(|column| {
+            let times = changes.rows.column(column).as_primitive::<TimestampMicrosecondType>();
+            let (earliest_us, latest_us) = (min(times).unwrap_or(i64::MAX), max(times).unwrap_or(i64::MIN));
+            EventTimes { earliest_us, latest_us, stamp_us: NO_WATERMARK, watermark_us: NO_WATERMARK }
+        });
+        Self { position: 0, time_us: 0, rows: changes.len(), event }
+    }
+
+    pub fn has_late_rows(&self) -> bool {
+        self.event.is_some_and(|event| event.earliest_us < event.stamp_us)
+    }
+}
+
+#[derive(Clone)]
+pub struct Chunk {
+    /// At least one, in order. One with no rows only moves a watermark.
+    pub commits: Arc<[Commit]>,
+    body: Body,
+    whole: bool,
+}
+
+#[derive(Clone)]
+enum Body {
+    Memory(Changes),
+    Stored { reader: Arc<SegmentReader>, frames: Arc<[(u64, usize)]>, weighted: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    commits: Vec<Commit>,
+    frame_sizes: Vec<usize>,
+    weighted: bool,
+}
+
+fn alone(field: &ArrowField) -> Arc<Schema> {
+    Arc::new(Schema::new([Arc::new(ArrowField::new("", field.data_type().clone(), true))]))
+}
+
+fn weights_field() -> ArrowField {
+    ArrowField::new("", arrow::datatypes::DataType::Int64, true)
+}
+
+impl Chunk {
+    pub fn new(commits: Arc<[Commit]>, changes: Changes) -> Self {
+        Self { commits, body: Body::Memory(changes), whole: true }
+    }
+
+    pub fn first(&self) -> &Commit {
+        &self.commits[0]
+    }
+
+    pub fn last(&self) -> &Commit {
+        &self.commits[self.commits.len() - 1]
+    }
+
+    pub fn rows(&self) -> usize {
+        self.commits.iter().map(|commit| commit.rows).sum()
+    }
+
+    /// Whether its positions have no other chunks.
+    pub fn is_whole(&self) -> bool {
+        self.whole
+    }
+
+    pub fn in_memory(&self) -> Option<&Changes> {
+        if let Body::Memory(changes) = &self.body { Some(changes) } else { None }
+    }
+
+    /// Makes pending rows part of `commit`.
+    pub fn committed(&self, commit: &Commit) -> Self {
+        let own = self.first();
+        let event = own.event.zip(commit.event).map(|(own, all)| EventTimes {
+            stamp_us: all.stamp_us,
+            watermark_us: all.watermark_us,
+            ..own
+        });
+        Self { commits: Arc::new([Commit { rows: own.rows, event, ..*commit }]), ..self.clone() }
+    }
+
+    /// The commits up to `position`, and those after it.
+    pub fn split(self, position: u64, shape: &Shape) -> Result<(Option<Self>, Option<Self>)> {
+        let (before, after) = self.commits.split_at(self.commits.partition_point(|commit| commit.position <= position));
+        if before.is_empty() || after.is_empty() {
+            return Ok(if after.is_empty() { (Some(self), None) } else { (None, Some(self)) });
+        }
+        let changes = self.load_all(shape)?;
+        let rows = before.iter().map(|commit| commit.rows).sum();
+        let part = |commits: &[Commit], start, len| Some(Self::new(commits.into(), changes.slice(start, len)));
+        Ok((part(before, 0, rows), part(after, rows, changes.len() - rows)))
+    }
+
+    pub fn load_all(&self, shape: &Shape) -> Result<Changes> {
+        match &self.body {
+            Body::Memory(changes) if changes.rows.schema_ref() == &shape.schema => Ok(changes.clone()),
+            _ => self.load(shape, &shape.stored_fields()),
+        }
+    }
+
+    pub fn load(&self, shape: &Shape, fields: &[Field]) -> Result<Changes> {
+        let rows = self.in_memory().map_or_else(|| self.rows(), Changes::len);
+        let per_row = |value: fn(&Commit) -> i64| match self.first().position {
+            0 => Int64Array::new_null(rows),
+            _ => self
+                .commits
+                .iter()
+                .flat_map(|commit| std::iter::repeat_n(value(commit), commit.rows))
+                .collect::<Vec<_>>()
+                .into(),
+        };
+        let column = |field: &Field| -> Result<ArrayRef> {
+            Ok(match field {
+                Field::Stored(column) => match self.column(*column, shape.schema.field(*column))? {
+                    Some(array) => array,
+                    None => shape.filled(*column, rows)?,
+                },
+                Field::Position => Arc::new(per_row(|commit| commit.position as i64)),
+                Field::Time => {
+                    let times: TimestampMicrosecondArray = per_row(|commit| commit.time_us).reinterpret_cast();
+                    Arc::new(times.with_timezone(UTC))
+                }
+            })
+        };
+        let columns = fields.iter().map(column).collect::<Result<_>>()?;
+        Ok(Changes { rows: batch_of(&shape.schema_of(fields), columns, rows)?, weights: self.weights()? })
+    }
+
+    /// None if the chunk was written before the column was added.
+    fn column(&self, column: usize, field: &ArrowField) -> Result<Option<ArrayRef>> {
+        match &self.body {
+            Body::Memory(changes) => Ok(changes.rows.columns().get(column).cloned()),
+            Body::Stored { reader, frames, weighted } => {
+                let frames = &frames[..frames.len() - usize::from(*weighted)];
+                frames.get(column).map(|frame| read_column(reader, *frame, field)).transpose()
+            }
+        }
+    }
+
+    fn weights(&self) -> Result<Option<ScalarBuffer<i64>>> {
+        match &self.body {
+            Body::Memory(changes) => Ok(changes.weights.clone()),
+            Body::Stored { weighted: false, .. } => Ok(None),
+            Body::Stored { reader, frames, .. } => {
+                let weights = read_column(reader, frames[frames.len() - 1], &weights_field())?;
+                Ok(Some(weights.as_primitive::<Int64Type>().values().clone()))
+            }
+        }
+    }
+
+    /// The frames of a chunk: its head, then the rest.
+    pub fn encode(commits: &[Commit], changes: &Changes) -> Result<[Vec<u8>; 2]> {
+        let weights = changes.weights.as_ref().map(|_| Arc::new(changes.weight_array()) as ArrayRef);
+        let (mut body, mut frame_sizes) = (Vec::new(), Vec::new());
+        let columns: Vec<ArrayRef> = changes.rows.columns().iter().chain(&weights).map(compacted).collect();
+        let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) + column.len() / 8 + 512;
+        body.reserve(columns.iter().map(size).sum());
+        for column in columns {
+            let start = body.len();
+            let batch =
+                RecordBatch::try_new(alone(&ArrowField::new("", column.data_type().clone(), true)), vec![column])?;
+            append_frame(&mut body, |out| ipc::encode(&batch, out))?;
+            frame_sizes.push(body.len() - start);
+        }
+        let head = Head { commits: commits.to_vec(), frame_sizes, weighted: weights.is_some() };
+        let mut head_frame = Vec::new();
+        append_frame(&mut head_frame, |out| postcard::to_io(&head, out).map(drop).map_err(Error::internal))?;
+        Ok([head_frame, body])
+    }
+
+    /// Reads the head of the chunk at `offset`, and moves `offset` past the chunk.
+    pub fn read(reader: &Arc<SegmentReader>, offset: &mut u64) -> Result<Self> {
+        let payload = reader.frame(*offset)?;
+        let Head { commits, frame_sizes, weighted } =
+            postcard::from_bytes(&payload).map_err(|_| reader.damaged(*offset))?;
+        *offset += (FRAME_HEADER_BYTES + payload.len()) as u64;
+        let place = |size: usize| (std::mem::replace(offset, *offset + size as u64), size);
+        let frames = frame_sizes.into_iter().map(place).collect();
+        Ok(Self {
+            commits: commits.into(),
+            body: Body::Stored { reader: reader.clone(), frames, weighted },
+            whole: false,
+        })
+    }
+}
+
+fn read_column(reader: &SegmentReader, (offset, size): (u64, usize), field: &ArrowField) -> Result<ArrayRef> {
+    Ok(ipc::decode(&reader.sized_frame(offset, size)?, &alone(field))?.column(0).clone())
+}

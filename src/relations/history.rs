@@ -1,0 +1,357 @@
+//! A relation's changes in order of position: a stream's rows, or what happened to a table or view.
+//!
+//! The newest are in memory, where small ones are joined as they pile up. A checkpoint *seals* them by
+//! appending them to a segment, and then the log can let go of them. A bulk commit is in a segment of
+//! its own from the start. Each relation has its own segments, so expiring one touches no other.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::{Chunk, Commit, HistoryScan, Rows, Shape};
+use crate::data::{BATCH_ROWS, Changes};
+use crate::error::{Error, Result, SqlState};
+use crate::storage::{Axis, Segment, SegmentId, Storage};
+
+/// This many small chunks of one tier are joined into one of the next.
+const TIER_CHUNKS: usize = 16;
+const SEGMENT_BYTES_MAX: u64 = 64 << 20;
+
+#[derive(Clone)]
+pub struct History {
+    inner: Arc<Mutex<Inner>>,
+    storage: Arc<Storage>,
+}
+
+#[derive(Default)]
+struct Inner {
+    pieces: VecDeque<Piece>,
+    bytes: u64,
+    /// Changes up to here are gone, though a piece may still have some of them.
+    expired_through: u64,
+    /// Chunks up to here are being sealed, and are not joined with later ones.
+    sealing_through: u64,
+    /// Positions after which someone still has to read, and how many.
+    holds: BTreeMap<u64, usize>,
+}
+
+#[derive(Clone)]
+pub(super) enum Piece {
+    Memory { chunk: Chunk, tier: u8 },
+    Stored(Arc<Segment>, StoredPiece),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct StoredPiece {
+    segment: SegmentId,
+    pub bytes: Range<u64>,
+    first: Commit,
+    pub last: Commit,
+    /// Its chunks were written before they had a position, and all belong to `last`.
+    pub bulk: bool,
+    pub has_late_rows: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedHistory {
+    pieces: Vec<StoredPiece>,
+    expired_through: u64,
+}
+
+impl Piece {
+    pub fn first(&self) -> &Commit {
+        match self {
+            Self::Memory { chunk, .. } => chunk.first(),
+            Self::Stored(_, piece) => &piece.first,
+        }
+    }
+
+    pub fn last(&self) -> &Commit {
+        match self {
+            Self::Memory { chunk, .. } => chunk.last(),
+            Self::Stored(_, piece) => &piece.last,
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        match self {
+            Self::Memory { chunk, .. } => chunk.in_memory().map_or(0, Changes::bytes) as u64,
+            Self::Stored(_, piece) => piece.bytes.end - piece.bytes.start,
+        }
+    }
+
+    fn changes(&self) -> Option<&Changes> {
+        if let Self::Memory { chunk, .. } = self { chunk.in_memory() } else { None }
+    }
+}
+
+/// Joins pieces that are in memory and have the same columns.
+fn join<'a>(pieces: impl Iterator<Item = &'a Piece> + Clone) -> Result<Chunk> {
+    let commits = pieces.clone().flat_map(|piece| match piece {
+        Piece::Memory { chunk, .. } => &chunk.commits[..],
+        Piece::Stored(..) => &[],
+    });
+    let changes = Changes::concat(&pieces.filter_map(Piece::changes).collect::<Vec<_>>())?;
+    Ok(Chunk::new(commits.copied().collect(), changes))
+}
+
+/// How many of the leading `pieces` can be joined into a chunk of a good size.
+fn joinable<'a>(pieces: impl Iterator<Item = &'a Piece>) -> usize {
+    let (mut rows, mut bytes, mut width) = (0, 0, None);
+    let fits = |changes: &&Changes| {
+        let is_first = width.is_none();
+        (rows, bytes) = (rows + changes.len().max(1), bytes + changes.bytes());
+        let same_columns = *width.get_or_insert(changes.rows.num_columns()) == changes.rows.num_columns();
+        is_first || (same_columns && rows <= BATCH_ROWS && bytes <= 4 << 20)
+    };
+    pieces.map_while(Piece::changes).take_while(fits).count()
+}
+
+impl Inner {
+    fn push(&mut self, piece: Piece) {
+        self.bytes += piece.bytes();
+        self.pieces.push_back(piece);
+    }
+
+    fn join_small_chunks(&mut self) -> Result<()> {
+        for tier in 0.. {
+            let Some(start) = self.pieces.len().checked_sub(TIER_CHUNKS) else { break };
+            let last = || self.pieces.range(start..);
+            let of_tier = last().all(|piece| matches!(piece, Piece::Memory { tier: own, .. } if *own == tier));
+            if !of_tier || self.pieces[start].first().position <= self.sealing_through || joinable(last()) < TIER_CHUNKS
+            {
+                break;
+            }
+            let chunk = join(last())?;
+            self.bytes -= self.pieces.drain(start..).map(|piece| piece.bytes()).sum::<u64>();
+            self.push(Piece::Memory { chunk, tier: tier + 1 });
+        }
+        Ok(())
+    }
+
+    fn drop_expired(&mut self) -> bool {
+        let before = self.pieces.len();
+        while let Some(piece) = self.pieces.pop_front_if(|piece| piece.last().position <= self.expired_through) {
+            self.bytes -= piece.bytes();
+        }
+        self.pieces.len() < before
+    }
+
+    fn between(&self, after: u64, up_to: u64) -> VecDeque<Piece> {
+        let start = self.pieces.partition_point(|piece| piece.last().position <= after);
+        self.pieces.range(start..).take_while(|piece| piece.first().position <= up_to).cloned().collect()
+    }
+}
+
+impl History {
+    pub fn new(storage: &Arc<Storage>) -> Self {
+        Self { inner: Arc::default(), storage: storage.clone() }
+    }
+
+    pub fn open(saved: &SavedHistory, storage: &Arc<Storage>) -> Result<Self> {
+        let mut inner = Inner { expired_through: saved.expired_through, ..Inner::default() };
+        for piece in &saved.pieces {
+            inner.push(Piece::Stored(storage.segments.get(piece.segment, piece.bytes.end)?, piece.clone()));
+        }
+        Ok(Self { inner: Arc::new(Mutex::new(inner)), storage: storage.clone() })
+    }
+
+    pub fn append(&self, commit: &Commit, rows: &Rows) {
+        let mut inner = self.inner.lock();
+        match rows {
+            Rows::Memory(chunk) => {
+                inner.push(Piece::Memory { chunk: chunk.committed(commit), tier: 0 });
+                if let Err(error) = inner.join_small_chunks() {
+                    tracing::warn!("could not join small chunks: {error}");
+                }
+            }
+            Rows::Stored(extent) => {
+                let (segment, bytes, has_late_rows) = (extent.segment.id, extent.bytes.clone(), commit.has_late_rows());
+                let piece = StoredPiece { segment, bytes, first: *commit, last: *commit, bulk: true, has_late_rows };
+                inner.push(Piece::Stored(extent.segment.clone(), piece));
+            }
+        }
+    }
+
+    /// The changes after one position and up to another, or an error if some of them are gone.
+    pub fn scan(&self, after: u64, up_to: u64, shape: &Arc<Shape>) -> Result<HistoryScan> {
+        let (scan, from) = self.scan_retained(after, up_to, shape);
+        if from == after { Ok(scan) } else { Err(too_old(after, from)) }
+    }
+
+    /// The same of what is retained, and the position after which that starts.
+    pub fn scan_retained(&self, after: u64, up_to: u64, shape: &Arc<Shape>) -> (HistoryScan, u64) {
+        let inner = self.inner.lock();
+        let after = after.max(inner.expired_through);
+        (HistoryScan::new(inner.between(after, up_to), after, up_to, shape.clone(), self.storage.clone()), after)
+    }
+
+    /// The last position whose commit arrived before `time_us`, or an earlier one if nothing lies between.
+    pub fn position_before(&self, time_us: i64) -> Result<u64> {
+        let (mut position, straddling) = {
+            let pieces = &self.inner.lock().pieces;
+            let older = pieces.partition_point(|piece| piece.last().time_us < time_us);
+            let position = older.checked_sub(1).map_or(0, |last| pieces[last].last().position);
+            (position, pieces.get(older).filter(|piece| piece.first().time_us < time_us).cloned())
+        };
+        let last_older = |chunk: &Chunk| chunk.commits.iter().rfind(|it| it.time_us < time_us).map(|it| it.position);
+        match straddling {
+            None => {}
+            Some(Piece::Memory { chunk, .. }) => position = last_older(&chunk).unwrap_or(position),
+            Some(Piece::Stored(segment, piece)) => {
+                let known = self.storage.index.seek(segment.id, Axis::Time, time_us - 1);
+                let (reader, mut offset) = (Arc::new(segment.reader()?), piece.bytes.start);
+                (offset, position) = known.filter(|(at, _)| piece.bytes.contains(at)).unwrap_or((offset, position));
+                while offset < piece.bytes.end
+                    && let Some(older) = last_older(&Chunk::read(&reader, &mut offset)?)
+                {
+                    position = older;
+                }
+            }
+        }
+        Ok(position)
+    }
+
+    /// The position through which to expire so that about `bytes_max` remain. The newest piece stays.
+    pub fn position_within(&self, bytes_max: u64) -> u64 {
+        let inner = self.inner.lock();
+        let mut remaining = inner.bytes;
+        let excess = inner.pieces.iter().take(inner.pieces.len().saturating_sub(1));
+        let excess = excess.take_while(|piece| {
+            remaining -= piece.bytes();
+            remaining + piece.bytes() > bytes_max
+        });
+        excess.last().map_or(0, |piece| piece.last().position)
+    }
+
+    /// Forgets what is at or before `position` and not held. Says whether that let go of anything.
+    pub fn expire_through(&self, position: u64) -> bool {
+        let mut inner = self.inner.lock();
+        let held = inner.holds.keys().next().copied().unwrap_or(u64::MAX);
+        inner.expired_through = inner.expired_through.max(position.min(held));
+        inner.drop_expired()
+    }
+
+    pub fn expired_through(&self) -> u64 {
+        self.inner.lock().expired_through
+    }
+
+    /// Keeps what is after `position`, and has not expired already, until the hold is dropped.
+    pub fn hold(&self, position: u64) -> Hold {
+        *self.inner.lock().holds.entry(position).or_default() += 1;
+        Hold { inner: self.inner.clone(), position }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.inner.lock().bytes
+    }
+
+    pub fn segments(&self) -> Vec<Arc<Segment>> {
+        let segment = |piece: &Piece| if let Piece::Stored(segment, _) = piece { Some(segment.clone()) } else { None };
+        self.inner.lock().pieces.iter().filter_map(segment).collect()
+    }
+
+    /// The history as of a checkpoint at `position`, which is its newest.
+    pub fn cut(&self, position: u64) -> Sealing {
+        let mut inner = self.inner.lock();
+        inner.sealing_through = position;
+        let (pieces, expired_through) = (inner.pieces.iter().cloned().collect(), inner.expired_through);
+        Sealing { history: self.clone(), pieces, position, expired_through }
+    }
+}
+
+pub fn too_old(after: u64, oldest: u64) -> Error {
+    Error::new(SqlState::SNAPSHOT_TOO_OLD, format!("the changes after position {after} are no longer in the history"))
+        .with_detail(format!("It starts after position {oldest}."))
+        .with_hint("Subscribe again for a new snapshot. The options history and retention say how much is kept.")
+}
+
+pub struct Hold {
+    inner: Arc<Mutex<Inner>>,
+    position: u64,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let holds = &mut self.inner.lock().holds;
+        holds.entry(self.position).and_modify(|count| *count -= 1);
+        holds.retain(|_, count| *count > 0);
+    }
+}
+
+pub struct Sealing {
+    history: History,
+    pieces: Vec<Piece>,
+    position: u64,
+    expired_through: u64,
+}
+
+impl Sealing {
+    /// Writes out what is in memory, and returns what the manifest has to say and hold, and the bytes written. A segment
+    /// takes nothing more once it spans `span_us`, so that it can be deleted soon after it expires.
+    pub fn seal(self, span_us: i64) -> Result<(SavedHistory, Vec<Arc<Segment>>, u64)> {
+        let Self { history, pieces, position, expired_through } = self;
+        let storage = &history.storage;
+        let (mut sealed, mut shortcuts) = (Vec::<(Arc<Segment>, StoredPiece)>::new(), Vec::new());
+        let (mut writer, mut written_bytes) = (None, 0);
+        let mut rest = &pieces[..];
+        while let Some(next) = rest.first() {
+            if let Piece::Stored(segment, piece) = next {
+                sealed.push((segment.clone(), piece.clone()));
+                rest = &rest[1..];
+                continue;
+            }
+            let group;
+            (group, rest) = rest.split_at(joinable(rest.iter()));
+            let chunk = join(group.iter())?;
+            let writer = match &mut writer {
+                Some(writer) => writer,
+                none => none.insert(match open_segment(&sealed, chunk.first().time_us.saturating_sub(span_us)) {
+                    Some((segment, end)) => segment.resume(end)?,
+                    None => storage.segments.create()?,
+                }),
+            };
+            let frames = Chunk::encode(&chunk.commits, chunk.in_memory().expect("joined in memory"))?;
+            let bytes = writer.append(&frames.each_ref().map(Vec::as_slice))?..writer.end();
+            let (segment, last) = (writer.segment().id, *chunk.last());
+            let has_late_rows = chunk.commits.iter().any(Commit::has_late_rows);
+            written_bytes += bytes.end - bytes.start;
+            shortcuts.push((segment, bytes.end, last));
+            match sealed.last_mut() {
+                Some((_, piece)) if piece.segment == segment && piece.bytes.end == bytes.start => {
+                    (piece.bytes.end, piece.last) = (bytes.end, last);
+                    piece.has_late_rows |= has_late_rows;
+                }
+                _ => {
+                    let piece = StoredPiece { segment, bytes, first: *chunk.first(), last, bulk: false, has_late_rows };
+                    sealed.push((writer.segment().clone(), piece));
+                }
+            }
+        }
+        if let Some(writer) = &mut writer {
+            writer.sync()?;
+            for (segment, offset, last) in shortcuts {
+                storage.index.record(segment, offset, last.position, last.time_us);
+            }
+            let mut inner = history.inner.lock();
+            let later: Vec<Piece> = inner.pieces.drain(..).filter(|piece| piece.first().position > position).collect();
+            inner.bytes = 0;
+            let stored = sealed.iter().map(|(segment, piece)| Piece::Stored(segment.clone(), piece.clone()));
+            stored.chain(later).for_each(|piece| inner.push(piece));
+            inner.drop_expired();
+        }
+        let (segments, pieces) = sealed.into_iter().unzip();
+        Ok((SavedHistory { pieces, expired_through }, segments, written_bytes))
+    }
+}
+
+/// The segment that was last sealed into and its end, if it has room and began after `oldest_us`.
+fn open_segment(sealed: &[(Arc<Segment>, StoredPiece)], oldest_us: i64) -> Option<(&Arc<Segment>, u64)> {
+    let (segment, last) = sealed.iter().rfind(|(_, piece)| !piece.bulk)?;
+    let (_, first) = sealed.iter().find(|(_, piece)| piece.segment == last.segment)?;
+    let usable = segment.is_new() && last.bytes.end < SEGMENT_BYTES_MAX && first.first.time_us >= oldest_us;
+    usable.then_some((segment, last.bytes.end))
+}

@@ -1,0 +1,61 @@
+//! What it takes to read and write a relation's rows.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
+
+use crate::data::SqlType;
+use crate::error::Result;
+use crate::plan::Field;
+
+#[derive(Debug)]
+pub struct Shape {
+    pub schema: SchemaRef,
+    /// For each of the last few columns, which were added later, the one value that older rows have.
+    pub added: Vec<ArrayRef>,
+    /// The column that a stream's watermark follows.
+    pub event_time: Option<usize>,
+    /// None for a relation that only grows. The first has every row; the others lack rows whose key has a NULL.
+    pub indexes: Vec<IndexShape>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct IndexShape {
+    /// Columns that no two rows share. Without them, a row is its own key and has a count.
+    pub key: Option<Vec<usize>>,
+    /// One of those columns, by which the rows are laid out and expire.
+    pub time: Option<usize>,
+}
+
+impl Shape {
+    pub fn width(&self) -> usize {
+        self.schema.fields().len()
+    }
+
+    pub fn stored_fields(&self) -> Vec<Field> {
+        (0..self.width()).map(Field::Stored).collect()
+    }
+
+    pub fn schema_of(&self, fields: &[Field]) -> SchemaRef {
+        if fields.iter().copied().eq((0..self.width()).map(Field::Stored)) {
+            return self.schema.clone();
+        }
+        let hidden = |name, sql_type: SqlType| Arc::new(ArrowField::new(name, sql_type.arrow(), true));
+        let field = |field: &Field| match field {
+            Field::Stored(column) => self.schema.fields()[*column].clone(),
+            Field::Position => hidden("_pos", SqlType::BigInt),
+            Field::Time => hidden("_time", SqlType::TimestampTz),
+        };
+        Arc::new(Schema::new(fields.iter().map(field).collect::<Vec<_>>()))
+    }
+
+    /// `column` for `rows` rows that were written before it was added.
+    pub fn filled(&self, column: usize, rows: usize) -> Result<ArrayRef> {
+        match (column + self.added.len()).checked_sub(self.width()) {
+            Some(added) => Ok(take(&self.added[added], &UInt32Array::from_value(0, rows), None)?),
+            None => Ok(new_null_array(self.schema.field(column).data_type(), rows)),
+        }
+    }
+}

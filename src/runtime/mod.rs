@@ -1,0 +1,19 @@
+//! Runs operators on all cores.
+//!
+//! A [`Lane`] is a set of timely workers, each with its share of one operator graph. It is fed
+//! [`Step`]s in order, and tells a [`Sink`] what each did to each view. The server has one lane for all
+//! its views, and starts another, at a lower priority, for each view that is catching up.
+//!
+//! * `step`: cuts positions into steps of bounded size.
+//! * `lane`: queues steps, runs them in rounds, and lets the graph be edited between rounds.
+//! * `host`: the one timely operator of a worker, which does the exchange and tracks progress.
+//! * `graph`: a worker's nodes, and how changes move between them.
+
+mod graph;
+mod host;
+mod lane;
+mod step;
+
+pub use self::graph::{Fragment, Graph, Produced};
+pub use self::lane::{Lane, Priority, Sink};
+pub use self::step::{Input, Step};

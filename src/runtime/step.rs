@@ -1,0 +1,93 @@
+//! A step: the rows that the operators take in before they answer, and the watermarks that follow them.
+//!
+//! A position is one step, unless it is large. Then it is several, and between them a watermark moves
+//! as far as it can without passing a row still to come: so windows close, and state stays small,
+//! while no row of the position is late to another.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::operators::Watermarks;
+use crate::plan::RelationId;
+use crate::relations::{Chunk, Shape};
+
+/// Large enough that workers seldom wait for one another, small enough to bound what a step holds.
+const STEP_ROWS: usize = 262_144;
+
+/// One relation's chunks, in order.
+pub struct Input {
+    pub relation: RelationId,
+    pub shape: Arc<Shape>,
+    pub chunks: Vec<Chunk>,
+}
+
+pub struct Step {
+    pub position: u64,
+    pub time_us: i64,
+    /// Whether the position is complete after this step.
+    pub last: bool,
+    pub watermarks: Watermarks,
+    pub(super) chunks: Vec<(RelationId, Arc<Shape>, Chunk)>,
+    taken: AtomicUsize,
+    /// Dropped once the step has been through the sink.
+    pub guard: Option<Box<dyn Send + Sync>>,
+}
+
+impl Step {
+    /// The steps that take in `inputs`, of which there is at least one. `last` is for the last of them.
+    pub fn cut(position: u64, time_us: i64, inputs: Vec<Input>, last: bool) -> Vec<Self> {
+        let mut queues: Vec<_> =
+            inputs.into_iter().map(|input| (input.relation, input.shape, with_watermarks(input.chunks))).collect();
+        let mut steps = Vec::new();
+        loop {
+            let (mut chunks, mut watermarks) = (Vec::new(), Watermarks::new());
+            for (relation, shape, queue) in &mut queues {
+                let mut rows = 0;
+                while let Some((chunk, watermark)) = queue.pop_front_if(|_| rows < STEP_ROWS) {
+                    rows += chunk.rows();
+                    watermarks.extend(watermark.map(|watermark| (*relation, watermark)));
+                    chunks.push((*relation, shape.clone(), chunk));
+                }
+            }
+            let done = queues.iter().all(|(.., queue)| queue.is_empty());
+            steps.push(Self {
+                position,
+                time_us,
+                last: last && done,
+                watermarks,
+                chunks,
+                taken: 0.into(),
+                guard: None,
+            });
+            if done {
+                return steps;
+            }
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.chunks.iter().map(|(.., chunk)| chunk.rows()).sum()
+    }
+
+    /// A chunk that no other worker has taken. Which worker takes which does not change the result.
+    pub(super) fn take_chunk(&self) -> Option<&(RelationId, Arc<Shape>, Chunk)> {
+        self.chunks.get(self.taken.fetch_add(1, Relaxed))
+    }
+
+    pub(super) fn is_full(steps: usize, rows: usize) -> bool {
+        steps >= 256 || rows >= STEP_ROWS
+    }
+}
+
+/// Each chunk, and how far the watermark may move after it.
+fn with_watermarks(chunks: Vec<Chunk>) -> VecDeque<(Chunk, Option<i64>)> {
+    let mut limit = chunks.last().and_then(|chunk| chunk.last().event).map(|event| event.watermark_us);
+    let mut queue = VecDeque::with_capacity(chunks.len());
+    for chunk in chunks.into_iter().rev() {
+        let earliest = chunk.commits.iter().filter_map(|commit| commit.event).map(|event| event.earliest_us).min();
+        queue.push_front((chunk, limit));
+        limit = limit.min(earliest);
+    }
+    queue
+}

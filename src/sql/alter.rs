@@ -1,0 +1,119 @@
+//! ALTER and DROP: from a statement to catalog edits.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
+
+use super::define::{self, check_columns, check_retention, column_index, set_options};
+use super::formula::Formula;
+use super::parser::{parse_query, quote_name};
+use super::statement::{AlterAction, ColumnDefinition};
+use crate::catalog::{Catalog, Definition, Edit, Expression, Kind, ObjectKind};
+use crate::data::{Zone, batch_of, display_value};
+use crate::error::{Error, Result, SqlState};
+use crate::functions::Environment;
+use crate::plan::RelationId;
+
+/// The next revision of `old`. `has_rows` says whether it may hold any.
+pub fn alter(
+    old: &Definition,
+    action: &AlterAction,
+    has_rows: bool,
+    environment: &Arc<Environment>,
+) -> Result<Definition> {
+    let (mut new, kind) = (old.revised(), old.object_kind());
+    match action {
+        AlterAction::Set(settings) => set_options(&mut new.options, kind, settings)?,
+        AlterAction::Reset(names) => {
+            names
+                .iter()
+                .try_for_each(|name| new.options.set(kind, &name.text, None).map_err(|error| error.at(name.span)))?;
+        }
+        AlterAction::Rename(name) => new.name = name.text.clone(),
+        AlterAction::RenameColumn { from, to } => {
+            new.columns[column_index(&old.columns, &old.name, from)?].column.name = to.text.clone();
+            let checks = match &mut new.kind {
+                Kind::Stream { checks, .. } | Kind::Table { checks, .. } => &mut checks[..],
+                _ => &mut [],
+            };
+            let generated = new.columns.iter_mut().filter_map(|column| column.generated.as_mut());
+            let mut expressions = generated.chain(checks.iter_mut().map(|check| &mut check.condition));
+            expressions.try_for_each(|expression| rename_in(expression, &from.text, &to.text))?;
+        }
+        AlterAction::AddColumn { column, .. } => add_column(&mut new, column, has_rows, environment)?,
+    }
+    if new.options.allowed_lateness_us != old.options.allowed_lateness_us {
+        return Err(Error::unsupported("changing allowed_lateness", "Drop the view and create it again."));
+    }
+    check_columns(&new.columns, kind)?;
+    check_retention(&new).map(|()| new)
+}
+
+fn add_column(
+    relation: &mut Definition,
+    column: &ColumnDefinition,
+    has_rows: bool,
+    environment: &Arc<Environment>,
+) -> Result<()> {
+    let (kind, span) = (relation.object_kind(), column.name.span);
+    if !matches!(kind, ObjectKind::Stream | ObjectKind::Table) || column.generated.is_some() {
+        let what = if column.generated.is_some() {
+            "adding a generated column".into()
+        } else {
+            format!("ADD COLUMN on a {kind}")
+        };
+        return Err(Error::unsupported(what, "Compute the column in a new view.").at(span));
+    }
+    let mut added = define::column(column, environment.zone)?;
+    added.added = true;
+    if let Some(Expression { scalar, .. }) = &added.default {
+        if has_rows && scalar.is_volatile() {
+            let hint = "Add the column without it, and fill it in with UPDATE.";
+            return Err(Error::unsupported("adding a column whose default differs from row to row", hint).at(span));
+        }
+        let one_row = batch_of(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), 1)?;
+        let value = Formula::new(scalar, one_row.schema_ref())?.evaluate(&one_row, environment)?;
+        added.older_value = display_value(&value, 0, Zone::UTC);
+    }
+    if added.not_null && added.older_value.is_none() && has_rows {
+        let message = format!("column \"{}\" of relation \"{}\" contains null values", column.name.text, relation.name);
+        return Err(Error::new(SqlState::NOT_NULL_VIOLATION, message).with_hint("Give it a DEFAULT."));
+    }
+    relation.columns.push(added);
+    Ok(())
+}
+
+pub fn is_named(ident: &Ident, name: &str) -> bool {
+    if ident.quote_style.is_some() { ident.value == name } else { ident.value.to_ascii_lowercase() == name }
+}
+
+/// Keeps the text that SHOW CREATE prints in step with a column's new name.
+fn rename_in(expression: &mut Expression, from: &str, to: &str) -> Result<()> {
+    let mut query = parse_query(&format!("SELECT {}", expression.text))?;
+    let _ = visit_expressions_mut(&mut query, |expr| {
+        if matches!(expr, ast::Expr::Identifier(ident) if is_named(ident, from)) {
+            *expr = ast::Expr::Identifier(Ident::new(quote_name(to)));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    expression.text = query.to_string().trim_start_matches("SELECT ").to_owned();
+    Ok(())
+}
+
+/// The edits that drop `ids`, and what a `cascade` takes with them.
+pub fn drop_all(catalog: &Catalog, ids: &BTreeSet<RelationId>, cascade: bool) -> Result<(Vec<Edit>, Vec<String>)> {
+    let dependents = catalog.dependents(ids);
+    let describe = |id: &RelationId| catalog.get(*id).map(|it| format!("{} {}", it.object_kind(), it.full_name()));
+    let others: Vec<String> = dependents.iter().filter_map(describe).collect();
+    if !cascade && !others.is_empty() {
+        let what = if ids.len() == 1 { ids.iter().filter_map(describe).collect() } else { "these objects".to_owned() };
+        let message = format!("cannot drop {what} because other objects depend on it");
+        return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
+            .with_detail(format!("These depend on it: {}.", others.join(", ")))
+            .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+    }
+    // A view is younger than what it reads.
+    Ok((ids.union(&dependents).copied().collect::<Vec<_>>().into_iter().rev().map(Edit::Drop).collect(), others))
+}

@@ -1,0 +1,258 @@
+//! CREATE: from a statement to a definition.
+
+use std::collections::HashSet;
+
+use arrow::array::AsArray;
+use arrow::datatypes::IntervalMonthDayNanoType;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::sqlparser::ast::{self, Spanned};
+
+use super::Namespace;
+use super::lower::{Request, lower};
+use super::query::{self, bind_scalar};
+use super::statement::{ColumnDefinition, Constraint, CreateRelation, CreateView, Emit, Rule, Setting, Word};
+use crate::catalog::{
+    Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, StoredColumn, UniqueKey,
+};
+use crate::data::{Column, SqlType, Zone, parse_value};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::{Scalar, ScalarOperation};
+
+const COLUMNS_MAX: usize = 1600;
+
+pub fn set_options(options: &mut Options, kind: ObjectKind, settings: &[Setting]) -> Result<()> {
+    settings.iter().try_for_each(|Setting { name, value, .. }| {
+        options.set(kind, &name.text, Some(value.as_deref().unwrap_or_default())).map_err(|error| error.at(name.span))
+    })
+}
+
+pub fn column_index(definition_columns: &[StoredColumn], relation: &str, name: &Word) -> Result<usize> {
+    let names = || definition_columns.iter().map(|stored| stored.column.name.as_str());
+    names().position(|known| known == name.text).ok_or_else(|| {
+        let message = format!("column \"{}\" of relation \"{relation}\" does not exist", name.text);
+        Error::new(SqlState::UNDEFINED_COLUMN, message).suggesting(&name.text, names()).at(name.span)
+    })
+}
+
+/// The columns that `names` lists, none of them twice.
+pub fn column_indexes(columns: &[StoredColumn], relation: &str, names: &[Word]) -> Result<Vec<usize>> {
+    let mut seen = HashSet::new();
+    let index = |name: &Word| match column_index(columns, relation, name)? {
+        index if seen.insert(index) => Ok(index),
+        _ => Err(repeated_column(&name.text).at(name.span)),
+    };
+    names.iter().map(index).collect()
+}
+
+fn repeated_column(name: &str) -> Error {
+    Error::new(SqlState::DUPLICATE_COLUMN, format!("column \"{name}\" specified more than once"))
+}
+
+pub fn check_columns(columns: &[StoredColumn], kind: ObjectKind) -> Result<()> {
+    if columns.len() > COLUMNS_MAX {
+        return Err(Error::new(SqlState::TOO_MANY_COLUMNS, format!("a {kind} can have at most {COLUMNS_MAX} columns")));
+    }
+    let mut seen = HashSet::new();
+    columns.iter().map(|stored| &stored.column.name).try_for_each(|name| match name.as_str() {
+        "_pos" | "_time" if kind == ObjectKind::Stream => Err(Error::new(
+            SqlState::DUPLICATE_COLUMN,
+            format!("column name \"{name}\" conflicts with a system column name"),
+        )),
+        _ if seen.insert(name) => Ok(()),
+        _ if kind == ObjectKind::Stream || kind == ObjectKind::Table => Err(repeated_column(name)),
+        _ => Err(repeated_column(name).with_hint("Give each column its own name, with AS.")),
+    })
+}
+
+fn expression(expr: &ast::Expr, columns: &[Column], target: &Column, zone: Zone) -> Result<Expression> {
+    Ok(Expression { text: expr.to_string(), scalar: bind_scalar(expr, columns, target, zone)? })
+}
+
+/// A column without what depends on the other columns.
+pub fn column(definition: &ColumnDefinition, zone: Zone) -> Result<StoredColumn> {
+    let column = Column::new(&definition.name.text, definition.sql_type.clone());
+    let default = definition.default.as_ref().map(|default| expression(default, &[], &column, zone)).transpose()?;
+    Ok(StoredColumn { not_null: definition.not_null, default, ..StoredColumn::plain(column) })
+}
+
+pub fn relation(statement: &CreateRelation, namespace: &Namespace, id: u64) -> Result<Definition> {
+    let CreateRelation { kind, name, constraints, .. } = statement;
+    let zone = namespace.zone;
+    let mut columns: Vec<StoredColumn> = statement.columns.iter().map(|it| column(it, zone)).collect::<Result<_>>()?;
+    check_columns(&columns, *kind)?;
+    let plain: Vec<Column> = columns.iter().map(|stored| stored.column.clone()).collect();
+
+    for (index, expr) in
+        statement.columns.iter().enumerate().filter_map(|(index, it)| Some((index, it.generated.as_ref()?)))
+    {
+        let invalid = |message: &str| Error::new(SqlState::INVALID_OBJECT_DEFINITION, message).at(expr.span());
+        let generated = expression(expr, &plain, &plain[index], zone)?;
+        if !generated.scalar.is_immutable() {
+            return Err(
+                invalid("generation expression is not immutable").with_hint("Use DEFAULT for now() and the like.")
+            );
+        }
+        if generated
+            .scalar
+            .nodes()
+            .any(|node| matches!(node, Scalar::Column(used) if statement.columns[*used].generated.is_some()))
+        {
+            return Err(invalid("cannot use a generated column in a column generation expression"));
+        }
+        columns[index].generated = Some(generated);
+    }
+
+    let (mut keys, mut checks, mut taken) = (Vec::<UniqueKey>::new(), Vec::new(), HashSet::new());
+    for Constraint { name: given, span, rule } in constraints {
+        let mut named = |middle: &[&str], last: &str| match given {
+            Some(given) if taken.insert(given.text.clone()) => Ok(given.text.clone()),
+            Some(given) => {
+                let message = format!("constraint \"{}\" for relation \"{}\" already exists", given.text, name.name);
+                Err(Error::new(SqlState::DUPLICATE_OBJECT, message).at(given.span))
+            }
+            None => {
+                let base = [&[name.name.as_str()], middle, &[last]].concat().join("_");
+                let mut candidates = [base.clone()].into_iter().chain((1..).map(|number| format!("{base}{number}")));
+                Ok(candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or(base))
+            }
+        };
+        match rule {
+            Rule::Check { condition, column } => {
+                let condition = expression(condition, &plain, &Column::new("check", SqlType::Boolean), zone)?;
+                checks.push(Check { name: named(column.as_deref().as_slice(), "check")?, condition });
+            }
+            Rule::PrimaryKey(names) | Rule::Unique(names) => {
+                let (key, primary) =
+                    (column_indexes(&columns, &name.name, names)?, matches!(rule, Rule::PrimaryKey(_)));
+                if primary && keys.iter().any(|key| key.primary) {
+                    let message = format!("multiple primary keys for table \"{}\" are not allowed", name.name);
+                    return Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message).at(*span));
+                }
+                for column in &key {
+                    if let sql_type @ (SqlType::Json | SqlType::Interval) = &plain[*column].sql_type {
+                        let hint = "Use jsonb in place of json, or a number of seconds in place of an interval.";
+                        return Err(Error::unsupported(format!("a key on a column of type {sql_type}"), hint).at(*span));
+                    }
+                    columns[*column].not_null |= primary;
+                }
+                let names: Vec<&str> = names.iter().map(|name| name.text.as_str()).collect();
+                let name = if primary { named(&[], "pkey") } else { named(&names, "key") }?;
+                keys.insert(if primary { 0 } else { keys.len() }, UniqueKey { name, columns: key, primary });
+            }
+        }
+    }
+
+    let event_time = statement.watermark.as_ref().map(|(word, expr)| {
+        let column = column_index(&columns, &name.name, word)?;
+        columns[column].not_null = true;
+        Ok::<_, Error>(EventTime {
+            column,
+            delay_us: delay_us(expr, &plain, column, zone).map_err(|it| it.at(word.span))?,
+        })
+    });
+    let event_time = event_time.transpose()?;
+    let mut options = Options::default();
+    set_options(&mut options, *kind, &statement.options)?;
+    let kind =
+        if *kind == ObjectKind::Stream { Kind::Stream { event_time, checks } } else { Kind::Table { keys, checks } };
+    Ok(Definition::new(id, namespace.place(name)?, columns, options, kind))
+}
+
+/// The delay in `WATERMARK FOR time AS time - delay`.
+fn delay_us(expr: &ast::Expr, columns: &[Column], time: usize, zone: Zone) -> Result<i64> {
+    let Column { name, sql_type } = &columns[time];
+    if !matches!(sql_type, SqlType::Timestamp | SqlType::TimestampTz) {
+        return Err(Error::new(
+            SqlState::DATATYPE_MISMATCH,
+            format!("a watermark needs a timestamp, and \"{name}\" is {sql_type}"),
+        )
+        .with_hint("Add a column of type timestamptz, GENERATED ALWAYS AS (…) from this one."));
+    }
+    let refused = || {
+        Error::unsupported("this form of watermark", format!("Write {name} - INTERVAL '5 seconds', with no months."))
+    };
+    let delay = match bind_scalar(expr, columns, &columns[time], zone)? {
+        Scalar::Column(column) if column == time => return Ok(0),
+        Scalar::Apply(ScalarOperation::Function { name, .. }, operands) if name == "-" => match &operands[..] {
+            [Scalar::Column(column), Scalar::Literal(SqlType::Interval, Some(delay))] if *column == time => {
+                delay.clone()
+            }
+            _ => return Err(refused()),
+        },
+        _ => return Err(refused()),
+    };
+    let delay = parse_value(&delay, &SqlType::Interval, zone)?.as_primitive::<IntervalMonthDayNanoType>().value(0);
+    let delay_us = i64::try_from(crate::functions::interval::span_us(delay)).ok();
+    delay_us.filter(|us| delay.months == 0 && (0..i64::MAX / 8).contains(us)).ok_or_else(refused)
+}
+
+pub fn view(statement: &CreateView, namespace: &Namespace, new_id: &dyn Fn() -> u64) -> Result<Definition> {
+    let resolver = namespace.resolver();
+    let bound = query::bind(&statement.body.query, &resolver, &[], namespace.zone)?;
+    if !bound.parameters.is_empty() {
+        return Err(Error::unsupported("a parameter in a view", "Write the value itself."));
+    }
+    if let Some(extra) = statement.columns.get(bound.columns.len()) {
+        return Err(Error::new(SqlState::SYNTAX_ERROR, "more column names than the query has columns").at(extra.span));
+    }
+    let mut columns = bound.columns;
+    columns.iter_mut().zip(&statement.columns).for_each(|(column, name)| column.name = name.text.clone());
+
+    let kind = if statement.materialized { ObjectKind::MaterializedView } else { ObjectKind::View };
+    let stored: Vec<StoredColumn> = columns.iter().cloned().map(StoredColumn::plain).collect();
+    check_columns(&stored, kind)?;
+    let mut options = Options::default();
+    set_options(&mut options, kind, &statement.options)?;
+    let place = namespace.place(&statement.name)?;
+    let query = Query { text: statement.query_text.clone(), zone: namespace.zone, bindings: resolver.into_bindings() };
+    match statement.materialized {
+        true => maintained(bound.plan, &columns, statement.body.emit, (place, options, query), new_id),
+        false => Ok(Definition::new(new_id(), place, stored, options, Kind::View(query))),
+    }
+}
+
+/// The view behind a continuous query, which has no name.
+pub fn temporary(
+    plan: LogicalPlan,
+    columns: &[Column],
+    emit: Emit,
+    zone: Zone,
+    new_id: &dyn Fn() -> u64,
+) -> Result<Definition> {
+    let query = Query { text: String::new(), zone, bindings: Vec::new() };
+    maintained(plan, columns, emit, ((String::new(), "(query)".into()), Options::default(), query), new_id)
+}
+
+fn maintained(
+    plan: LogicalPlan,
+    columns: &[Column],
+    emit: Emit,
+    (place, options, query): ((String, String), Options, Query),
+    new_id: &dyn Fn() -> u64,
+) -> Result<Definition> {
+    let (id, on_close) = (new_id(), emit == Emit::OnWindowClose);
+    let (plan, traits) =
+        lower(plan, &Request { columns, on_close, allowed_lateness_us: options.allowed_lateness_us, new_id })?;
+    let columns = columns.iter().cloned().map(StoredColumn::plain).collect();
+    let view = Definition::new(
+        id,
+        place,
+        columns,
+        options,
+        Kind::Materialized(Materialized { query, on_close, plan, traits }),
+    );
+    check_retention(&view).map(|()| view)
+}
+
+/// Only rows that can no longer change can be forgotten.
+pub fn check_retention(definition: &Definition) -> Result<()> {
+    let closes = |time: usize| definition.traits().times[time].watermark.is_some();
+    let can_forget = definition.shape().indexes.first().is_none_or(|index| index.time.is_some_and(closes));
+    if definition.options.retention_us.is_none() || can_forget {
+        return Ok(());
+    }
+    Err(Error::unsupported(
+        "retention on a view whose rows can change at any time",
+        "Retention is for appended rows, and for windows that close: select window_start and all the other keys.",
+    ))
+}

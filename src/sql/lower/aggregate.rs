@@ -1,0 +1,163 @@
+//! Picks the form of an aggregate.
+//!
+//! Grouped by the window of a TUMBLE or HOP just below it, it goes by slices, and never sees a row
+//! twice. Grouped by a window's edge that comes from anywhere else, each value of that edge is a window
+//! of its own, which closes when the edge's watermark passes it. Otherwise it has no windows.
+
+use datafusion::logical_expr::{Aggregate, Expr, expr::AggregateFunction, when};
+
+use super::{Lowering, Source, Tree, edges, not_maintained};
+use crate::catalog::{TimeTrait, Traits};
+use crate::data::{Column, SqlType};
+use crate::error::{Error, Result, SqlState};
+use crate::functions::aggregates::Function;
+use crate::plan::{Call, Scalar, Window, Windowed};
+use crate::sql::mapping::Mapping;
+
+/// Its columns are the window's start and end if it has windows, the keys, `count(*)` and the other calls.
+pub struct Aggregation {
+    pub input: Tree,
+    /// These, the calls' arguments and the time are columns of `input`.
+    pub keys: Vec<usize>,
+    pub calls: Vec<Call>,
+    pub windows: Option<(usize, Windowed)>,
+    pub retractions: bool,
+}
+
+const COUNT_ROWS: Call = Call { function: Function::CountRows, argument: None, distinct: false };
+
+impl Lowering<'_> {
+    pub fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Tree> {
+        let schema = aggregate.input.schema();
+        let (mut exprs, mut calls) = (aggregate.group_expr.clone(), Vec::new());
+        for expr in &aggregate.aggr_expr {
+            let Expr::AggregateFunction(AggregateFunction { func, params }) = expr.clone().unalias_nested().data else {
+                return Err(Error::internal("an aggregate is not a call"));
+            };
+            let function = Function::named(func.name()).ok_or_else(|| not_maintained(&format!("{}()", func.name())))?;
+            let [argument] = &params.args[..] else {
+                return Err(not_maintained(&format!("this form of {function}()")));
+            };
+            let is_present = argument.as_literal().is_some_and(|value| !value.is_null());
+            if function == Function::Count && is_present && params.filter.is_none() && !params.distinct {
+                calls.push(COUNT_ROWS);
+                continue;
+            }
+            // Every function passes over NULL, so that is all that FILTER has to make.
+            let data_type = datafusion::logical_expr::ExprSchemable::get_type(argument, schema)?;
+            let null = Expr::Literal((&data_type).try_into()?, None);
+            let argument = match params.filter {
+                Some(filter) => when(*filter, argument.clone()).otherwise(null)?,
+                None => argument.clone(),
+            };
+            let known = exprs.iter().skip(aggregate.group_expr.len()).position(|expr| *expr == argument);
+            let column = known.map_or(exprs.len(), |known| aggregate.group_expr.len() + known);
+            exprs.extend(known.is_none().then_some(argument));
+            calls.push(Call {
+                function,
+                argument: Some((column, SqlType::from_arrow(&data_type)?)),
+                distinct: params.distinct,
+            });
+        }
+
+        let column = |expr| {
+            let data_type = datafusion::logical_expr::ExprSchemable::get_type(expr, schema)?;
+            Ok(Column::new("", SqlType::from_arrow(&data_type)?))
+        };
+        let columns = exprs.iter().map(column).collect::<Result<_>>()?;
+        let input = self.tree(&aggregate.input)?.then(Mapping::projection(&exprs, schema)?, columns)?;
+        self.group(input, aggregate.group_expr.len(), calls)
+    }
+
+    /// Groups by the first `key_count` columns of `input`. The result has those, and then the `wanted` calls.
+    pub fn group(&mut self, input: Tree, key_count: usize, wanted: Vec<Call>) -> Result<Tree> {
+        let wanted_columns = input.columns[..key_count].to_vec();
+        let (input, window, edge_of) = find_window(input, key_count)?;
+        let traits = input.traits();
+        let keys: Vec<usize> = (0..key_count).filter(|key| edge_of[*key].is_none()).collect();
+        let mut calls = vec![COUNT_ROWS];
+        wanted.iter().for_each(|call| calls.extend((!calls.contains(call)).then(|| call.clone())));
+
+        let (mut columns, mut times) = (Vec::new(), Vec::new());
+        let allowed_lateness_us = self.request.allowed_lateness_us;
+        let windows = window.map(|(time, window)| {
+            let watermark = traits.times[time].watermark.clone();
+            let names = if window == Window::INSTANT {
+                [&input.columns[time].name, "end"]
+            } else {
+                ["window_start", "window_end"]
+            };
+            columns.extend(names.map(|name| Column::new(name, input.columns[time].sql_type.clone())));
+            times.extend(edges(watermark.as_ref(), window, allowed_lateness_us));
+            (time, Windowed { window, watermark, allowed_lateness_us })
+        });
+        if let Some((time, Windowed { watermark: None, .. })) = windows.as_ref().filter(|_| self.request.on_close) {
+            let message = format!("EMIT ON WINDOW CLOSE needs a watermark on \"{}\"", input.columns[*time].name);
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(
+                "Without one no window ever closes. Declare a WATERMARK on the stream, or use EMIT CHANGES.",
+            ));
+        }
+        self.closes_windows |= windows.as_ref().is_some_and(|(_, windowed)| windowed.watermark.is_some());
+
+        let first_key = columns.len();
+        columns.extend(keys.iter().map(|key| input.columns[*key].clone()));
+        let first_call = columns.len();
+        for call in &calls {
+            let argument = call.argument.as_ref();
+            let name = argument.map_or("*", |(column, _)| &input.columns[*column].name);
+            let name = format!("{}({}{name})", call.function, if call.distinct { "DISTINCT " } else { "" });
+            columns
+                .push(Column::new(name, call.function.result_type(argument.map_or(&SqlType::BigInt, |(_, it)| it))?));
+        }
+        times.resize(columns.len(), TimeTrait::default());
+
+        let with_edge = |edge: Option<usize>| edge.into_iter().chain(first_key..first_call).collect();
+        let result_traits = Traits {
+            append_only: windows.is_some() && self.request.on_close && allowed_lateness_us == 0,
+            keys: if windows.is_some() { vec![with_edge(Some(0)), with_edge(Some(1))] } else { vec![with_edge(None)] },
+            times,
+        };
+        let key_outputs =
+            (0..key_count).map(|key| edge_of[key].unwrap_or_else(|| first_key + keys.partition_point(|it| *it < key)));
+        let call_outputs = wanted.iter().filter_map(|call| Some(first_call + calls.iter().position(|it| it == call)?));
+        let outputs: Vec<usize> = key_outputs.chain(call_outputs).collect();
+        let result_columns =
+            wanted_columns.into_iter().chain(outputs[key_count..].iter().map(|it| columns[*it].clone())).collect();
+
+        let aggregation = Aggregation { input, keys, calls, windows, retractions: !traits.append_only };
+        let mapping = Mapping { conditions: Vec::new(), outputs: outputs.into_iter().map(Scalar::Column).collect() };
+        Tree::new(Source::Aggregate(Box::new(aggregation)), columns, result_traits).then(mapping, result_columns)
+    }
+}
+
+type Found = (Tree, Option<(usize, Window)>, Vec<Option<usize>>);
+
+/// The input to aggregate, its time column and window if any, and for each key whether it is the
+/// window's start (0) or end (1). The input's columns keep their numbers.
+fn find_window(input: Tree, key_count: usize) -> Result<Found> {
+    if let Source::Assign { .. } = &input.source {
+        let start = input.source_columns.len() - 2;
+        let edge = |output: &Scalar| if let Scalar::Column(column) = output { column.checked_sub(start) } else { None };
+        let edge_of: Vec<Option<usize>> = input.mapping.outputs[..key_count].iter().map(edge).collect();
+        if let Some(time_key) = edge_of.iter().position(Option::is_some) {
+            let mut below = input.mapping.clone();
+            let Source::Assign { time, .. } = &input.source else { unreachable!("matched above") };
+            below
+                .outputs
+                .iter_mut()
+                .zip(&edge_of)
+                .filter(|(_, edge)| edge.is_some())
+                .for_each(|(it, _)| *it = Scalar::Column(*time));
+            if below.columns().last().is_none_or(|last| *last < start)
+                && let Source::Assign { input: rows, window, .. } = input.source
+            {
+                return Ok((rows.then(below, input.columns)?, Some((time_key, window)), edge_of));
+            }
+        }
+    }
+    let times = input.traits().times;
+    let time_key =
+        (0..key_count).filter(|key| times[*key].window_edge).min_by_key(|key| times[*key].watermark.is_none());
+    let edge_of = (0..key_count).map(|key| (Some(key) == time_key).then_some(0)).collect();
+    Ok((input, time_key.map(|key| (key, Window::INSTANT)), edge_of))
+}

@@ -1,0 +1,115 @@
+//! Writes a tree out as nodes, without the columns and aggregates that nothing uses.
+
+use recursive::recursive;
+
+use super::aggregate::Aggregation;
+use super::{Request, Source, Tree};
+use crate::data::Column;
+use crate::error::Result;
+use crate::plan::{Call, Grouping, Node, NodeId, Operation, Plan, Scalar};
+use crate::sql::mapping::Mapping;
+
+pub fn plan(tree: &Tree, request: &Request) -> Result<Plan> {
+    let mut emitter = Emitter { request, nodes: Vec::new() };
+    emitter.tree(tree, &Vec::from_iter(0..tree.columns.len()), false);
+    Ok(Plan { nodes: emitter.nodes })
+}
+
+struct Emitter<'a> {
+    request: &'a Request<'a>,
+    nodes: Vec<Node>,
+}
+
+fn pick<T: Clone>(all: &[T], wanted: &[usize]) -> Vec<T> {
+    wanted.iter().map(|index| all[*index].clone()).collect()
+}
+
+fn sorted(columns: impl Iterator<Item = usize>) -> Vec<usize> {
+    columns.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+impl Emitter<'_> {
+    fn node(&mut self, inputs: Vec<NodeId>, operation: Operation, columns: Vec<Column>) -> NodeId {
+        let id = (self.request.new_id)();
+        self.nodes.push(Node { id, inputs, operation, columns });
+        id
+    }
+
+    /// A node with the `wanted` columns of `tree`, and where each is in it. They are all that it has, in
+    /// that order, unless `loosely`.
+    #[recursive]
+    fn tree(&mut self, tree: &Tree, wanted: &[usize], loosely: bool) -> (NodeId, Vec<usize>) {
+        let mapping =
+            Mapping { conditions: tree.mapping.conditions.clone(), outputs: pick(&tree.mapping.outputs, wanted) };
+        // A row that fails is named by all its columns, and not only by those that the view uses.
+        let names_rows = matches!(tree.source, Source::Scan { .. }) && mapping.scalars().any(Scalar::can_fail);
+        let stored = |column: &usize| !["_pos", "_time"].contains(&tree.source_columns[*column].name.as_str());
+        let named = (0..tree.source_columns.len()).filter(|column| names_rows && stored(column));
+        let (source, kept) = self.source(tree, sorted(mapping.columns().into_iter().chain(named)));
+
+        let Mapping { conditions, outputs } = mapping.renumbered(&kept);
+        let column = |output: &Scalar| if let Scalar::Column(column) = output { Some(*column) } else { None };
+        let in_place = outputs.iter().map(column).collect::<Option<Vec<usize>>>().filter(|_| conditions.is_empty());
+        match in_place.filter(|places| loosely || places.iter().copied().eq(0..kept.len())) {
+            Some(places) => (source, places),
+            None => {
+                let map = self.node(vec![source], Operation::Map { conditions, outputs }, pick(&tree.columns, wanted));
+                (map, (0..wanted.len()).collect())
+            }
+        }
+    }
+
+    /// A node with at least the `wanted` columns of the tree's source, and which it has.
+    fn source(&mut self, tree: &Tree, wanted: Vec<usize>) -> (NodeId, Vec<usize>) {
+        let (inputs, operation, kept) = match &tree.source {
+            Source::Tree(inner) => return (self.tree(inner, &wanted, false).0, wanted),
+            Source::Scan { relation, fields } => {
+                (Vec::new(), Operation::Scan { relation: *relation, fields: pick(fields, &wanted) }, wanted)
+            }
+            Source::OneRow => (Vec::new(), Operation::OneRow, wanted),
+            Source::Union(inputs) => {
+                (inputs.iter().map(|it| self.tree(it, &wanted, false).0).collect(), Operation::Union, wanted)
+            }
+            Source::Assign { input, time, window } => {
+                let start = input.columns.len();
+                let below = sorted(wanted.into_iter().filter(|column| *column < start).chain([*time]));
+                let operation =
+                    Operation::Assign { time: below.partition_point(|column| column < time), window: *window };
+                (vec![self.tree(input, &below, false).0], operation, [below, vec![start, start + 1]].concat())
+            }
+            Source::Aggregate(aggregation) => {
+                let first_call = tree.source_columns.len() - aggregation.calls.len();
+                let kept = sorted((0..=first_call).chain(wanted));
+                let calls = kept[first_call..].iter().map(|column| aggregation.calls[column - first_call].clone());
+                let (partials, grouping) = self.partials(aggregation, calls.collect());
+                let windowed = aggregation.windows.as_ref().map(|(_, windowed)| windowed.clone());
+                (vec![partials], Operation::Aggregate { grouping, windowed }, kept)
+            }
+        };
+        (self.node(inputs, operation, pick(&tree.source_columns, &kept)), kept)
+    }
+
+    /// The nodes before an aggregate's last.
+    fn partials(&mut self, aggregation: &Aggregation, mut calls: Vec<Call>) -> (NodeId, Grouping) {
+        let Aggregation { input, keys, windows, retractions, .. } = aggregation;
+        let arguments = calls.iter().filter_map(|call| Some(call.argument.as_ref()?.0));
+        let used = sorted(arguments.chain(keys.iter().copied()).chain(windows.iter().map(|(time, _)| *time)));
+        let (rows, places) = self.tree(input, &used, true);
+        let place = |column: usize| places[used.partition_point(|used| *used < column)];
+        calls.iter_mut().filter_map(|call| call.argument.as_mut()).for_each(|(column, _)| *column = place(*column));
+
+        let grouping = Grouping { calls, retractions: *retractions };
+        let keys = keys.iter().map(|key| place(*key)).collect();
+        let slices = windows.as_ref().map(|(time, windowed)| (place(*time), windowed.window));
+        let combined =
+            self.node(vec![rows], Operation::Combine { grouping: grouping.clone(), keys, slices }, Vec::new());
+        let exchanged = self.node(vec![combined], Operation::Exchange, Vec::new());
+        let Some((_, windowed)) = windows else { return (exchanged, grouping) };
+        let slide = Operation::Slide {
+            grouping: grouping.clone(),
+            windowed: windowed.clone(),
+            on_close: self.request.on_close,
+        };
+        (self.node(vec![exchanged], slide, Vec::new()), grouping)
+    }
+}

@@ -1,0 +1,220 @@
+//! From a bound query to the operators that maintain it.
+//!
+//! First the query becomes a [`Tree`], in which every level is a [`Mapping`] over a source and knows
+//! its [`Traits`]: from those, each aggregate picks its cheapest form. Then the tree is written out
+//! from the top down, so that each level asks the one below for only the columns that it uses.
+
+mod aggregate;
+mod emit;
+#[cfg(test)]
+mod tests;
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Distinct, LogicalPlan};
+use recursive::recursive;
+
+use self::aggregate::Aggregation;
+use super::Scanned;
+use super::mapping::Mapping;
+use super::query::{Windowing, fold_constants};
+use crate::catalog::{TimeTrait, Traits};
+use crate::data::{Column, SqlType};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::{Edge, Field, Plan, RelationId, Scalar, Watermark, Window};
+
+pub struct Request<'a> {
+    /// The view's columns.
+    pub columns: &'a [Column],
+    pub on_close: bool,
+    pub allowed_lateness_us: i64,
+    pub new_id: &'a dyn Fn() -> u64,
+}
+
+/// `plan` has no parameters left.
+pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
+    let mut lowering = Lowering { request, closes_windows: false };
+    let mut tree = lowering.tree(&fold_constants(plan)?)?;
+    if !lowering.closes_windows && (request.on_close || request.allowed_lateness_us > 0) {
+        let clause = if request.on_close { "EMIT ON WINDOW CLOSE" } else { "allowed_lateness" };
+        return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{clause} needs windows that close"))
+            .with_hint("GROUP BY window_start over TUMBLE or HOP, on the column that the stream's WATERMARK is for."));
+    }
+    tree.columns = request.columns.to_vec();
+    Ok((emit::plan(&tree, request)?, tree.traits()))
+}
+
+struct Tree {
+    source: Source,
+    /// Of the source.
+    source_columns: Vec<Column>,
+    source_traits: Traits,
+    mapping: Mapping,
+    columns: Vec<Column>,
+}
+
+enum Source {
+    Scan { relation: RelationId, fields: Vec<Field> },
+    OneRow,
+    Tree(Box<Tree>),
+    Union(Vec<Tree>),
+    Assign { input: Box<Tree>, time: usize, window: Window },
+    Aggregate(Box<Aggregation>),
+}
+
+fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
+    schema.fields().iter().map(|field| Ok(Column::new(field.name(), SqlType::from_arrow(field.data_type())?))).collect()
+}
+
+/// The traits of a window's start and end, over a time with this `watermark`.
+fn edges(watermark: Option<&Watermark>, window: Window, allowed_lateness_us: i64) -> [TimeTrait; 2] {
+    [Edge::Start, Edge::End].map(|edge| TimeTrait {
+        watermark: watermark.map(|of| Watermark::Edge { of: Box::new(of.clone()), window, edge, allowed_lateness_us }),
+        window_edge: true,
+    })
+}
+
+impl Tree {
+    fn new(source: Source, columns: Vec<Column>, source_traits: Traits) -> Self {
+        Self {
+            source,
+            source_columns: columns.clone(),
+            source_traits,
+            mapping: Mapping::identity(0..columns.len()),
+            columns,
+        }
+    }
+
+    fn traits(&self) -> Traits {
+        let Traits { append_only, keys, times } = &self.source_traits;
+        let outputs = &self.mapping.outputs;
+        let output_of = |column: &usize| outputs.iter().position(|output| *output == Scalar::Column(*column));
+        let time_of = |output: &Scalar| {
+            if let Scalar::Column(column) = output { times[*column].clone() } else { TimeTrait::default() }
+        };
+        Traits {
+            append_only: *append_only,
+            keys: keys.iter().filter_map(|key| key.iter().map(output_of).collect()).collect(),
+            times: outputs.iter().map(time_of).collect(),
+        }
+    }
+
+    /// Puts `mapping`, which gives columns of these types, on top.
+    fn then(self, mapping: Mapping, columns: Vec<Column>) -> Result<Self> {
+        if let Some(function) = mapping.scalars().find_map(Scalar::volatile_name) {
+            let hint = "A view depends on its input alone. For when a row arrived, use the stream's _time column.";
+            return Err(Error::unsupported(format!("{function}() in a continuous query"), hint));
+        }
+        if mapping.columns().last().is_some_and(|last| *last >= self.columns.len()) {
+            return Err(Error::unsupported("a parameter in a view", "Write the value itself."));
+        }
+        // The binder's names are its own, so a column goes by its expression.
+        let names: Vec<String> = self.columns.iter().map(|column| column.name.clone()).collect();
+        let named = |(column, output): (Column, &Scalar)| Column {
+            name: crate::data::clip(&output.display(&names)).into(),
+            ..column
+        };
+        let columns = columns.into_iter().zip(&mapping.outputs).map(named).collect();
+        Ok(match self.mapping.then(&mapping, &[]) {
+            Some(mapping) => Self { mapping, columns, ..self },
+            None => {
+                let (source_columns, source_traits) = (self.columns.clone(), self.traits());
+                Self { source: Source::Tree(Box::new(self)), source_columns, source_traits, mapping, columns }
+            }
+        })
+    }
+}
+
+struct Lowering<'a> {
+    request: &'a Request<'a>,
+    /// Some aggregate has windows and a watermark.
+    closes_windows: bool,
+}
+
+impl Lowering<'_> {
+    #[recursive]
+    fn tree(&mut self, plan: &LogicalPlan) -> Result<Tree> {
+        let columns = columns_of(plan.schema())?;
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                let Some(Scanned::Stored(definition)) = Scanned::of(scan) else {
+                    return Err(Error::unsupported(
+                        "a system relation in a continuous query",
+                        "Read it with an ordinary SELECT.",
+                    ));
+                };
+                let (fields, mut traits) = (Scanned::fields(scan), definition.traits());
+                let time_of = |field: &Field| {
+                    if let Field::Stored(it) = field { traits.times[*it].clone() } else { TimeTrait::default() }
+                };
+                traits.times = fields.iter().map(time_of).collect();
+                Ok(Tree::new(Source::Scan { relation: definition.id, fields }, columns, traits))
+            }
+            LogicalPlan::EmptyRelation(empty) if empty.produce_one_row && columns.is_empty() => {
+                Ok(Tree::new(Source::OneRow, columns, Traits { append_only: true, ..Traits::default() }))
+            }
+            LogicalPlan::SubqueryAlias(alias) => self.tree(&alias.input),
+            LogicalPlan::Projection(it) => {
+                self.tree(&it.input)?.then(Mapping::projection(&it.expr, it.input.schema())?, columns)
+            }
+            LogicalPlan::Filter(it) => {
+                self.tree(&it.input)?.then(Mapping::filter(&it.predicate, it.input.schema())?, columns)
+            }
+            LogicalPlan::Union(union) => {
+                Ok(Self::union(union.inputs.iter().map(|it| self.tree(it)).collect::<Result<_>>()?))
+            }
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                let input = self.tree(input)?;
+                self.group(input, columns.len(), Vec::new())
+            }
+            LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<Windowing>() {
+                Some(Windowing { input, time, window, .. }) => Ok(Self::assign(self.tree(input)?, *time, *window)),
+                None => Err(not_maintained("a set-returning function")),
+            },
+            LogicalPlan::Join(_) => Err(not_maintained("a join, INTERSECT or EXCEPT")),
+            LogicalPlan::Window(_) | LogicalPlan::Distinct(_) => Err(not_maintained("OVER or DISTINCT ON")),
+            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => Err(not_maintained("ORDER BY or LIMIT")),
+            LogicalPlan::Values(_) => Err(not_maintained("VALUES")),
+            LogicalPlan::Unnest(_) => Err(not_maintained("unnest")),
+            LogicalPlan::RecursiveQuery(_) => Err(not_maintained("WITH RECURSIVE")),
+            _ => Err(not_maintained("a subquery")),
+        }
+    }
+
+    fn union(inputs: Vec<Tree>) -> Tree {
+        let all: Vec<Traits> = inputs.iter().map(Tree::traits).collect();
+        let columns = inputs[0].columns.clone();
+        let time_of = |column: usize| {
+            let (mut watermarks, mut complete) = (Vec::new(), true);
+            for traits in &all {
+                match traits.times[column].watermark.clone() {
+                    Some(Watermark::Least(least)) => watermarks.extend(least),
+                    Some(watermark) => watermarks.push(watermark),
+                    None => complete = false,
+                }
+            }
+            watermarks.dedup();
+            let window_edge = all.iter().all(|traits| traits.times[column].window_edge);
+            TimeTrait { watermark: complete.then_some(Watermark::Least(watermarks)), window_edge }
+        };
+        let append_only = all.iter().all(|traits| traits.append_only);
+        let traits = Traits { append_only, keys: Vec::new(), times: (0..columns.len()).map(time_of).collect() };
+        Tree::new(Source::Union(inputs), columns, traits)
+    }
+
+    fn assign(input: Tree, time: usize, window: Window) -> Tree {
+        let mut traits = input.traits();
+        traits.times.extend(edges(traits.times[time].watermark.clone().as_ref(), window, 0));
+        traits.keys.retain(|_| window.is_tumbling());
+        let edges = ["window_start", "window_end"].map(|name| Column::new(name, input.columns[time].sql_type.clone()));
+        let columns = input.columns.iter().cloned().chain(edges).collect();
+        Tree::new(Source::Assign { input: Box::new(input), time, window }, columns, traits)
+    }
+}
+
+fn not_maintained(what: &str) -> Error {
+    Error::unsupported(
+        format!("{what} in a continuous query"),
+        "Leave it out, and use it in the SELECT that reads the view.",
+    )
+}

@@ -1,0 +1,27 @@
+//! From text to something that can be run. Nothing here reads or writes a row of a relation.
+//!
+//! ```text
+//! text ─ parser ─► Statement ─┬─ query ─► LogicalPlan ─┬─ select ─► DataFusion, or a direct look-up
+//!                             │                        └─ lower ──► a view's Plan
+//!                             ├─ write, values, target ─► INSERT, UPDATE and DELETE
+//!                             └─ define, alter ─► catalog edits
+//! ```
+
+pub mod alter;
+pub mod define;
+mod formula;
+pub mod lower;
+mod mapping;
+mod namespace;
+mod parser;
+pub mod query;
+pub mod select;
+pub mod show;
+pub mod statement;
+pub mod target;
+pub mod types;
+pub mod values;
+pub mod write;
+
+pub use self::namespace::{Namespace, Scanned};
+pub use self::parser::parse;

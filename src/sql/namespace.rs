@@ -1,0 +1,234 @@
+//! What names mean: a catalog as one session sees it.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScan, TableSource};
+use datafusion::sql::sqlparser::ast;
+use parking_lot::Mutex;
+
+use super::parser::parse_query;
+use super::query::{self, Bound, HIDDEN, Relations};
+use super::statement::Name;
+use crate::catalog::{Binding, Catalog, Definition, Kind, ObjectKind, SYSTEM_SCHEMA, SystemRelation, no_such_schema};
+use crate::data::{Column, SqlType, Zone, schema_of};
+use crate::error::{Error, Result, SqlState};
+use crate::plan;
+
+/// Views may read a view twice each, so their number, and not only their depth, is limited.
+const VIEW_EXPANSIONS_MAX: usize = 500;
+const VIEW_DEPTH_MAX: usize = 32;
+
+#[derive(Clone)]
+pub struct Namespace {
+    pub catalog: Arc<Catalog>,
+    pub search_path: Vec<String>,
+    pub zone: Zone,
+}
+
+/// What a table scan in a bound plan reads.
+#[derive(Clone, Debug)]
+pub enum Scanned {
+    Stored(Arc<Definition>),
+    System(SystemRelation),
+}
+
+struct Source {
+    schema: SchemaRef,
+    scanned: Option<Scanned>,
+    /// A plain view, which DataFusion puts in the scan's place.
+    plan: Option<LogicalPlan>,
+}
+
+impl TableSource for Source {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn get_logical_plan(&self) -> Option<std::borrow::Cow<'_, LogicalPlan>> {
+        self.plan.as_ref().map(std::borrow::Cow::Borrowed)
+    }
+}
+
+impl Scanned {
+    /// None for a scan of something else, such as a recursive query's own rows.
+    pub fn of(scan: &TableScan) -> Option<&Self> {
+        (&*scan.source as &dyn Any).downcast_ref::<Source>()?.scanned.as_ref()
+    }
+
+    /// What each of the scan's columns is.
+    pub fn fields(scan: &TableScan) -> Vec<plan::Field> {
+        let field =
+            |(index, field): (usize, &Arc<Field>)| match field.metadata().get(HIDDEN).map(|_| field.name().as_str()) {
+                None => plan::Field::Stored(index),
+                Some("_pos") => plan::Field::Position,
+                Some(_) => plan::Field::Time,
+            };
+        scan.source.schema().fields().iter().enumerate().map(field).collect()
+    }
+}
+
+impl Namespace {
+    pub fn find(&self, schema: Option<&str>, name: &str) -> Option<&Arc<Definition>> {
+        match schema {
+            Some(schema) => self.catalog.find(schema, name),
+            None => self.search_path.iter().find_map(|schema| self.catalog.find(schema, name)),
+        }
+    }
+
+    fn missing(&self, schema: Option<&str>, name: &str) -> Error {
+        let written = schema.map_or_else(|| name.to_owned(), |schema| format!("{schema}.{name}"));
+        let error = Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{written}\" does not exist"));
+        let system = SystemRelation::ALL.iter().map(|(name, _)| format!("{SYSTEM_SCHEMA}.{name}"));
+        let known: Vec<String> = self.catalog.definitions().map(|it| it.full_name()).chain(system).collect();
+        match known.iter().find(|known| known.ends_with(&format!(".{name}"))) {
+            Some(elsewhere) => error.with_hint(format!("Did you mean \"{elsewhere}\"?")),
+            None => error.suggesting(&written, known.iter().map(String::as_str)),
+        }
+    }
+
+    /// A relation that has a definition, which a system relation does not.
+    pub fn get(&self, name: &Name) -> Result<&Arc<Definition>> {
+        if name.schema.as_deref() == Some(SYSTEM_SCHEMA) && system_relation(&name.name).is_some() {
+            let what = format!("this use of the system relation {SYSTEM_SCHEMA}.{}", name.name);
+            return Err(Error::unsupported(what, "Read it with an ordinary SELECT.").at(name.span));
+        }
+        self.find(name.schema.as_deref(), &name.name)
+            .ok_or_else(|| self.missing(name.schema.as_deref(), &name.name).at(name.span))
+    }
+
+    pub fn get_kind(&self, kind: ObjectKind, name: &Name) -> Result<&Arc<Definition>> {
+        let definition = self.get(name)?;
+        match definition.object_kind() {
+            found if found == kind => Ok(definition),
+            found => Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{}\" is not a {kind}", name.name))
+                .with_hint(format!("It is a {found}."))
+                .at(name.span)),
+        }
+    }
+
+    /// The schema and name under which a new relation goes.
+    pub fn place(&self, name: &Name) -> Result<(String, String)> {
+        let first_usable = || self.search_path.iter().find(|schema| self.catalog.has_schema(schema));
+        match name.schema.as_ref().or_else(first_usable) {
+            Some(schema) if self.catalog.has_schema(schema) => Ok((schema.clone(), name.name.clone())),
+            Some(schema) if schema == SYSTEM_SCHEMA => Err(Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("the schema \"{schema}\" is the server's own"),
+            )),
+            Some(schema) => Err(no_such_schema(schema)),
+            None => Err(Error::new(SqlState::INVALID_SCHEMA_NAME, "no schema has been selected to create in")),
+        }
+        .map_err(|error| error.at(name.span))
+    }
+
+    pub fn resolver(&self) -> Resolver<'_> {
+        Resolver { namespace: self, fixed: None, used: Mutex::default(), expansions: Arc::default(), depth: 0 }
+    }
+
+    /// A plain view's query, or None for a relation that is stored.
+    pub fn expanded(&self, name: &Name) -> Result<Option<Bound>> {
+        let definition = self.get(name)?;
+        let columns = definition.plain_columns();
+        let source =
+            self.resolver().source_of(definition, &columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>())?;
+        Ok(source.get_logical_plan().map(|plan| Bound { plan: plan.into_owned(), columns, parameters: Vec::new() }))
+    }
+
+    pub fn bind(&self, query: &ast::Query, parameters: &[Option<SqlType>]) -> Result<Bound> {
+        query::bind(query, &self.resolver(), parameters, self.zone)
+    }
+}
+
+fn system_relation(name: &str) -> Option<SystemRelation> {
+    SystemRelation::ALL.iter().find(|(known, _)| *known == name).map(|(_, relation)| *relation)
+}
+
+/// Resolves the names of one query, and notes what they meant.
+pub struct Resolver<'a> {
+    namespace: &'a Namespace,
+    /// For the query of a plain view: what its names meant when it was made.
+    fixed: Option<&'a [Binding]>,
+    used: Mutex<Vec<Binding>>,
+    expansions: Arc<AtomicUsize>,
+    depth: usize,
+}
+
+impl Resolver<'_> {
+    pub fn into_bindings(self) -> Vec<Binding> {
+        self.used.into_inner()
+    }
+
+    /// `names` are those of its first columns; the rest are out of sight.
+    fn source_of(&self, definition: &Arc<Definition>, names: &[String]) -> Result<Arc<dyn TableSource>> {
+        let renamed =
+            definition.columns.iter().zip(names).map(|(it, name)| Column::new(name, it.column.sql_type.clone()));
+        let mut schema = schema_of(&renamed.collect::<Vec<_>>());
+        let view = match &definition.kind {
+            Kind::View(view) => view,
+            kind => {
+                if matches!(kind, Kind::Stream { .. }) {
+                    let hidden =
+                        [("_pos", SqlType::BigInt), ("_time", SqlType::TimestampTz)].map(|(name, sql_type)| {
+                            Arc::new(
+                                Field::new(name, sql_type.arrow(), true)
+                                    .with_metadata([(HIDDEN.into(), String::new())].into()),
+                            )
+                        });
+                    schema = Arc::new(Schema::new(schema.fields().iter().cloned().chain(hidden).collect::<Vec<_>>()));
+                }
+                return Ok(Arc::new(Source { schema, scanned: Some(Scanned::Stored(definition.clone())), plan: None }));
+            }
+        };
+
+        if self.expansions.fetch_add(1, Relaxed) >= VIEW_EXPANSIONS_MAX || self.depth >= VIEW_DEPTH_MAX {
+            let limits = format!("A query may expand {VIEW_EXPANSIONS_MAX} views, nested {VIEW_DEPTH_MAX} deep.");
+            return Err(
+                Error::new(SqlState::STATEMENT_TOO_COMPLEX, "the query reads too many views").with_detail(limits)
+            );
+        }
+        let (fixed, expansions) = (Some(&view.bindings[..]), self.expansions.clone());
+        let inner = Resolver { fixed, used: Mutex::default(), expansions, depth: self.depth + 1, ..*self };
+        let plan = query::bind(&*parse_query(&view.text)?, &inner, &[], view.zone)?.plan;
+        let outputs =
+            plan.schema().columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
+        let plan = LogicalPlan::Projection(Projection::try_new(outputs.collect(), Arc::new(plan))?);
+        Ok(Arc::new(Source { schema: plan.schema().inner().clone(), scanned: None, plan: Some(plan) }))
+    }
+}
+
+impl Relations for Resolver<'_> {
+    fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>> {
+        let Namespace { catalog, search_path, .. } = self.namespace;
+        let fixed = self.fixed.map(|fixed| fixed.iter().find(|it| it.schema.as_deref() == schema && it.name == name));
+        let definition = match fixed {
+            Some(binding) => binding.and_then(|binding| catalog.get(binding.relation)),
+            None => self.namespace.find(schema, name),
+        };
+        let Some(definition) = definition else {
+            let searched = || fixed.is_some() || search_path.iter().any(|schema| schema == SYSTEM_SCHEMA);
+            let system =
+                system_relation(name).filter(|_| schema.map_or_else(searched, |schema| schema == SYSTEM_SCHEMA));
+            let system = system.ok_or_else(|| self.namespace.missing(schema, name))?;
+            return Ok(Arc::new(Source {
+                schema: schema_of(&system.columns()),
+                scanned: Some(Scanned::System(system)),
+                plan: None,
+            }));
+        };
+        let binding = fixed.flatten().cloned().unwrap_or_else(|| Binding {
+            schema: schema.map(String::from),
+            name: name.to_owned(),
+            relation: definition.id,
+            columns: definition.columns.iter().map(|stored| stored.column.name.clone()).collect(),
+        });
+        let source = self.source_of(definition, &binding.columns);
+        let mut used = self.used.lock();
+        if !used.contains(&binding) {
+            used.push(binding);
+        }
+        source
+    }
+}

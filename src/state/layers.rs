@@ -1,0 +1,262 @@
+//! The contents of a store: shards in memory, over runs on disk.
+//!
+//! The shards divide all places among them. A key's entry in its shard is the truth; failing that, if
+//! the shard is partial, the entry in the newest run that has one. Entries before `floor` have expired,
+//! and linger unseen until their shard or run is next rewritten.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::merge::Merge;
+use super::run::{Cursor, RunRef, RunWriter};
+use super::shard::{Entry, Shard};
+use super::{Key, Place};
+use crate::error::Result;
+use crate::storage::SegmentWriter;
+
+/// Fewer probes than this do not read a run's filter.
+const FILTERED_PROBES_MIN: usize = 16;
+/// How many entries one step of a scan takes from the runs.
+const SCAN_STEP_ENTRIES: usize = 4096;
+
+#[derive(Clone)]
+pub struct Layers {
+    /// Where each shard's range starts.
+    starts: Vec<Place>,
+    shards: Vec<Arc<Shard>>,
+    /// Oldest first.
+    pub(super) runs: Vec<RunRef>,
+    floor: i64,
+    /// What writes are stamped with.
+    pub(super) generation: u32,
+    /// The runs have every write up to this generation.
+    pub(super) flushed: u32,
+    shard_bytes: usize,
+}
+
+impl Layers {
+    pub(super) fn new(runs: Vec<RunRef>) -> Self {
+        let mut shard = Shard::default();
+        shard.partial = !runs.is_empty();
+        let shards = vec![Arc::new(shard)];
+        Self { starts: vec![Place::FIRST], shards, runs, floor: i64::MIN, generation: 1, flushed: 0, shard_bytes: 0 }
+    }
+
+    pub fn floor(&self) -> i64 {
+        self.floor
+    }
+
+    pub(super) fn shard_bytes(&self) -> usize {
+        self.shard_bytes
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.shard_bytes + self.runs.iter().map(RunRef::memory_bytes).sum::<usize>()
+    }
+
+    /// What it would take to hold everything: the memory in use, or if entries were evicted, the runs.
+    pub fn size_bytes(&self) -> u64 {
+        let on_disk = self.runs.iter().map(RunRef::disk_bytes).sum::<u64>();
+        let partial = self.shards.iter().any(|shard| shard.partial);
+        (self.shard_bytes as u64).max(if partial { on_disk } else { 0 })
+    }
+
+    #[inline]
+    fn shard_of(&self, place: Place) -> usize {
+        self.starts.partition_point(|start| *start <= place) - 1
+    }
+
+    /// Calls `found` with the index and the value of each of `keys` that is present, in no order.
+    pub fn get<'k>(
+        &self,
+        keys: impl Iterator<Item = Key<'k>>,
+        mut found: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut found = |index, value: Option<&[u8]>| value.map_or(Ok(()), |value| found(index, value));
+        let mut missing = Vec::new();
+        for (index, key) in keys.enumerate().filter(|(_, key)| key.place.time >= self.floor) {
+            let shard = &self.shards[self.shard_of(key.place)];
+            match shard.find(key) {
+                Some(entry) => found(index, shard.value(entry))?,
+                None if shard.partial => missing.push((key, index)),
+                None => {}
+            }
+        }
+        // In order, so that keys in the same block share its read.
+        missing.sort_unstable_by_key(|(key, _)| key.place);
+        let filtered = missing.len() >= FILTERED_PROBES_MIN;
+        for run in self.runs.iter().rev() {
+            if missing.is_empty() {
+                break;
+            }
+            // A pass of its own lets the processor overlap the cache misses.
+            let candidates = missing.iter().map(|(key, _)| run.may_hold(key.place, filtered));
+            let candidates: Vec<bool> = candidates.collect::<Result<_>>()?;
+            let mut cursor = Cursor::new(run.clone());
+            let mut still_missing = Vec::with_capacity(missing.len());
+            for ((key, index), candidate) in missing.into_iter().zip(candidates) {
+                match candidate && cursor.find(key)? {
+                    true => found(index, cursor.entry().and_then(|(_, value)| value))?,
+                    false => still_missing.push((key, index)),
+                }
+            }
+            missing = still_missing;
+        }
+        Ok(())
+    }
+
+    /// No `value` deletes the key. The disk is not read.
+    #[inline]
+    pub fn put(&mut self, key: Key, value: Option<&[u8]>) {
+        if key.place.time < self.floor {
+            return;
+        }
+        let index = self.shard_of(key.place);
+        self.shard_bytes -= self.shards[index].memory_bytes();
+        let shard = Arc::make_mut(&mut self.shards[index]);
+        shard.put(key, value, self.generation);
+        self.shard_bytes += shard.memory_bytes();
+        if shard.needs_tidying() {
+            self.tidy(index);
+        }
+    }
+
+    /// Whether an entry still says something that the layers beneath it do not.
+    fn is_needed(&self, entry: &Entry) -> bool {
+        let nothing_beneath = self.runs.is_empty() && self.generation == 1;
+        let settled = nothing_beneath || entry.generation() <= self.flushed;
+        entry.place.time >= self.floor && !(entry.is_deleted() && settled)
+    }
+
+    #[cold]
+    fn tidy(&mut self, index: usize) {
+        let tidied = self.shards[index].retaining(0.5, |entry| self.is_needed(entry));
+        match tidied.split_point() {
+            None => self.replace_shard(index, tidied),
+            Some(middle) => {
+                self.replace_shard(index, tidied.retaining(0.5, |entry| entry.place < middle));
+                let upper = tidied.retaining(0.5, |entry| entry.place >= middle);
+                self.shard_bytes += upper.memory_bytes();
+                self.shards.insert(index + 1, Arc::new(upper));
+                self.starts.insert(index + 1, middle);
+            }
+        }
+    }
+
+    fn replace_shard(&mut self, index: usize, shard: Shard) {
+        self.shard_bytes = self.shard_bytes + shard.memory_bytes() - self.shards[index].memory_bytes();
+        self.shards[index] = Arc::new(shard);
+    }
+
+    /// Forgets every entry whose time is before `floor`.
+    pub fn expire(&mut self, floor: i64) {
+        if floor <= self.floor {
+            return;
+        }
+        self.floor = floor;
+        let expired = self.shard_of(Place::start_of(floor));
+        self.shard_bytes -= self.shards.drain(..expired).map(|shard| shard.memory_bytes()).sum::<usize>();
+        self.starts.drain(1..=expired);
+        self.runs.retain(|run| run.last_time() >= floor);
+        // A sample tells whether most of the first shard is dead, without a pass over it at each call.
+        let entries = &self.shards[0].entries;
+        let sample = || entries.iter().step_by(entries.len() / 16 + 1);
+        if 2 * sample().filter(|entry| entry.place.time < floor).count() > sample().count() {
+            self.tidy(0);
+        }
+    }
+
+    /// The entries whose time is in `times`, as they are now, however the store changes meanwhile.
+    pub fn scan(&self, times: Range<i64>) -> Scan {
+        let places = Place::start_of(times.start.max(self.floor))..Place::start_of(times.end);
+        let shards =
+            (self.shard_of(places.start)..self.shards.len()).take_while(|index| self.starts[*index] < places.end);
+        let mut parts: Vec<_> = shards
+            .map(|index| {
+                let end = self.starts.get(index + 1).copied().unwrap_or(Place::END);
+                (self.starts[index].max(places.start)..end.min(places.end), self.shards[index].clone())
+            })
+            .collect();
+        parts.reverse();
+        Scan { parts, runs: self.runs.clone(), merge: None }
+    }
+
+    pub(super) fn dirty_bytes(&self) -> usize {
+        self.shards.iter().filter(|shard| shard.generation > self.flushed).map(|shard| shard.memory_bytes()).sum()
+    }
+
+    /// Writes the dirty entries as a run, letting go of each shard as soon as it can.
+    pub(super) fn write_dirty(mut self, segment: &mut SegmentWriter) -> Result<Option<RunRef>> {
+        let mut shards = std::mem::take(&mut self.shards);
+        shards.retain(|shard| shard.generation > self.flushed);
+        let is_dirty = |entry: &&Entry| entry.generation() > self.flushed && entry.place.time >= self.floor;
+        let count = shards.iter().map(|shard| shard.entries.iter().filter(is_dirty).count()).sum();
+        let mut writer = RunWriter::new(segment, count);
+        for shard in shards {
+            let mut entries: Vec<Entry> = shard.entries.iter().filter(is_dirty).copied().collect();
+            entries.retain(|entry| !(entry.is_deleted() && self.runs.is_empty()));
+            entries.sort_unstable_by(|a, b| a.place.cmp(&b.place).then_with(|| shard.key(a).cmp(&shard.key(b))));
+            entries.iter().try_for_each(|entry| writer.push(shard.key(entry), shard.value(entry)))?;
+        }
+        writer.finish()
+    }
+
+    pub(super) fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Drops a shard's clean entries, but for those written again since it was last evicted from.
+    pub(super) fn evict(&mut self, index: usize) {
+        let Some(shard) = self.shards.get(index) else { return };
+        let stays = |entry: &Entry| self.is_needed(entry) && (entry.generation() > self.flushed || entry.is_hot());
+        let mut evicted = shard.retaining(0.25, stays);
+        evicted.partial |= !self.runs.is_empty();
+        evicted.cool();
+        self.replace_shard(index, evicted);
+    }
+}
+
+/// Goes through a snapshot a few thousand entries at a time. Times ascend only from shard to shard.
+#[derive(Clone)]
+pub struct Scan {
+    /// The last is next.
+    parts: Vec<(Range<Place>, Arc<Shard>)>,
+    runs: Vec<RunRef>,
+    /// How far the runs have been read for the last part.
+    merge: Option<Merge>,
+}
+
+impl Scan {
+    /// Visits some more entries, and says whether any may remain.
+    pub fn step(&mut self, mut visit: impl FnMut(Key, &[u8]) -> Result<()>) -> Result<bool> {
+        let Some((places, shard)) = self.parts.last() else { return Ok(false) };
+        if shard.partial {
+            let merge = match &mut self.merge {
+                Some(merge) => merge,
+                none => none.insert(Merge::new(self.runs.iter().filter(|run| run.overlaps(places)), places.start)?),
+            };
+            let mut unless_hidden = |key: Key, value: Option<&[u8]>| match value {
+                Some(value) if shard.find(key).is_none() => visit(key, value),
+                _ => Ok(()),
+            };
+            let mut taken = 0;
+            while merge.next(places.end, &mut unless_hidden)? {
+                taken += 1;
+                if taken == SCAN_STEP_ENTRIES {
+                    return Ok(true);
+                }
+            }
+        }
+        for entry in shard.entries.iter().filter(|entry| places.contains(&entry.place)) {
+            shard.value(entry).map_or(Ok(()), |value| visit(shard.key(entry), value))?;
+        }
+        self.merge = None;
+        self.parts.pop();
+        Ok(!self.parts.is_empty())
+    }
+
+    pub fn for_each(mut self, mut visit: impl FnMut(Key, &[u8]) -> Result<()>) -> Result<()> {
+        while self.step(&mut visit)? {}
+        Ok(())
+    }
+}

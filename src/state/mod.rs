@@ -1,0 +1,67 @@
+//! Keyed state: the one structure behind operators, tables and the contents of views.
+//!
+//! A [`Store`] maps keys to values, both encoded rows. It is hash tables in memory over immutable runs
+//! on disk, and while everything fits in memory the disk is never read. Entries are ordered by a
+//! [`Place`]: a time, so that windows are scanned and expired by range, and then the key's hash, whose
+//! top bits are its key group, so that a run can be shared out among any number of workers.
+//!
+//! * `shard`: one hash table, for a range of places; copied on write, which makes snapshots cheap.
+//! * `layers`: the shards of a store, and its runs. A snapshot is a clone of this.
+//! * `run`: the file format. `merge`: reading several runs as one.
+//! * `store`: the shared handle; writing dirty entries out, and merging runs.
+//! * `pool`: the memory budget of all stores, and eviction.
+
+mod layers;
+mod merge;
+mod pool;
+mod run;
+mod shard;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use self::layers::{Layers, Scan};
+pub use self::pool::Pool;
+pub use self::store::{Cut, SavedStore, Store, Written};
+use crate::data::{KEY_GROUP_BITS, hash_key};
+
+/// Where an entry sorts. State that has no time uses 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Place {
+    pub time: i64,
+    pub hash: u64,
+}
+
+impl Place {
+    const FIRST: Self = Self::start_of(i64::MIN);
+    /// After every entry.
+    const END: Self = Self::start_of(i64::MAX);
+
+    const fn start_of(time: i64) -> Self {
+        Self { time, hash: 0 }
+    }
+
+    /// A hash of both parts whose top bits vary, which a key's own do not within a shard.
+    pub fn mixed(self) -> u64 {
+        let product = u128::from(self.hash ^ (self.time as u64).rotate_left(21)) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key<'a> {
+    pub place: Place,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Key<'a> {
+    pub fn new(time: i64, bytes: &'a [u8]) -> Self {
+        Self { place: Place { time, hash: hash_key(bytes) }, bytes }
+    }
+
+    /// Another key with this one's time and key group, which therefore stays with the same worker.
+    pub fn beside<'b>(&self, bytes: &'b [u8]) -> Key<'b> {
+        let rest = u64::MAX >> KEY_GROUP_BITS;
+        Key { place: Place { hash: self.place.hash & !rest | hash_key(bytes) & rest, ..self.place }, bytes }
+    }
+}

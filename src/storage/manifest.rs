@@ -1,0 +1,45 @@
+//! The manifest: one frame that describes the last checkpoint, replaced whole or not at all.
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::frame::{self, FILE_HEADER_BYTES};
+use super::{File, FileSystem, IoContext, Storage, damaged};
+use crate::error::{Error, Result};
+
+const KIND: &[u8; 4] = b"MANI";
+
+impl Storage {
+    /// There is none in a new directory.
+    pub fn read_manifest<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let path = self.directory.join("manifest");
+        let file = match self.disk.open(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            other => other.at(&path, "open")?,
+        };
+        frame::check_file_header(&*file, &path, KIND)?;
+        let bytes = frame::read_whole(&*file, &path)?;
+        let json =
+            frame::payload(&bytes[FILE_HEADER_BYTES..], 0).ok_or_else(|| damaged(&path, "its checksum is wrong"))?;
+        serde_json::from_slice(json).map(Some).map_err(|error| damaged(&path, error))
+    }
+
+    pub fn write_manifest(&self, manifest: &impl Serialize) -> Result<()> {
+        let mut bytes = frame::file_header(KIND);
+        frame::append_frame(&mut bytes, |out| serde_json::to_writer(out, manifest).map_err(Error::internal))?;
+        write_atomically(&*self.disk, &self.directory, "manifest", &bytes).map(drop)
+    }
+}
+
+/// After a crash, `name` holds all of `bytes` or what it held before.
+pub fn write_atomically(disk: &dyn FileSystem, directory: &Path, name: &str, bytes: &[u8]) -> Result<Box<dyn File>> {
+    let (draft, path) = (directory.join("draft"), directory.join(name));
+    let file = disk.create(&draft).at(&path, "create")?;
+    file.write_at(0, bytes).at(&path, "write")?;
+    file.sync().at(&path, "sync")?;
+    disk.rename(&draft, &path).at(&path, "rename")?;
+    disk.sync_directory(directory).at(directory, "sync")?;
+    Ok(file)
+}

@@ -1,0 +1,85 @@
+//! The data directory: every byte that Weir keeps, and the order in which it becomes durable.
+//!
+//! ```text
+//! manifest        the last checkpoint, replaced by rename
+//! log/P.wal       the commits from position P on
+//! segments/N.seg  rows and state, written once
+//! index/          where in a segment a position or a time is; can be deleted
+//! ```
+//!
+//! Nothing refers to a file before that file is synced, and no file is deleted while the manifest or
+//! the log refers to it. All reads and writes but the index's go through [`FileSystem`].
+
+mod frame;
+mod fs;
+mod index;
+pub mod ipc;
+mod manifest;
+mod segment;
+mod wal;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::frame::{FORMAT_VERSION, FRAME_HEADER_BYTES, append_frame};
+pub use self::fs::{File, FileSystem, LocalDisk};
+pub use self::index::{Axis, Index};
+pub use self::segment::{Segment, SegmentId, SegmentReader, SegmentWriter, Segments};
+pub use self::wal::Wal;
+use crate::error::{Error, Result, SqlState};
+
+/// An open data directory, which no other server can open meanwhile.
+pub struct Storage {
+    disk: Arc<dyn FileSystem>,
+    directory: PathBuf,
+    pub segments: Arc<Segments>,
+    pub index: Index,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl Storage {
+    pub fn open(disk: Arc<dyn FileSystem>, directory: &Path) -> Result<Self> {
+        for folder in [directory, &directory.join("log"), &directory.join("segments")] {
+            disk.create_directory(folder).at(folder, "create")?;
+        }
+        let lock = disk.lock(&directory.join("lock")).at(directory, "lock")?.ok_or_else(|| {
+            Error::new(
+                SqlState::OBJECT_IN_USE,
+                format!("data directory \"{}\" is in use by another server", directory.display()),
+            )
+            .with_hint("Stop that server, or choose another directory with --data.")
+        })?;
+        Ok(Self {
+            segments: Arc::new(Segments::open(disk.clone(), directory.join("segments"))?),
+            index: Index::open(&directory.join("index"))?,
+            disk,
+            directory: directory.to_path_buf(),
+            _lock: lock,
+        })
+    }
+}
+
+/// Names the file in an I/O error.
+trait IoContext<T> {
+    fn at(self, path: &Path, action: &str) -> Result<T>;
+}
+
+impl<T> IoContext<T> for std::io::Result<T> {
+    fn at(self, path: &Path, action: &str) -> Result<T> {
+        use std::io::ErrorKind::*;
+        self.map_err(|error| {
+            let message = format!("could not {action} \"{}\": {error}", path.display());
+            match error.kind() {
+                StorageFull | QuotaExceeded | FileTooLarge => Error::new(SqlState::DISK_FULL, message)
+                    .with_hint("Free some disk space. Nothing that was acknowledged is lost."),
+                UnexpectedEof => damaged(path, "it is shorter than it should be"),
+                _ => Error::new(SqlState::IO_ERROR, message),
+            }
+        })
+    }
+}
+
+fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
+    Error::new(SqlState::DATA_CORRUPTED, format!("file \"{}\" is damaged: {why}", path.display()))
+        .with_hint("Restore the data directory from a copy.")
+}

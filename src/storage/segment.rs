@@ -1,0 +1,194 @@
+//! Segments: files of frames that are appended to and never changed. They hold rows and state alike.
+//!
+//! Whoever may still read a segment holds its `Arc`: a relation, a scan, a checkpoint on disk, the log
+//! since that checkpoint. That is the only registry of holds. [`Segments::sweep`] deletes the rest, and
+//! as nothing else deletes a file, no way of stopping can lose one.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use parking_lot::Mutex;
+
+use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
+use super::{File, FileSystem, IoContext, damaged};
+use crate::error::{Error, Result};
+
+const KIND: &[u8; 4] = b"SEGM";
+
+pub type SegmentId = u64;
+
+pub struct Segments {
+    disk: Arc<dyn FileSystem>,
+    directory: PathBuf,
+    known: Mutex<Known>,
+}
+
+struct Known {
+    segments: BTreeMap<SegmentId, Arc<Segment>>,
+    next_id: SegmentId,
+}
+
+pub struct Segment {
+    pub id: SegmentId,
+    disk: Arc<dyn FileSystem>,
+    path: PathBuf,
+    new: bool,
+}
+
+impl Segments {
+    pub(super) fn open(disk: Arc<dyn FileSystem>, directory: PathBuf) -> Result<Self> {
+        let names = disk.list(&directory).at(&directory, "list")?;
+        let this = Self { disk, directory, known: Mutex::new(Known { segments: BTreeMap::new(), next_id: 1 }) };
+        for id in names.iter().filter_map(|name| name.strip_suffix(".seg")?.parse().ok()) {
+            this.known.lock().segments.insert(id, this.describe(id, false));
+            this.use_ids_from(id + 1);
+        }
+        Ok(this)
+    }
+
+    fn describe(&self, id: SegmentId, new: bool) -> Arc<Segment> {
+        Arc::new(Segment { id, disk: self.disk.clone(), path: self.directory.join(format!("{id:012}.seg")), new })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.known.lock().segments.is_empty()
+    }
+
+    /// The index may remember a deleted segment, so ids are not used twice.
+    pub fn use_ids_from(&self, id: SegmentId) {
+        let mut known = self.known.lock();
+        known.next_id = known.next_id.max(id);
+    }
+
+    pub fn next_id(&self) -> SegmentId {
+        self.known.lock().next_id
+    }
+
+    /// A segment that the manifest or the log says has at least `size` bytes.
+    pub fn get(&self, id: SegmentId, size: u64) -> Result<Arc<Segment>> {
+        let known = self.known.lock().segments.get(&id).cloned();
+        let segment = known.ok_or_else(|| damaged(&self.describe(id, false).path, "it is missing"))?;
+        if segment.reader()?.file.size().at(&segment.path, "read")? < size {
+            return Err(damaged(&segment.path, "it is shorter than it should be"));
+        }
+        Ok(segment)
+    }
+
+    pub fn create(&self) -> Result<SegmentWriter> {
+        let segment = {
+            let known = &mut *self.known.lock();
+            let segment = self.describe(known.next_id, true);
+            known.segments.insert(segment.id, segment.clone());
+            known.next_id += 1;
+            segment
+        };
+        let file = self.disk.create(&segment.path).at(&segment.path, "create")?;
+        file.write_at(0, &frame::file_header(KIND)).at(&segment.path, "write")?;
+        Ok(SegmentWriter { segment, file, end: FILE_HEADER_BYTES as u64, name_is_durable: false })
+    }
+
+    /// Deletes the segments that nobody holds, and returns their ids.
+    pub fn sweep(&self) -> Vec<SegmentId> {
+        let unheld: Vec<_> = self.known.lock().segments.extract_if(.., |_, it| Arc::strong_count(it) == 1).collect();
+        for (_, segment) in &unheld {
+            match self.disk.remove(&segment.path) {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                    tracing::warn!("could not remove {}: {error}", segment.path.display());
+                }
+                _ => {}
+            }
+        }
+        unheld.into_iter().map(|(id, _)| id).collect()
+    }
+}
+
+impl Segment {
+    pub fn reader(self: &Arc<Self>) -> Result<SegmentReader> {
+        let file = self.disk.open(&self.path).at(&self.path, "open")?;
+        frame::check_file_header(&*file, &self.path, KIND)?;
+        Ok(SegmentReader { segment: self.clone(), file })
+    }
+
+    /// Whether this process made it. An older one may have bytes, and index entries, past what is in use.
+    pub fn is_new(&self) -> bool {
+        self.new
+    }
+
+    /// Goes on writing at `end`, up to which the segment is durable.
+    pub fn resume(self: &Arc<Self>, end: u64) -> Result<SegmentWriter> {
+        Ok(SegmentWriter { segment: self.clone(), file: self.reader()?.file, end, name_is_durable: true })
+    }
+}
+
+pub struct SegmentWriter {
+    segment: Arc<Segment>,
+    file: Box<dyn File>,
+    end: u64,
+    name_is_durable: bool,
+}
+
+impl SegmentWriter {
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
+    /// Where the next frame goes.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Adds all of `parts`, which are whole frames, or none, and returns the offset of the first.
+    pub fn append(&mut self, parts: &[&[u8]]) -> Result<u64> {
+        let mut end = self.end;
+        for part in parts {
+            self.file.write_at(end, part).at(&self.segment.path, "write")?;
+            end += part.len() as u64;
+        }
+        Ok(std::mem::replace(&mut self.end, end))
+    }
+
+    /// After a failure the system may have dropped the unsynced bytes: write them anew, elsewhere.
+    pub fn sync(&mut self) -> Result<()> {
+        let Segment { disk, path, .. } = &*self.segment;
+        self.file.sync().at(path, "sync")?;
+        if let (false, Some(directory)) = (self.name_is_durable, path.parent()) {
+            disk.sync_directory(directory).at(directory, "sync")?;
+            self.name_is_durable = true;
+        }
+        Ok(())
+    }
+}
+
+pub struct SegmentReader {
+    segment: Arc<Segment>,
+    file: Box<dyn File>,
+}
+
+impl SegmentReader {
+    /// The payload of the frame at `offset`.
+    pub fn frame(&self, offset: u64) -> Result<Buffer> {
+        let mut header = [0; FRAME_HEADER_BYTES];
+        self.file.read_at(offset, &mut header).at(&self.segment.path, "read")?;
+        let len = frame::payload_len(&header, 0).ok_or_else(|| self.damaged(offset))?;
+        self.sized_frame(offset, FRAME_HEADER_BYTES + len)
+    }
+
+    /// The same in one read, given the frame's `size` with its header.
+    pub fn sized_frame(&self, offset: u64, size: usize) -> Result<Buffer> {
+        let mut bytes = vec![0; size];
+        self.frame_into(offset, &mut bytes)?;
+        Ok(Buffer::from(bytes).slice(FRAME_HEADER_BYTES))
+    }
+
+    /// The same, into a buffer of the frame's size.
+    pub fn frame_into<'a>(&self, offset: u64, bytes: &'a mut [u8]) -> Result<&'a [u8]> {
+        self.file.read_at(offset, bytes).at(&self.segment.path, "read")?;
+        frame::payload(bytes, 0).ok_or_else(|| self.damaged(offset))
+    }
+
+    pub fn damaged(&self, offset: u64) -> Error {
+        damaged(&self.segment.path, format!("the frame at byte {offset} cannot be read"))
+    }
+}
