@@ -6,7 +6,10 @@
 pub mod harness;
 
 mod command;
+mod crash;
+mod faults;
 #[cfg(feature = "peers")]
 mod peers;
 mod protocol;
 mod scripts;
+mod workload;
