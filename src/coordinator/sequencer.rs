@@ -192,9 +192,10 @@ impl Sequencer {
             engine.check_sound()?;
             let at = (log.wal.next_position(), log.time_us.max(now_us()));
             let (epoch, receipts) = compose(engine, &group, catalog, at)?;
+            // Even an append that fails may leave its record behind.
+            log.segments.extend(epoch.segments());
             log.wal.append(|record| epoch.encode(record))?;
             log.time_us = epoch.time_us;
-            log.segments.extend(epoch.segments());
             Ok((epoch, receipts))
         });
         match logged {

@@ -157,7 +157,8 @@ impl Session {
         let is_bulk = streams.values().any(|it| it.staged.has_spilled()) || tables.values().any(TableWrite::is_bulk);
         let work = move || finish(&engine, &catalog, streams, tables);
         let Finished { writes, locks } = if is_bulk { blocking(work).await? } else { work()? };
-        if writes.is_empty() && edits.is_empty() {
+        // A write that changed nothing because of one in flight holds only once that one does.
+        if writes.is_empty() && edits.is_empty() && locks.iter().all(|lock| lock.beneath.is_empty()) {
             return Ok(());
         }
 

@@ -49,6 +49,10 @@ impl Storage {
             )
             .with_hint("Stop that server, or choose another directory with --data.")
         })?;
+        // A killed process may have renamed a file and had no time to make that durable.
+        for folder in [directory, &directory.join("log")] {
+            disk.sync_directory(folder).at(folder, "sync")?;
+        }
         Ok(Self {
             segments: Arc::new(Segments::open(disk.clone(), directory.join("segments"))?),
             index: Index::open(&directory.join("index"))?,

@@ -72,10 +72,10 @@ impl Storage {
             };
             frame::check_file_header(&*file, &path, KIND)?;
             let bytes = frame::read_whole(&*file, &path)?;
-            let (mut end, mut next_position) = (FILE_HEADER_BYTES, first_position);
+            let (mut last, mut end, mut next_position) = (FILE_HEADER_BYTES, FILE_HEADER_BYTES, first_position);
             while let Some(record) = frame::payload(&bytes[end..], end as u64).filter(|record| !record.is_empty()) {
                 replay(next_position, record)?;
-                end += FRAME_HEADER_BYTES + record.len();
+                (last, end) = (end, end + FRAME_HEADER_BYTES + record.len());
                 next_position += 1;
             }
             let last_written = bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0);
@@ -91,6 +91,8 @@ impl Storage {
             if last_written >= end + FRAME_HEADER_BYTES {
                 tracing::warn!("dropped an unfinished commit at the end of {}", path.display());
             }
+            // The last frame may be in the cache only, and if its sync failed, no longer marked for writing.
+            file.write_at(last as u64, &bytes[last..end]).at(&path, "write")?;
             let mut wal = Wal {
                 disk: self.disk.clone(),
                 directory,
@@ -103,7 +105,6 @@ impl Storage {
                 repair: Some(Repair::CutTail),
                 buffer: Vec::new(),
             };
-            // This also syncs what a killed process wrote and had no time to.
             wal.repair()?;
             return Ok(wal);
         }
