@@ -18,9 +18,8 @@ use super::expiry;
 use super::registry::{Entry, Life};
 use crate::catalog::Definition;
 use crate::error::Result;
-use crate::plan::NodeId;
 use crate::relations::{Rows, SavedHistory, Sealing, Status};
-use crate::runtime::Graph;
+use crate::runtime::{Graph, StoreId};
 use crate::state::{Cut, SavedStore, Store};
 use crate::storage::{Segment, SegmentId, SegmentWriter};
 
@@ -49,8 +48,8 @@ pub struct SavedRelation {
     pub status: Status,
     pub history: SavedHistory,
     pub indexes: Vec<SavedStore>,
-    /// Each stateful node's stores, one for each worker that there was.
-    pub nodes: BTreeMap<NodeId, Vec<SavedStore>>,
+    /// Each store of an operator, in one part for each worker that there was.
+    pub nodes: BTreeMap<StoreId, Vec<SavedStore>>,
 }
 
 /// The work that has piled up since the last checkpoint began: memory to free, and log to replay.
@@ -126,7 +125,7 @@ struct RelationCut {
     status: Status,
     history: Sealing,
     indexes: Vec<Cut>,
-    nodes: Vec<(NodeId, Cut)>,
+    nodes: Vec<(StoreId, Cut)>,
 }
 
 impl RelationCut {

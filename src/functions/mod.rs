@@ -16,6 +16,7 @@ pub mod interval;
 pub mod json;
 pub mod lazy;
 pub mod numeric;
+pub mod order;
 pub mod overload;
 mod pattern;
 pub mod resolve;

@@ -12,7 +12,7 @@ use super::clock::Clock;
 use super::group_store::{GroupStore, Touched};
 use super::map::succeeded;
 use super::partials::{self, Builder, Partial};
-use super::{Operator, Output, Start, Watermarks};
+use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::{BATCH_ROWS, Changes, Keys, batch_of};
 use crate::error::Result;
 use crate::functions::aggregates::{Slot, evaluate_each};
@@ -36,7 +36,7 @@ pub struct Aggregate {
 
 impl Aggregate {
     pub fn new(grouping: &Grouping, windowed: Option<&Windowed>, output: SchemaRef, start: &Start) -> Result<Self> {
-        let mut groups = GroupStore::new(grouping, (start.store)())?;
+        let mut groups = GroupStore::new(grouping, (start.store)(0))?;
         let key_columns = output.fields().len() - grouping.calls.len();
         let mut first = Output::default();
         if key_columns == 0 && start.makes_first_row() {
@@ -106,7 +106,7 @@ impl Aggregate {
 }
 
 impl Operator for Aggregate {
-    fn push(&mut self, partials: Changes, out: &mut Output) -> Result<()> {
+    fn push(&mut self, _: Port, partials: Changes, out: &mut Output) -> Result<()> {
         self.pending_rows += partials.len();
         self.pending.push(partials);
         if self.pending_rows >= PENDING_ROWS_MAX && !self.retractions { self.flush(out) } else { Ok(()) }
@@ -121,8 +121,8 @@ impl Operator for Aggregate {
         self.groups.expire()
     }
 
-    fn store(&self) -> Option<&Store> {
-        Some(&self.groups.store)
+    fn stores(&self) -> Vec<&Store> {
+        vec![&self.groups.store]
     }
 
     fn cache_bytes(&self) -> usize {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, SchemaRef, TimestampMicrosecondType};
 
-use super::{Operator, Output};
+use super::{Operator, Output, Port};
 use crate::data::{BATCH_ROWS, Changes, batch_of};
 use crate::error::Result;
 use crate::plan::Window;
@@ -24,7 +24,7 @@ pub fn window_columns(starts: Vec<i64>, window: &Window, data_type: &DataType) -
 }
 
 impl Operator for Assign {
-    fn push(&mut self, input: Changes, out: &mut Output) -> Result<()> {
+    fn push(&mut self, _: Port, input: Changes, out: &mut Output) -> Result<()> {
         let times = input.rows.column(self.time);
         let rows = times.as_primitive::<TimestampMicrosecondType>().iter().zip(0u32..);
         let mut pairs = rows

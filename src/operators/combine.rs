@@ -3,14 +3,15 @@
 //!
 //! Nothing is kept from step to step.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::AsArray;
 use arrow::compute::is_not_null;
 use arrow::datatypes::TimestampMicrosecondType;
 
+use super::exchange::keys_of;
 use super::partials::{Builder, GroupIndex};
 use super::states::States;
-use super::{Operator, Output, Watermarks};
-use crate::data::{Changes, Keys, canonical};
+use super::{Operator, Output, Port, Watermarks};
+use crate::data::Changes;
 use crate::error::Result;
 use crate::functions::aggregates::Slot;
 use crate::plan::{Grouping, Window};
@@ -35,16 +36,15 @@ impl Combine {
     }
 
     fn groups_of(&mut self, rows: &Changes) -> Vec<Slot> {
-        let columns: Vec<ArrayRef> = self.keys.iter().map(|key| canonical(rows.rows.column(*key))).collect();
         let Some((time, window)) = self.slices else {
-            if columns.is_empty() {
+            if self.keys.is_empty() {
                 return vec![self.groups.number(Key::new(0, &[])); rows.len()];
             }
-            return Keys::new(&columns, rows.len()).iter().map(|key| self.groups.number(Key::new(0, key))).collect();
+            return keys_of(rows, &self.keys).iter().map(|key| self.groups.number(Key::new(0, key))).collect();
         };
         let slice_of = window.slicer();
         let times = rows.rows.column(time).as_primitive::<TimestampMicrosecondType>().values();
-        let keys = Keys::new(&columns, rows.len());
+        let keys = keys_of(rows, &self.keys);
         keys.iter().zip(times).map(|(key, time)| self.groups.number(Key::new(slice_of(*time), key))).collect()
     }
 
@@ -59,7 +59,7 @@ impl Combine {
 }
 
 impl Operator for Combine {
-    fn push(&mut self, mut rows: Changes, out: &mut Output) -> Result<()> {
+    fn push(&mut self, _: Port, mut rows: Changes, out: &mut Output) -> Result<()> {
         if let Some(times) = self.slices.map(|(time, _)| rows.rows.column(time)).filter(|it| it.null_count() > 0) {
             rows = rows.filter(&is_not_null(times)?)?;
         }

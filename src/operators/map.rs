@@ -10,7 +10,7 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::{Operator, Output};
+use super::{Operator, Output, Port};
 use crate::data::{Changes, batch_of};
 use crate::error::Result;
 use crate::functions::rows::{self, Failures};
@@ -52,7 +52,7 @@ impl Map {
 }
 
 impl Operator for Map {
-    fn push(&mut self, input: Changes, out: &mut Output) -> Result<()> {
+    fn push(&mut self, _: Port, input: Changes, out: &mut Output) -> Result<()> {
         let used = self.used.iter().map(|column| input.rows.column(*column).clone()).collect();
         let mut passed = input.with_rows(batch_of(&self.narrowed, used, input.len())?);
         let (mut selection, mut failures) = (None, Failures::new());

@@ -8,6 +8,7 @@ mod aggregate;
 mod assign;
 mod clock;
 mod combine;
+mod exchange;
 mod group_store;
 mod map;
 mod partials;
@@ -20,24 +21,28 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 pub use self::clock::Watermarks;
+pub use self::exchange::partition;
 use crate::data::{Changes, Zone, batch_of, display_named_row, hash_key, owner, schema_of};
 use crate::error::Result;
 use crate::functions::rows::Failures;
 use crate::plan::{Node, Operation, Plan};
 use crate::relations::FailedRow;
 use crate::state::Store;
-pub use partials::partition;
+
+/// Which of a node's inputs, from 0.
+pub type Port = usize;
 
 pub trait Operator: Send {
-    fn push(&mut self, changes: Changes, out: &mut Output) -> Result<()>;
+    fn push(&mut self, port: Port, changes: Changes, out: &mut Output) -> Result<()>;
 
     /// `moved` has the streams whose watermarks this step advances, once its rows are in.
     fn end_step(&mut self, _moved: &Watermarks, _out: &mut Output) -> Result<()> {
         Ok(())
     }
 
-    fn store(&self) -> Option<&Store> {
-        None
+    /// In the order of their numbers.
+    fn stores(&self) -> Vec<&Store> {
+        Vec::new()
     }
 
     /// What it keeps beside its store, and could rebuild from it.
@@ -75,8 +80,8 @@ impl Output {
 pub struct Start<'a> {
     pub worker: usize,
     pub workers: usize,
-    /// Gives a stateful operator its store.
-    pub store: &'a dyn Fn() -> Store,
+    /// Gives a stateful operator its stores, by number from 0.
+    pub store: &'a dyn Fn(usize) -> Store,
     /// None for an operator that has seen nothing, else the streams' watermarks when its store was cut.
     pub resumed_at: Option<&'a Watermarks>,
 }
@@ -93,7 +98,7 @@ pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn O
     let input = || schema_of(&plan.node(node.inputs[0]).columns);
     let output = schema_of(&node.columns);
     Ok(Some(match &node.operation {
-        Operation::Scan { .. } | Operation::Union | Operation::Exchange => return Ok(None),
+        Operation::Scan { .. } | Operation::Union | Operation::Exchange | Operation::Shuffle { .. } => return Ok(None),
         Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
         Operation::Map { conditions, outputs } => Box::new(map::Map::new(conditions, outputs, input(), output)?),
         Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
@@ -112,7 +117,7 @@ struct OneRow {
 }
 
 impl Operator for OneRow {
-    fn push(&mut self, _: Changes, _: &mut Output) -> Result<()> {
+    fn push(&mut self, _: Port, _: Changes, _: &mut Output) -> Result<()> {
         Err(crate::error::Error::internal("OneRow has no input"))
     }
 

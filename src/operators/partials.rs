@@ -11,7 +11,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::Output;
-use crate::data::{BATCH_ROWS, Changes, Strings, batch_of, owner};
+use crate::data::{BATCH_ROWS, Changes, Strings, batch_of};
 use crate::error::{Error, Result};
 use crate::functions::aggregates::Slot;
 use crate::state::{Key, Place};
@@ -49,17 +49,8 @@ pub fn read(changes: &Changes) -> impl Iterator<Item = Partial<'_>> {
     })
 }
 
-/// Each worker's share of some partials, for those that have one.
-pub fn partition(partials: Changes, workers: usize) -> Result<Vec<(usize, Changes)>> {
-    let hashes = partials.rows.column(1).as_primitive::<UInt64Type>().values();
-    let first = owner(hashes[0], workers);
-    if hashes.iter().all(|hash| owner(*hash, workers) == first) {
-        return Ok(vec![(first, partials)]);
-    }
-    let mut shares = vec![Vec::new(); workers];
-    hashes.iter().zip(0..).for_each(|(hash, row)| shares[owner(*hash, workers)].push(row));
-    let shares = shares.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
-    shares.map(|(worker, rows)| Ok((worker, partials.take(rows)?))).collect()
+pub fn hashes(partials: &Changes) -> &[u64] {
+    partials.rows.column(1).as_primitive::<UInt64Type>().values()
 }
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use super::clock::Clock;
 use super::group_store::GroupStore;
 use super::partials::{self, Builder, Partial};
 use super::sliding::Sliding;
-use super::{Operator, Output, Start, Watermarks};
+use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::Changes;
 use crate::error::Result;
 use crate::plan::{Grouping, Windowed};
@@ -37,7 +37,7 @@ impl Slide {
         let held = match on_close {
             false => None,
             true => Some(Held {
-                slices: GroupStore::new(grouping, (start.store)())?,
+                slices: GroupStore::new(grouping, (start.store)(0))?,
                 arrived: Vec::new(),
                 sliding: Sliding::new(grouping, windowed.window)?,
                 sliding_until: clock.first_open,
@@ -48,7 +48,7 @@ impl Slide {
 }
 
 impl Operator for Slide {
-    fn push(&mut self, slices: Changes, out: &mut Output) -> Result<()> {
+    fn push(&mut self, _: Port, slices: Changes, out: &mut Output) -> Result<()> {
         let Clock { first_open, first_kept, .. } = self.clock;
         let window = self.clock.windowed.window;
         let first_hidden = if self.held.is_some() { first_open } else { i64::MAX };
@@ -117,8 +117,8 @@ impl Operator for Slide {
         Ok(())
     }
 
-    fn store(&self) -> Option<&Store> {
-        self.held.as_ref().map(|held| &held.slices.store)
+    fn stores(&self) -> Vec<&Store> {
+        self.held.iter().map(|held| &held.slices.store).collect()
     }
 
     fn cache_bytes(&self) -> usize {

@@ -37,6 +37,12 @@ impl Plan {
                 format!("Combine{slices} key=[{}] {}", keys.join(", "), describe_calls(grouping, &input))
             }
             Operation::Exchange => "Exchange by key".into(),
+            Operation::Shuffle { key } => {
+                format!(
+                    "Exchange by [{}]",
+                    key.iter().map(|column| input[*column].as_str()).collect::<Vec<_>>().join(", ")
+                )
+            }
             Operation::Slide { windowed, on_close: false, .. } => {
                 format!("Slide {}", describe_window(&windowed.window))
             }

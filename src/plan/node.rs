@@ -59,6 +59,10 @@ pub enum Operation {
     },
     /// Sends each partial to the worker that owns its key.
     Exchange,
+    /// Sends each row to the worker that owns the values of its `key` columns.
+    Shuffle {
+        key: Vec<usize>,
+    },
     /// Partials of slices to partials of windows: at once, or `on_close`. Leaves out late rows.
     Slide {
         grouping: Grouping,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::Step;
 use crate::data::Changes;
 use crate::error::{Error, Result};
-use crate::operators::{self, Operator, Output, Start, Watermarks, partition};
+use crate::operators::{self, Operator, Output, Port, Start, Watermarks, partition};
 use crate::plan::{Field, NodeId, Operation, Plan, RelationId};
 use crate::relations::FailedRow;
 use crate::state::Store;
@@ -27,20 +27,34 @@ pub struct Fragment {
     fresh: bool,
 }
 
+/// One input of one node.
+type Inlet = (NodeId, Port);
+
+/// Names one store of one node in a checkpoint.
+pub type StoreId = u64;
+
+fn store_id(node: NodeId, number: usize) -> StoreId {
+    node << 4 | number as u64
+}
+
 struct Node {
     id: NodeId,
     view: RelationId,
     role: Role,
     inputs: Vec<NodeId>,
-    /// The one node that reads this one. Without it, this is the view's output.
-    consumer: Option<NodeId>,
+    /// Without any, this is the view's output.
+    consumers: Vec<Inlet>,
     clocks: Vec<RelationId>,
     stage: usize,
 }
 
 enum Role {
-    Scan { relation: RelationId, fields: Vec<Field> },
-    Exchange,
+    Scan {
+        relation: RelationId,
+        fields: Vec<Field>,
+    },
+    /// By these columns, or if there are none to name, as partials.
+    Exchange(Option<Vec<usize>>),
     Union,
     Operator(Box<dyn Operator>),
 }
@@ -51,23 +65,29 @@ impl Fragment {
         view: RelationId,
         plan: &Plan,
         (worker, workers): (usize, usize),
-        store: &dyn Fn(NodeId) -> Store,
+        store: &dyn Fn(StoreId) -> Store,
         resumed_at: Option<&Watermarks>,
     ) -> Result<Self> {
-        let consumers: HashMap<NodeId, NodeId> =
-            plan.nodes.iter().flat_map(|node| node.inputs.iter().map(|input| (*input, node.id))).collect();
+        let mut consumers: HashMap<NodeId, Vec<Inlet>> = HashMap::new();
+        for node in &plan.nodes {
+            node.inputs
+                .iter()
+                .zip(0..)
+                .for_each(|(input, port)| consumers.entry(*input).or_default().push((node.id, port)));
+        }
         let nodes = plan.nodes.iter().map(|node| {
-            let start = Start { worker, workers, store: &|| store(node.id), resumed_at };
+            let start = Start { worker, workers, store: &|number| store(store_id(node.id, number)), resumed_at };
             let role = match (operators::build(plan, node, &start)?, &node.operation) {
                 (Some(operator), _) => Role::Operator(operator),
                 (None, Operation::Scan { relation, fields }) => {
                     Role::Scan { relation: *relation, fields: fields.clone() }
                 }
-                (None, Operation::Exchange) if workers > 1 => Role::Exchange,
+                (None, Operation::Exchange) if workers > 1 => Role::Exchange(None),
+                (None, Operation::Shuffle { key }) if workers > 1 => Role::Exchange(Some(key.clone())),
                 (None, _) => Role::Union,
             };
-            let (inputs, consumer) = (node.inputs.clone(), consumers.get(&node.id).copied());
-            Ok(Node { id: node.id, view, role, inputs, consumer, clocks: node.clocks(), stage: 0 })
+            let (inputs, consumers) = (node.inputs.clone(), consumers.remove(&node.id).unwrap_or_default());
+            Ok(Node { id: node.id, view, role, inputs, consumers, clocks: node.clocks(), stage: 0 })
         });
         Ok(Self { view, nodes: nodes.collect::<Result<_>>()?, fresh: resumed_at.is_none() })
     }
@@ -80,7 +100,7 @@ pub struct Envelope {
     pub stage: usize,
     /// Within the round.
     pub step: usize,
-    node: NodeId,
+    inlet: Inlet,
     changes: Changes,
 }
 
@@ -140,7 +160,7 @@ impl Graph {
                 node.stage = self.views.get(relation).and_then(|it| it.last()).map_or(0, |it| self.nodes[it].stage);
             } else {
                 let above = node.inputs.iter().map(|input| self.nodes[input].stage).max().unwrap_or(0);
-                node.stage = above + usize::from(matches!(node.role, Role::Exchange));
+                node.stage = above + usize::from(matches!(node.role, Role::Exchange(_)));
             }
             node.clocks.iter().for_each(|stream| self.followers.entry(*stream).or_default().push(node.id));
             *self.stages.entry(node.stage).or_default() += 1;
@@ -178,8 +198,10 @@ impl Graph {
         })
     }
 
-    pub fn stores(&self, view: RelationId) -> impl Iterator<Item = (NodeId, &Store)> {
-        self.operators(view).filter_map(|(id, operator)| Some((id, operator.store()?)))
+    pub fn stores(&self, view: RelationId) -> impl Iterator<Item = (StoreId, &Store)> {
+        let numbered =
+            |(id, operator)| (0..).map(move |number| store_id(id, number)).zip(<dyn Operator>::stores(operator));
+        self.operators(view).flat_map(numbered)
     }
 
     pub fn has(&self, view: RelationId) -> bool {
@@ -187,7 +209,8 @@ impl Graph {
     }
 
     pub fn state_bytes(&self, view: RelationId) -> u64 {
-        let stored = |operator: &dyn Operator| operator.store().map_or(0, |store| store.read().size_bytes());
+        let stored =
+            |operator: &dyn Operator| operator.stores().iter().map(|store| store.read().size_bytes()).sum::<u64>();
         self.operators(view).map(|(_, operator)| stored(operator) + operator.cache_bytes() as u64).sum()
     }
 
@@ -209,7 +232,7 @@ impl Graph {
                 Err(error) => scans.iter().for_each(|scan| pass.of(self.nodes[scan].view).broken = Some(error.clone())),
             }
         }
-        arrived.for_each(|envelope| self.deliver(vec![(envelope.node, envelope.changes)], pass));
+        arrived.for_each(|envelope| self.deliver(vec![(envelope.inlet, envelope.changes)], pass));
 
         let followers = step.watermarks.keys().filter_map(|stream| self.followers.get(stream)).flatten();
         self.due.extend(followers.map(|id| (self.nodes[id].stage, *id)).filter(|(stage, _)| *stage == pass.stage));
@@ -237,32 +260,34 @@ impl Graph {
         relation: RelationId,
         changes: &Changes,
         column: impl Fn(&Field) -> usize,
-        onward: &mut Vec<(NodeId, Changes)>,
+        onward: &mut Vec<(Inlet, Changes)>,
         pass: &mut Pass,
     ) {
         for scan in self.scans.get(&relation).into_iter().flatten() {
             match changes.rows.project(&self.fields_of(*scan).iter().map(&column).collect::<Vec<_>>()) {
-                Ok(rows) => onward.push((*scan, changes.with_rows(rows))),
+                Ok(rows) => onward.push(((*scan, 0), changes.with_rows(rows))),
                 Err(error) => pass.of(self.nodes[scan].view).broken = Some(error.into()),
             }
         }
     }
 
     /// Gives each batch to its node, and what comes of it to the next. The last of `stack` goes first.
-    fn deliver(&mut self, mut stack: Vec<(NodeId, Changes)>, pass: &mut Pass) {
-        while let Some((id, changes)) = stack.pop() {
+    fn deliver(&mut self, mut stack: Vec<(Inlet, Changes)>, pass: &mut Pass) {
+        while let Some(((id, port), changes)) = stack.pop() {
             let node = &self.nodes[&id];
             let envelope =
-                |(worker, changes)| Envelope { worker, stage: node.stage, step: pass.step, node: id, changes };
-            match node.role {
-                Role::Exchange if node.stage > pass.stage => match partition(changes, self.workers) {
-                    Ok(shares) => pass.outbox.extend(shares.into_iter().map(envelope)),
-                    Err(error) => pass.of(node.view).broken = Some(error),
-                },
+                |(worker, changes)| Envelope { worker, stage: node.stage, step: pass.step, inlet: (id, port), changes };
+            match &node.role {
+                Role::Exchange(key) if node.stage > pass.stage => {
+                    match partition(changes, key.as_deref(), self.workers) {
+                        Ok(shares) => pass.outbox.extend(shares.into_iter().map(envelope)),
+                        Err(error) => pass.of(node.view).broken = Some(error),
+                    }
+                }
                 _ if node.stage > pass.stage => pass.outbox.push(envelope((self.worker, changes))),
                 Role::Operator(_) => {
                     self.due.insert((node.stage, id));
-                    self.operate(id, &mut stack, pass, |operator, out| operator.push(changes, out));
+                    self.operate(id, &mut stack, pass, |operator, out| operator.push(port, changes, out));
                 }
                 _ => self.pass_on(id, changes, &mut stack, pass),
             }
@@ -272,7 +297,7 @@ impl Graph {
     fn operate(
         &mut self,
         id: NodeId,
-        onward: &mut Vec<(NodeId, Changes)>,
+        onward: &mut Vec<(Inlet, Changes)>,
         pass: &mut Pass,
         work: impl FnOnce(&mut dyn Operator, &mut Output) -> Result<()>,
     ) {
@@ -291,10 +316,11 @@ impl Graph {
         out.changes.into_iter().rev().for_each(|changes| self.pass_on(id, changes, onward, pass));
     }
 
-    fn pass_on(&self, from: NodeId, changes: Changes, onward: &mut Vec<(NodeId, Changes)>, pass: &mut Pass) {
+    fn pass_on(&self, from: NodeId, changes: Changes, onward: &mut Vec<(Inlet, Changes)>, pass: &mut Pass) {
         let node = &self.nodes[&from];
-        if let Some(consumer) = node.consumer {
-            return onward.push((consumer, changes));
+        if let Some((last, others)) = node.consumers.split_last() {
+            onward.extend(others.iter().map(|inlet| (*inlet, changes.clone())));
+            return onward.push((*last, changes));
         }
         self.to_scans(node.view, &changes, |field| field.stored().unwrap_or(usize::MAX), onward, pass);
         pass.of(node.view).changes.push(changes);

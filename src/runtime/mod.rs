@@ -14,6 +14,6 @@ mod host;
 mod lane;
 mod step;
 
-pub use self::graph::{Fragment, Graph, Produced};
+pub use self::graph::{Fragment, Graph, Produced, StoreId};
 pub use self::lane::{Lane, Priority, Sink};
 pub use self::step::{Input, Step};

@@ -10,7 +10,9 @@
 //! * `run`: the file format. `merge`: reading several runs as one.
 //! * `store`: the shared handle; writing dirty entries out, and merging runs.
 //! * `pool`: the memory budget of all stores, and eviction.
+//! * `bags`: many sorted items under one key, on top of all that.
 
+mod bags;
 mod layers;
 mod merge;
 mod pool;
@@ -20,6 +22,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+pub use self::bags::{Bag, Item};
 pub use self::layers::{Layers, Scan};
 pub use self::pool::Pool;
 pub use self::store::{Cut, SavedStore, Store, Written};
