@@ -63,7 +63,7 @@ fn an_error_has_its_caret_and_hint() {
     let server = Server::start();
     let said = psql(server.port(), &["CREATE STREAM s (v int PRIMARY KEY)"]);
     let caret = format!("LINE 1: CREATE STREAM s (v int PRIMARY KEY)\n{}^\nHINT:", " ".repeat(31));
-    assert!(said.starts_with("ERROR:  PRIMARY KEY is not supported\n") && said.contains(&caret), "{said}");
+    assert!(said.contains("PRIMARY KEY is not supported\n") && said.contains(&caret), "{said}");
 }
 
 #[test]

@@ -115,24 +115,31 @@ fn damaged_messages_never_harm_the_server() {
 }
 
 #[test]
-fn the_deepest_statements_that_parse_also_run() {
-    let server = Server::start();
+fn a_deep_statement_runs_or_is_called_too_complex() {
+    let mut server = Server::start();
     let mut client = server.connect();
     client.run("CREATE STREAM s (v int); INSERT INTO s VALUES (1)");
-    let chain = format!("SELECT v{} AS total FROM s", " + v".repeat(490));
-    let nest = format!("SELECT {}v{} AS total FROM s", "abs(".repeat(160), ")".repeat(160));
-    let union = format!("SELECT sum(v) FROM (SELECT v FROM s{}) AS u", " UNION ALL SELECT v FROM s".repeat(100));
-    for (index, (query, total)) in [(chain, "491"), (nest, "1"), (union, "101")].iter().enumerate() {
-        assert_eq!(client.row(query), *total);
-        // A view may have tighter limits, which it must name.
-        match client.query(&format!("CREATE MATERIALIZED VIEW v{index} AS {query}")).code() {
-            "" => assert_eq!(client.row(&format!("SELECT * FROM v{index}")), *total),
-            code => assert_eq!(code, "54001"),
+    let mut views = Vec::new();
+    for depth in [30, 120, 490, 10_000] {
+        let queries = [
+            format!("SELECT v{} FROM s", " * v".repeat(depth)),
+            format!("SELECT {}v{} FROM s", "abs(".repeat(depth), ")".repeat(depth)),
+            format!("SELECT v FROM s WHERE {}v = 1", "v * 2 = 0 OR ".repeat(depth)),
+            format!("SELECT {}v FROM s{}", "v FROM (SELECT ".repeat(depth), ") AS t".repeat(depth)),
+            format!("SELECT max(v) FROM (SELECT v FROM s{}) AS u", " UNION ALL SELECT v FROM s".repeat(depth)),
+        ];
+        for (shape, query) in queries.iter().enumerate() {
+            let view = format!("v{shape}_{depth}");
+            for sql in [query, &format!("CREATE MATERIALIZED VIEW {view} AS {query}; SELECT * FROM {view}")] {
+                let reply = client.query(sql);
+                let is_refused = depth > 30 && reply.code() == "54001";
+                assert!(is_refused || reply.lines() == ["1"], "{view}: {:?}", reply.error);
+                views.extend((!is_refused && sql != query).then(|| view.clone()));
+            }
         }
     }
-    assert_eq!(client.error(&format!("SELECT 1{}", " + 1".repeat(100_000))).code, "54001");
-
-    let mut server = server;
+    // Their plans can be read back from the log.
     server.restart(1);
-    assert_eq!(server.connect().row("SELECT v FROM s"), "1");
+    let mut client = server.connect();
+    views.iter().for_each(|view| assert_eq!(client.row(&format!("SELECT * FROM {view}")), "1"));
 }

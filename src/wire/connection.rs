@@ -136,8 +136,8 @@ impl Connection {
     }
 
     async fn simple_statement(&mut self, statement: Statement) -> Outcome<String> {
-        let is_live = matches!(statement, Statement::Subscribe(_));
         let command = self.prepare(statement, &[])?;
+        let is_live = command.prepared.is_subscription();
         if !command.prepared.parameters().is_empty() {
             return Err(Error::new(SqlState::UNDEFINED_PARAMETER, "there is no parameter $1").into());
         }

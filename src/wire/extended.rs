@@ -19,14 +19,12 @@ use super::socket::{Frame, Output, protocol_violation};
 use crate::coordinator::TransactionStatus;
 use crate::data::Column;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::statement::Statement;
 
 pub struct Parsed {
     text: Arc<String>,
     /// None for an empty query.
     command: Option<Command>,
     parameters: Parameters,
-    is_live: bool,
 }
 
 impl Parsed {
@@ -72,13 +70,11 @@ impl Connection {
             let message = "cannot insert multiple commands into a prepared statement";
             return Err(Error::new(SqlState::SYNTAX_ERROR, message).into());
         }
-        let statement = statements.pop();
-        let is_live = matches!(statement, Some(Statement::Subscribe(_)));
         let declared = type_oids.iter().map(|&oid| parameters::declared_type(oid)).collect::<Result<Vec<_>>>()?;
-        let command = statement.map(|statement| self.prepare(statement, &declared)).transpose()?;
+        let command = statements.pop().map(|statement| self.prepare(statement, &declared)).transpose()?;
         let used = command.as_ref().map_or(&[][..], |command| command.prepared.parameters());
         let parameters = Parameters::new(&type_oids, used)?;
-        self.statements.insert(name, Arc::new(Parsed { text: self.text.clone(), command, parameters, is_live }));
+        self.statements.insert(name, Arc::new(Parsed { text: self.text.clone(), command, parameters }));
         self.client.output.send(ParseComplete::new());
         Ok(())
     }
@@ -151,7 +147,9 @@ impl Connection {
                             Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
                         return Err(error.with_hint("Prepare the statement again.").into());
                     }
-                    Reply::Rows(rows) => Results::new(rows, formats, self.session.settings().zone(), statement.is_live),
+                    Reply::Rows(rows) => {
+                        Results::new(rows, formats, self.session.settings().zone(), command.prepared.is_subscription())
+                    }
                 }
             }
             _ if self.session.status() == TransactionStatus::Failed => {
