@@ -1,7 +1,7 @@
 //! Weir through the wire, beside PostgreSQL in the same run. Prints a Markdown table.
 //!
 //! ```text
-//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|start …]
+//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|start|spill|restart|background|keys|fanout …]
 //! ```
 //!
 //! Weir maintains an hourly view of every row that it takes. PostgreSQL has its default settings, so
@@ -9,29 +9,39 @@
 //!
 //! `WEIR_BENCH_SCALE` multiplies every row count and duration (default 1), and `WEIR_BENCH_REPEATS` is
 //! the number of runs behind each median (default 3). The data goes under `TMPDIR`, which must be on a
-//! real disk, with 8 GB free at full scale.
+//! real disk, with 30 GB free at full scale.
 
 #[path = "../../sql-tests/harness/mod.rs"]
 pub mod harness;
 
 mod copy;
+mod fanout;
 mod insert;
+mod keys;
 mod latency;
 mod measure;
+mod pace;
 mod start;
+mod state;
+mod visits;
 mod windows;
 
 use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 6] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
     ("hop", windows::hop),
     ("steady", windows::steady),
     ("start", start::run),
+    ("spill", state::spill),
+    ("restart", state::restart),
+    ("background", state::background),
+    ("keys", keys::run),
+    ("fanout", fanout::run),
 ];
 
 fn main() {
