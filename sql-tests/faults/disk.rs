@@ -49,8 +49,9 @@ struct State {
     image: Image,
     random: StdRng,
     fault: Option<Fault>,
-    /// The calls that may still change the disk before it freezes.
-    changes_left: usize,
+    /// It freezes at a call of one of these kinds, once so many of them have passed.
+    fuse: (&'static [Call], usize),
+    is_frozen: bool,
 }
 
 /// What a disk holds. Names are relative to the data directory, and files are numbered.
@@ -164,7 +165,7 @@ impl Image {
 impl Disk {
     /// Puts `image` at `root`.
     pub fn new(image: Image, root: &Path, seed: u64) -> Self {
-        let state = State { image, random: StdRng::seed_from_u64(seed), fault: None, changes_left: usize::MAX };
+        let state = State { image, random: StdRng::seed_from_u64(seed), fault: None, fuse: (&[], 0), is_frozen: false };
         Self { root: root.to_owned(), state: Arc::new(Mutex::new(state)) }
     }
 
@@ -183,18 +184,20 @@ impl Disk {
         self.state.lock().fault.as_ref().is_some_and(|fault| is_lasting(fault) && fault.calls.contains(&call))
     }
 
-    /// After so many more changes every call fails, and leaves no trace, as if the process had died.
-    pub fn freeze_after(&self, changes: usize) {
-        self.state.lock().changes_left = changes;
+    /// Lets `count` of these calls pass, and freezes at the next.
+    pub fn freeze_after(&self, calls: &'static [Call], count: usize) {
+        self.state.lock().fuse = (calls, count);
     }
 
     pub fn is_frozen(&self) -> bool {
-        self.state.lock().changes_left == 0
+        self.state.lock().is_frozen
     }
 
+    /// From now on every call fails and leaves no trace, as if the process had died.
     pub fn freeze(&self) -> Image {
-        self.freeze_after(0);
-        self.state.lock().image.clone()
+        let mut state = self.state.lock();
+        state.is_frozen = true;
+        state.image.clone()
     }
 
     /// Flips a bit of some file, short of any zeros at its end, and gives the file's path.
@@ -216,10 +219,14 @@ impl Disk {
     /// The disk, unless it is frozen, and whether the fault strikes this call.
     fn begin(&self, call: Call) -> io::Result<(MutexGuard<'_, State>, io::Result<()>)> {
         let mut state = self.state.lock();
-        if state.changes_left == 0 {
+        let State { fuse: (calls, count), is_frozen, .. } = &mut *state;
+        if calls.contains(&call) {
+            *is_frozen |= *count == 0;
+            *count = count.saturating_sub(1);
+        }
+        if *is_frozen {
             return Err(Errno::IO.into());
         }
-        state.changes_left -= usize::from(call != Call::Read);
         let Some(fault) = state.fault.as_mut().filter(|fault| fault.calls.contains(&call) && fault.failures > 0) else {
             return Ok((state, Ok(())));
         };

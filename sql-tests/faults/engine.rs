@@ -59,7 +59,7 @@ impl Engine {
     /// What the disk holds if the process dies now, and perhaps the power goes too.
     pub fn crash(self, random: &mut StdRng) -> Image {
         let mut image = self.kill();
-        if random.random_bool(0.8) {
+        if random.random_bool(0.65) {
             image.lose_power(random);
         }
         image

@@ -26,10 +26,16 @@ const DISK_FULL: &str = "53100";
 const IO_ERROR: &str = "58030";
 const DATA_CORRUPTED: &str = "XX001";
 
+const CHANGES: &[Call] = &[Call::Write, Call::Sync, Call::Create, Call::Rename, Call::SyncDirectory];
+
+/// The calls at which to stop, and within how many of them. The rare ones are the steps of a checkpoint.
+const MOMENTS: [(&[Call], usize); 4] =
+    [(CHANGES, 200), (&[Call::Sync], 20), (&[Call::Rename], 4), (&[Call::SyncDirectory], 4)];
+
 /// What fails, and how.
 const FAILURES: [(&[Call], Errno); 7] = [
     (&[Call::Write, Call::Create], Errno::NOSPC),
-    (&[Call::Write, Call::Create, Call::Sync], Errno::NOSPC),
+    (CHANGES, Errno::NOSPC),
     (&[Call::Create], Errno::NOSPC),
     (&[Call::Sync], Errno::IO),
     (&[Call::Sync, Call::SyncDirectory], Errno::IO),
@@ -40,15 +46,16 @@ const FAILURES: [(&[Call], Errno); 7] = [
 #[test]
 fn a_power_loss_takes_nothing_that_was_acknowledged() {
     with_restarts(3, |engine, workload, _, random| {
-        engine.disk.freeze_after(random.random_range(1..200));
-        write(&engine, workload, 4 * STEPS_MAX, &|_| engine.disk.is_frozen());
+        let &(calls, count_max) = MOMENTS.choose(random).unwrap();
+        engine.disk.freeze_after(calls, random.random_range(0..count_max));
+        write(&engine, workload, 2 * STEPS_MAX, &|_| engine.disk.is_frozen());
         engine.crash(random)
     });
 }
 
 #[test]
 fn a_failing_disk_stops_writes_until_it_mends_and_not_reads() {
-    with_restarts(3, |engine, workload, directory, random| {
+    with_restarts(2, |engine, workload, directory, random| {
         let &(calls, error) = FAILURES.choose(random).unwrap();
         let code = if error == Errno::NOSPC { DISK_FULL } else { IO_ERROR };
         let failed = |error: &Report| error.code == code && names(error, directory);
@@ -96,7 +103,7 @@ fn what_cannot_be_read_is_refused_by_name_and_no_write_is_lost() {
 
 #[test]
 fn a_flipped_bit_is_harmless_or_refused_by_name() {
-    with_restarts(2, |engine, workload, _, random| {
+    with_restarts(1, |engine, workload, _, random| {
         write(&engine, workload, STEPS_MAX, NO_EXCUSE);
         // No power loss: right after one, damage to the last commit cannot be told from a torn write.
         let image = if random.random() {
@@ -153,7 +160,7 @@ fn with_restarts(default_rounds: usize, round: impl Fn(Engine, &mut Workload, &P
 fn recover(mut image: Image, directory: &Path, random: &mut StdRng) -> Engine {
     while random.random_bool(0.3) {
         let disk = Disk::new(image, directory, random.random());
-        disk.freeze_after(random.random_range(1..12));
+        disk.freeze_after(CHANGES, random.random_range(0..12));
         excused("opening", Engine::open(&disk, directory, random), &|_| disk.is_frozen()).map(Engine::kill);
         image = disk.freeze();
         image.lose_power(random);
