@@ -45,8 +45,15 @@ impl Session {
         match (namespace.catalog.find(&schema, &name.name), if_not_exists) {
             (None, _) => Ok(false),
             (Some(_), false) => Err(already_exists(&name.name).at(name.span)),
-            (Some(_), true) => Ok((self.note(format!("relation \"{}\" already exists, skipping", name.name)), true).1),
+            (Some(_), true) => {
+                self.note_existing(SqlState::DUPLICATE_TABLE, format!("relation \"{}\"", name.name));
+                Ok(true)
+            }
         }
+    }
+
+    fn note_existing(&self, state: SqlState, what: String) {
+        self.notify(Notice::Notice(Error::new(state, format!("{what} already exists, skipping"))));
     }
 
     fn keep(&mut self, relation: Uncommitted) -> Result<()> {
@@ -160,7 +167,7 @@ impl Session {
 
     pub(super) fn create_schema(&mut self, name: &Word, if_not_exists: bool, namespace: &Namespace) -> Result<()> {
         if if_not_exists && namespace.catalog.has_schema(&name.text) {
-            return Ok(self.note(format!("schema \"{}\" already exists, skipping", name.text)));
+            return Ok(self.note_existing(SqlState::DUPLICATE_SCHEMA, format!("schema \"{}\"", name.text)));
         }
         if name.text.starts_with("pg_") || name.text == "information_schema" {
             let message = format!("unacceptable schema name \"{}\"", name.text);
@@ -205,10 +212,8 @@ impl Session {
         if let AlterAction::AddColumn { column, if_not_exists: true } = action
             && old.columns.iter().any(|stored| stored.column.name == column.name.text)
         {
-            return Ok(self.note(format!(
-                "column \"{}\" of relation \"{}\" already exists, skipping",
-                column.name.text, old.name
-            )));
+            let what = format!("column \"{}\" of relation \"{}\"", column.name.text, old.name);
+            return Ok(self.note_existing(SqlState::DUPLICATE_COLUMN, what));
         }
         let has_rows = match self.transaction.tables.get(&old.id) {
             Some(table) => table.indexes(&old)[0].scan(Vec::new()).next().is_some(),

@@ -135,7 +135,7 @@ impl Session {
             (_, SubscribeTarget::Relation(name)) => (planned.namespace.get(name)?.clone(), None),
             _ => return Err(Error::internal("a query was not planned")),
         };
-        let wants_snapshot = statement.after.is_none() && snapshot != Some(false);
+        let wants_snapshot = statement.after.is_none() && snapshot != Some(false) && statement.limit != Some(0);
         let has_contents = !definition.shape().indexes.is_empty();
         let entry = self.engine.registry.entry_of(&definition)?;
         let access = if wants_snapshot && has_contents { Access::Scan } else { Access::Nothing };

@@ -119,7 +119,10 @@ impl Scalar {
         if let Some((function, arguments)) = Function::of(expr) {
             let Function { overload, result, zone, .. } = function.clone();
             let (name, parameters) = (overload.name.to_owned(), overload.parameters.clone());
-            return apply(Operation::Function { name, parameters, result, zone }, arguments.iter().collect());
+            let operation = Operation::Function { name, parameters, result, zone };
+            // A function that only the planner calls, such as a window's edge, cannot be found by its name.
+            let is_listed = operation.overload().is_some();
+            return if is_listed { apply(operation, arguments.iter().collect()) } else { leaf(expr).map(Self::Column) };
         }
         match expr {
             Expr::Alias(alias) => Self::from_expr_with(&alias.expr, leaf),

@@ -102,9 +102,7 @@ impl Shape {
         match keyword {
             Keyword::FROM => group.in_from = true,
             Keyword::WHERE | Keyword::GROUP | Keyword::ORDER | Keyword::WINDOW => group.in_from = false,
-            Keyword::JOIN | Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
-                self.relations += 1
-            }
+            Keyword::JOIN | Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT => self.relations += 1,
             Keyword::SELECT | Keyword::WITH if self.opened > 0 => {
                 self.relations += 1;
                 group.readings = group.readings.max(1) * self.opened;

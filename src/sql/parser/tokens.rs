@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word};
 
 use crate::error::{Error, Result, SqlState};
 
@@ -38,6 +38,9 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
             Token::Word(_) if is_word(&token, "isnull") && *back(1) != Token::Period && !is_word(back(1), "as") => {
                 vec![Token::make_keyword("IS"), Token::make_keyword("NULL")]
             }
+            Token::Word(word) if is_foreign(word.keyword) => {
+                vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() })]
+            }
             _ => {
                 append(&mut tokens, token, span)?;
                 continue;
@@ -46,6 +49,12 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
         tokens.extend(respelled.into_iter().map(|token| TokenWithSpan::new(token, span)));
     }
     Ok(tokens)
+}
+
+/// Ordinary names, which sqlparser would take for the clauses of other databases.
+fn is_foreign(keyword: Keyword) -> bool {
+    use Keyword::*;
+    matches!(keyword, CLUSTER | DISTRIBUTE | MINUS | OPEN | OUTPUT | PREWHERE | SAMPLE | SETTINGS | SORT | TOP)
 }
 
 /// A string continues on a later line; sqlparser would take the second part for an alias.
