@@ -90,13 +90,13 @@ impl Session {
         };
         let (mut columns, mut count) = (Vec::new(), 1);
         if let Some(lookup) = lookup {
-            let access = Access::Key {
-                index: lookup.index,
-                key: lookup.key(parameters, environment)?,
-                fields: direct.fields.clone(),
-            };
+            let key = lookup.key(parameters, environment)?;
+            // A view may have a group whose key is NULL, but that equals nothing.
+            let wanted = usize::from(key.iter().all(|value| value.null_count() == 0));
+            let access = Access::Key { index: lookup.index, key, fields: direct.fields.clone() };
             let (_, sources) = self.pin(vec![(lookup.relation.clone(), access)]).await?;
             let [Source::Rows(found)] = &sources[..] else { return Err(Error::internal("a look-up gave no rows")) };
+            let found = found.slice(0, found.len().min(wanted));
             (columns, count) = (found.rows.columns().to_vec(), found.len());
         }
         let (rows, _) = direct.apply(&columns, count, parameters, environment)?;

@@ -143,6 +143,8 @@ impl Sequencer {
                 return;
             }
             drop(queue);
+            // When cores are short, this lets connections that are ready to commit join the epoch.
+            std::thread::yield_now();
             self.commit_next(engine, &mut self.log.lock());
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::{Contents, IndexShape, Rows, Shape, Staged};
-use crate::data::{Changes, Keys};
+use crate::data::{BATCH_ROWS, Changes, Keys};
 use crate::error::Result;
 use crate::state::{Pool, Store};
 
@@ -99,26 +99,52 @@ impl Delta {
                     self.stage(changes)?;
                 }
             }
-        } else if !self.unsummed.is_empty() {
-            let net = net(&std::mem::take(&mut self.unsummed))?;
-            self.stage(net)?;
         }
-        Ok(())
+        net(std::mem::take(&mut self.unsummed))?.into_iter().try_for_each(|changes| self.stage(changes))
     }
 }
 
-fn net(parts: &[Changes]) -> Result<Changes> {
-    let all = Changes::concat(&parts.iter().collect::<Vec<_>>())?;
-    let Some(weights) = &all.weights else { return Ok(all) };
-    let keys = Keys::new(all.rows.columns(), all.len());
-    let mut first_rows = HashMap::with_capacity(all.len());
-    let mut sums = vec![0; all.len()];
-    for (row, key) in keys.iter().enumerate() {
-        sums[*first_rows.entry(key).or_insert(row)] += weights[row];
+/// Only a row that is removed somewhere can cancel, so only those are hashed. Equal additions stay apart.
+fn net(mut parts: Vec<Changes>) -> Result<Vec<Changes>> {
+    if parts.iter().all(|part| part.weights.is_none()) {
+        return Ok(parts);
     }
-    let rows = || 0..all.len() as u32;
-    let order: Vec<u32> =
-        rows().filter(|row| sums[*row as usize] < 0).chain(rows().filter(|row| sums[*row as usize] > 0)).collect();
-    let weights = order.iter().map(|row| sums[*row as usize]).collect();
-    Ok(Changes::weighted(Changes::inserts(all.rows).take(order)?.rows, weights))
+    if parts.iter().map(Changes::len).sum::<usize>() <= BATCH_ROWS {
+        parts = vec![Changes::concat(&parts.iter().collect::<Vec<_>>())?];
+    }
+    let encode = |part: &Changes| Keys::new(part.rows.columns(), part.len());
+    let mut weights: Vec<Vec<i64>> = parts.iter().map(|part| part.weight_array().values().to_vec()).collect();
+    let removing: Vec<Option<Keys>> = parts
+        .iter()
+        .zip(&weights)
+        .map(|(part, weights)| weights.iter().any(|it| *it < 0).then(|| encode(part)))
+        .collect();
+    let mut removed = HashMap::with_capacity(weights.iter().flatten().filter(|weight| **weight < 0).count());
+    for (part, keys) in removing.iter().enumerate().filter_map(|(part, keys)| Some((part, keys.as_ref()?))) {
+        removed.extend(
+            keys.iter().enumerate().filter(|(row, _)| weights[part][*row] < 0).map(|(row, key)| (key, (part, row))),
+        );
+    }
+    for (part, known) in removing.iter().enumerate() {
+        let made = known.is_none().then(|| encode(&parts[part]));
+        for (row, key) in known.iter().chain(&made).flat_map(|keys| keys.iter()).enumerate() {
+            if let Some((home, home_row)) = removed.get(key) {
+                let weight = std::mem::take(&mut weights[part][row]);
+                weights[*home][*home_row] += weight;
+            }
+        }
+    }
+
+    let with_sign = |(sign, (part, weights)): (i64, (&Changes, &Vec<i64>))| {
+        let rows: Vec<u32> = (0..part.len() as u32).filter(|row| weights[*row as usize].signum() == sign).collect();
+        let weights = rows.iter().map(|row| weights[*row as usize]).collect();
+        let all = Changes::inserts(part.rows.clone());
+        (!rows.is_empty())
+            .then(|| Ok(Changes::weighted(if rows.len() == all.len() { all } else { all.take(rows)? }.rows, weights)))
+    };
+    [-1, 1]
+        .into_iter()
+        .flat_map(|sign| std::iter::repeat(sign).zip(parts.iter().zip(&weights)))
+        .filter_map(with_sign)
+        .collect()
 }

@@ -46,7 +46,7 @@ pub(super) enum Piece {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct StoredPiece {
-    segment: SegmentId,
+    pub segment: SegmentId,
     pub bytes: Range<u64>,
     first: Commit,
     pub last: Commit,

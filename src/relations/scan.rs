@@ -16,6 +16,8 @@ pub struct HistoryScan {
     after: u64,
     up_to: u64,
     late_only: bool,
+    /// The index has lost the segment that is being read, and gets its entries back on the way.
+    reindexing: bool,
     shape: Arc<Shape>,
     storage: Arc<Storage>,
 }
@@ -28,7 +30,7 @@ impl HistoryScan {
         shape: Arc<Shape>,
         storage: Arc<Storage>,
     ) -> Self {
-        Self { pieces, reading: None, after, up_to, late_only: false, shape, storage }
+        Self { pieces, reading: None, after, up_to, late_only: false, reindexing: false, shape, storage }
     }
 
     /// Passes over chunks in which no row is behind its watermark.
@@ -57,6 +59,14 @@ impl HistoryScan {
         loop {
             if let Some((reader, piece)) = self.reading.as_mut().filter(|(_, piece)| !piece.bytes.is_empty()) {
                 let chunk = Chunk::read(reader, &mut piece.bytes.start)?;
+                if self.reindexing {
+                    self.storage.index.record(
+                        piece.segment,
+                        piece.bytes.start,
+                        chunk.last().position,
+                        chunk.last().time_us,
+                    );
+                }
                 return Ok(Some(if piece.bulk { chunk.committed(&piece.last) } else { chunk }));
             }
             self.reading = None;
@@ -67,6 +77,8 @@ impl HistoryScan {
                 Some(Piece::Stored(segment, mut piece)) => {
                     let known = self.storage.index.seek(segment.id, Axis::Position, self.after as i64);
                     piece.bytes.start = piece.bytes.start.max(known.map_or(0, |(offset, _)| offset));
+                    self.reindexing =
+                        !piece.bulk && self.storage.index.seek(segment.id, Axis::Position, i64::MAX).is_none();
                     self.reading = Some((Arc::new(segment.reader()?), piece));
                 }
             }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
@@ -116,7 +116,7 @@ pub struct Produced {
 
 #[derive(Default)]
 pub struct Graph {
-    worker: usize,
+    pub(super) worker: usize,
     workers: usize,
     nodes: HashMap<NodeId, Node>,
     /// Each view's nodes; the last is its output.
@@ -214,13 +214,17 @@ impl Graph {
         self.operators(view).map(|(_, operator)| stored(operator) + operator.cache_bytes() as u64).sum()
     }
 
-    /// The same on every worker of a lane.
+    /// Whether `step` would change anything. Like the next, this is the same on every worker of a lane.
+    pub(super) fn is_affected_by(&self, step: &Step) -> bool {
+        let is_used = |relation| self.scans.contains_key(relation) || self.followers.contains_key(relation);
+        !self.due.is_empty() || step.chunks.iter().any(|(relation, ..)| is_used(relation))
+    }
+
     pub(super) fn last_stage(&self) -> usize {
         self.stages.keys().next_back().copied().unwrap_or(0)
     }
 
     pub(super) fn run(&mut self, step: &Step, arrived: impl Iterator<Item = Envelope>, pass: &mut Pass) {
-        let started = Instant::now();
         while let Some((relation, shape, chunk)) = (pass.stage == 0).then(|| step.take_chunk()).flatten() {
             let Some(scans) = self.scans.get(relation).filter(|_| chunk.rows() > 0) else { continue };
             let mut fields: Vec<Field> = scans.iter().flat_map(|scan| self.fields_of(*scan)).copied().collect();
@@ -242,7 +246,6 @@ impl Graph {
             self.operate(id, &mut onward, pass, |operator, out| operator.end_step(&step.watermarks, out));
             self.deliver(onward, pass);
         }
-        self.busy += started.elapsed();
     }
 
     fn fields_of(&self, scan: NodeId) -> &[Field] {

@@ -5,9 +5,13 @@
 //! capability on. The next stage may start when the input frontier has passed it, for then every
 //! worker has finished the last one and all that they sent has arrived. So a backlog of small commits
 //! costs one wait a stage, not one a commit.
+//!
+//! For a few rows, those waits and the waking of threads would cost several times the work. So one worker
+//! runs such a round *solo*, on every share in turn, and no timestamp moves.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
@@ -15,11 +19,48 @@ use timely::dataflow::operators::{ConnectLoop, Feedback};
 use timely::scheduling::SyncActivator;
 use timely::worker::Worker;
 
-use super::graph::{Envelope, Pass};
-use super::lane::{Next, Round, Shared};
+use super::graph::{Envelope, Graph, Pass};
+use super::lane::{Next, Report, Round, Shared};
 
 const STAGE_BITS: u32 = 16;
 const STAGE_MASK: u64 = (1 << STAGE_BITS) - 1;
+
+/// What a worker has in hand during a round.
+#[derive(Default)]
+struct Share {
+    /// By stage, worker and step.
+    inbox: BTreeMap<(usize, usize, usize), Vec<Envelope>>,
+    report: Report,
+}
+
+impl Share {
+    fn file(&mut self, envelope: Envelope) {
+        self.inbox.entry((envelope.stage, envelope.worker, envelope.step)).or_default().push(envelope);
+    }
+
+    /// Runs one stage of every step, and returns what is for later stages.
+    fn run(&mut self, graph: &mut Graph, round: &Round, stage: usize) -> Vec<Envelope> {
+        let (started, mut outbox) = (Instant::now(), Vec::new());
+        for (number, step) in round.steps.iter().enumerate() {
+            let arrived = self.inbox.remove(&(stage, graph.worker, number)).unwrap_or_default().into_iter();
+            graph.run(
+                step,
+                arrived,
+                &mut Pass { stage, step: number, outbox: &mut outbox, produced: &mut self.report.produced },
+            );
+        }
+        let busy = started.elapsed();
+        (graph.busy, self.report.busy) = (graph.busy + busy, self.report.busy + busy);
+        outbox
+    }
+}
+
+fn run_solo(lane: &Shared, round: &Round, share: &mut Share) {
+    let last_stage = lane.graphs[0].lock().last_stage();
+    for (stage, graph) in (0..=last_stage).flat_map(|stage| lane.graphs.iter().map(move |graph| (stage, graph))) {
+        share.run(&mut graph.lock(), round, stage).into_iter().for_each(|envelope| share.file(envelope));
+    }
+}
 
 /// Builds the worker's dataflow, and returns what wakes it from another thread.
 pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
@@ -36,13 +77,9 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
             let mut capability = capabilities.pop();
             let mut round: Option<Arc<Round>> = None;
             // A worker that is ahead can send for a stage, though not for a round, that this one has not reached.
-            let mut inbox: BTreeMap<(usize, usize), Vec<Envelope>> = BTreeMap::new();
-            let mut produced = BTreeMap::new();
+            let mut share = Share::default();
             move |frontiers| {
-                let file = |inbox: &mut BTreeMap<_, Vec<_>>, envelope: Envelope| {
-                    inbox.entry((envelope.stage, envelope.step)).or_default().push(envelope);
-                };
-                input.for_each(|_, envelopes| envelopes.drain(..).for_each(|envelope| file(&mut inbox, envelope)));
+                input.for_each(|_, envelopes| envelopes.drain(..).for_each(|envelope| share.file(envelope)));
                 let Some(lane) = lane.upgrade() else { return capability = None };
                 while let Some(held) = &mut capability {
                     let time = *held.time();
@@ -51,6 +88,11 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
                         (Some(_), _) if frontiers[0].less_equal(&time) => return,
                         (Some(round), _) => round.clone(),
                         (None, _) => match lane.next_for(index) {
+                            Next::Round(next) if next.is_solo => {
+                                run_solo(&lane, &next, &mut share);
+                                lane.finish(next, std::mem::take(&mut share.report));
+                                continue;
+                            }
                             Next::Round(next) => round.insert(next).clone(),
                             Next::Wait => return,
                             Next::Stop => return capability = None,
@@ -58,24 +100,16 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
                     };
 
                     let mut graph = lane.graphs[index].lock();
-                    let mut outbox = Vec::new();
-                    for (number, step) in current.steps.iter().enumerate() {
-                        let arrived = inbox.remove(&(stage, number)).unwrap_or_default().into_iter();
-                        graph.run(
-                            step,
-                            arrived,
-                            &mut Pass { stage, step: number, outbox: &mut outbox, produced: &mut produced },
-                        );
-                    }
+                    let mut outbox = share.run(&mut graph, &current, stage);
                     let finished = stage == graph.last_stage();
                     drop(graph);
 
-                    outbox.extract_if(.., |envelope| envelope.worker == index).for_each(|own| file(&mut inbox, own));
+                    outbox.extract_if(.., |envelope| envelope.worker == index).for_each(|own| share.file(own));
                     output.activate().give(held, &mut outbox);
                     held.downgrade(&if finished { (time | STAGE_MASK) + 1 } else { time + 1 });
                     if finished {
                         round = None;
-                        lane.finish(current, std::mem::take(&mut produced));
+                        lane.finish(current, std::mem::take(&mut share.report));
                     }
                 }
             }

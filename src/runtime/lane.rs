@@ -6,14 +6,20 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use timely::WorkerConfig;
 use timely::communication::WorkerGuards;
 use timely::scheduling::SyncActivator;
 
 use super::{Graph, Produced, Step, host};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
+
+/// One worker runs a round of fewer rows than this, unless the last round was more work than that.
+const SOLO_ROWS: usize = 512;
+const SOLO_BUSY: Duration = Duration::from_millis(2);
 
 /// Told of each step, in order, by one thread at a time.
 pub trait Sink: Send + Sync {
@@ -54,12 +60,22 @@ struct Queue {
     /// By worker: the round that it has yet to pick up.
     offered: Vec<Option<Arc<Round>>>,
     stopping: bool,
+    /// The work in the last round, summed over the workers.
+    last_busy: Duration,
 }
 
 pub(super) struct Round {
     pub steps: Vec<Step>,
-    /// What each worker that has finished produced.
-    finished: Mutex<Vec<BTreeMap<(usize, RelationId), Produced>>>,
+    pub is_solo: bool,
+    /// Of each worker that has finished.
+    reports: Mutex<Vec<Report>>,
+}
+
+#[derive(Default)]
+pub(super) struct Report {
+    /// By step and view.
+    pub produced: BTreeMap<(usize, RelationId), Produced>,
+    pub busy: Duration,
 }
 
 pub(super) enum Next {
@@ -75,7 +91,12 @@ impl Lane {
         let shared = Arc::new(Shared { graphs, sink, activators: OnceLock::new(), queue });
         let (sender, activators) = mpsc::channel();
         let lane = Arc::downgrade(&shared);
-        let threads = timely::execute(timely::Config::process(workers), move |worker| {
+        // A spinning worker would take a core from the connections, which often share them.
+        let config = timely::Config {
+            worker: WorkerConfig::default().idle_spin(Duration::ZERO),
+            ..timely::Config::process(workers)
+        };
+        let threads = timely::execute(config, move |worker| {
             if priority == Priority::Background {
                 lower_priority();
             }
@@ -120,7 +141,7 @@ impl Lane {
             std::mem::take(&mut queue.work)
         };
         drop(abandoned);
-        self.shared.wake();
+        self.shared.wake(self.workers());
         drop(self.threads.lock().take());
     }
 }
@@ -140,9 +161,9 @@ fn lower_priority() {
 }
 
 impl Shared {
-    fn wake(&self) {
+    fn wake(&self, workers: usize) {
         // One that fails belongs to a worker that has stopped.
-        self.activators.get().into_iter().flatten().for_each(|activator| _ = activator.activate());
+        self.activators.get().into_iter().flatten().take(workers).for_each(|activator| _ = activator.activate());
     }
 
     fn enqueue(&self, work: impl IntoIterator<Item = Work>) {
@@ -155,27 +176,40 @@ impl Shared {
         }
     }
 
-    /// Runs edits until it can start a round or there is nothing to do. The caller has set `busy`.
+    /// Does what needs no worker, until it can start a round or there is nothing left. The caller has set `busy`.
     fn drive(&self, mut queue: MutexGuard<Queue>) {
-        while !self.start_round(&mut queue) {
-            let Some(Work::BetweenRounds(edit)) = queue.work.pop_front() else { return queue.busy = false };
-            MutexGuard::unlocked(&mut queue, || edit(&mut self.graphs.iter().map(Mutex::lock).collect::<Vec<_>>()));
+        let needs_no_worker = |work: &mut Work| match work {
+            Work::Step(step) => self.graphs[0].try_lock().is_some_and(|graph| !graph.is_affected_by(step)),
+            Work::BetweenRounds(_) => true,
+        };
+        while let Some(work) = queue.work.pop_front_if(needs_no_worker) {
+            MutexGuard::unlocked(&mut queue, || match work {
+                Work::Step(step) => self.sink.step_done(&step, BTreeMap::new()),
+                Work::BetweenRounds(edit) => edit(&mut self.graphs.iter().map(Mutex::lock).collect::<Vec<_>>()),
+            });
+        }
+        if !self.start_round(&mut queue, true) {
+            queue.busy = false;
         }
     }
 
-    fn start_round(&self, queue: &mut MutexGuard<Queue>) -> bool {
-        let (mut steps, mut rows) = (Vec::new(), 0);
-        while !Step::is_full(steps.len(), rows)
-            && let Some(Work::Step(step)) = queue.work.pop_front_if(|work| matches!(work, Work::Step(_)))
-        {
-            rows += step.rows();
-            steps.push(step);
+    fn start_round(&self, queue: &mut MutexGuard<Queue>, may_be_solo: bool) -> bool {
+        let (mut count, mut rows) = (0, 0);
+        while let Some(Work::Step(step)) = queue.work.get(count).filter(|_| !Step::is_full(count, rows)) {
+            (count, rows) = (count + 1, rows + step.rows());
         }
-        if steps.is_empty() {
+        let is_solo = rows < SOLO_ROWS && queue.last_busy < SOLO_BUSY;
+        if count == 0 || (is_solo && !may_be_solo) {
             return false;
         }
-        queue.offered.fill(Some(Arc::new(Round { steps, finished: Mutex::default() })));
-        MutexGuard::unlocked(queue, || self.wake());
+        let steps =
+            queue.work.drain(..count).filter_map(|work| if let Work::Step(step) = work { Some(step) } else { None });
+        let (round, workers) = (
+            Round { steps: steps.collect(), is_solo, reports: Mutex::default() },
+            if is_solo { 1 } else { self.graphs.len() },
+        );
+        queue.offered[..workers].fill(Some(Arc::new(round)));
+        MutexGuard::unlocked(queue, || self.wake(workers));
         true
     }
 
@@ -185,22 +219,26 @@ impl Shared {
         queue.offered[worker].take().map_or(idle, Next::Round)
     }
 
-    pub(super) fn finish(&self, round: Arc<Round>, produced: BTreeMap<(usize, RelationId), Produced>) {
-        let mut finished = round.finished.lock();
-        finished.push(produced);
-        if finished.len() < self.graphs.len() {
+    pub(super) fn finish(&self, round: Arc<Round>, report: Report) {
+        let mut reports = round.reports.lock();
+        reports.push(report);
+        if reports.len() < self.graphs.len() && !round.is_solo {
             return;
         }
+        let busy = reports.iter().map(|report| report.busy).sum();
         let mut by_step: Vec<BTreeMap<RelationId, Vec<Produced>>> =
             round.steps.iter().map(|_| BTreeMap::new()).collect();
-        finished
-            .drain(..)
-            .flatten()
-            .for_each(|((step, view), produced)| by_step[step].entry(view).or_default().push(produced));
-        drop(finished);
+        for ((step, view), produced) in reports.drain(..).flat_map(|report| report.produced) {
+            by_step[step].entry(view).or_default().push(produced);
+        }
+        drop(reports);
 
-        // The other workers can begin the next round meanwhile. It cannot end without this one.
-        let started = self.start_round(&mut self.queue.lock());
+        // The other workers can begin the next round meanwhile, if it is one that cannot end without this one.
+        let started = {
+            let mut queue = self.queue.lock();
+            queue.last_busy = busy;
+            self.start_round(&mut queue, false)
+        };
         round.steps.iter().zip(by_step).for_each(|(step, produced)| self.sink.step_done(step, produced));
         drop(round);
         if !started {

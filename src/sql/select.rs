@@ -32,6 +32,7 @@ pub struct Lookup {
     pub index: usize,
     /// Over the parameters.
     key: Vec<Formula>,
+    input: SchemaRef,
 }
 
 /// A filter and a projection over rows that are in hand. Its input is the parameters, then `fields` of the rows.
@@ -101,10 +102,10 @@ impl Flat {
 
 impl Select {
     pub fn new(bound: Bound) -> Self {
-        let direct = Flat::new(&bound).and_then(|flat| {
+        let direct = Flat::new(&bound).and_then(|mut flat| {
             let lookup = match &flat.scans[..] {
                 [] => None,
-                [relation] => Some(Lookup::new(relation, &flat.mapping.conditions, &bound.parameters)?),
+                [relation] => Some(Lookup::new(relation, &mut flat.mapping.conditions, &bound.parameters)?),
                 _ => return None,
             };
             let sleeps = |node: &Scalar| matches!(node, Scalar::Apply(ScalarOperation::Function { name, .. }, _) if name == system::SLEEP);
@@ -120,7 +121,8 @@ fn parameter_schema(parameters: &[SqlType]) -> Vec<Arc<ArrowField>> {
 }
 
 impl Lookup {
-    fn new(relation: &Arc<Definition>, conditions: &[Scalar], parameters: &[SqlType]) -> Option<Self> {
+    /// Takes from `conditions` those that the key stands for.
+    fn new(relation: &Arc<Definition>, conditions: &mut Vec<Scalar>, parameters: &[SqlType]) -> Option<Self> {
         let input = Schema::new(parameter_schema(parameters));
         let value_of = |column: &usize| {
             let sql_type = &relation.columns[*column].column.sql_type;
@@ -138,25 +140,28 @@ impl Lookup {
                 scalar.is_immutable()
                     && scalar.nodes().all(|it| !matches!(it, Scalar::Column(n) if *n >= parameters.len()))
             };
-            let value = conditions.iter().find_map(|condition| match condition {
+            let value = conditions.iter().enumerate().find_map(|(number, condition)| match condition {
                 Scalar::Apply(ScalarOperation::Compare(Comparison::Equal), sides) => [(0, 1), (1, 0)]
                     .into_iter()
                     .find(|(a, b)| is_column(&sides[*a]) && is_constant(&sides[*b]))
-                    .map(|(_, b)| &sides[b]),
+                    .map(|(_, b)| (number, &sides[b])),
                 _ => None,
             });
-            Formula::new(value.filter(|_| !sql_type.arrow().is_floating())?, &input).ok()
+            let (number, value) = value.filter(|_| !sql_type.arrow().is_floating())?;
+            Some((number, Formula::new(value, &input).ok()?))
         };
-        relation.shape().indexes.iter().enumerate().find_map(|(index, layout)| {
-            let key = layout.key.as_ref()?.iter().map(value_of).collect::<Option<_>>()?;
-            Some(Self { relation: relation.clone(), index, key })
-        })
+        let (index, (used, key)): (_, (Vec<usize>, _)) =
+            relation.shape().indexes.iter().enumerate().find_map(|(index, layout)| {
+                Some((index, layout.key.as_ref()?.iter().map(value_of).collect::<Option<_>>()?))
+            })?;
+        let mut numbers = 0..;
+        conditions.retain(|_| numbers.next().is_some_and(|number| !used.contains(&number)));
+        Some(Self { relation: relation.clone(), index, key, input: Arc::new(input) })
     }
 
-    /// The values of the key's columns. One that its column cannot hold becomes NULL, which the conditions reject.
+    /// The values of the key's columns. One that its column cannot hold becomes NULL, which finds nothing.
     pub fn key(&self, parameters: &[ArrayRef], environment: &Arc<Environment>) -> Result<Vec<ArrayRef>> {
-        let named = parameters.iter().map(|value| Arc::new(ArrowField::new("", value.data_type().clone(), true)));
-        let row = batch_of(&Arc::new(Schema::new(named.collect::<Vec<_>>())), parameters.to_vec(), 1)?;
+        let row = batch_of(&self.input, parameters[..self.input.fields().len()].to_vec(), 1)?;
         let columns = self.relation.shape().indexes[self.index].key.iter().flatten();
         let value = |(formula, column): (&Formula, &usize)| {
             let (value, sql_type) =

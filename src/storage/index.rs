@@ -2,7 +2,8 @@
 //!
 //! sled does not truly sync, so it holds only shortcuts. An entry says "everything in this segment
 //! before this offset is at or before this position (or time)", and is written only once that is
-//! durable. A lost entry makes a scan start earlier; an index that will not open is started afresh.
+//! durable. A lost entry makes a scan start earlier. An index that will not open is started afresh,
+//! and scans fill it in again.
 
 use std::path::Path;
 

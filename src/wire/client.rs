@@ -1,6 +1,7 @@
 //! The client's side of a session: what it is told, and the ways in which it can interrupt a statement.
 
 use std::pin::pin;
+use std::task::Poll;
 
 use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStatus as WireStatus};
 use pgwire::messages::startup::ParameterStatus;
@@ -30,9 +31,21 @@ struct Interrupts {
     deadline: Option<Instant>,
 }
 
+fn canceled(cause: &str) -> Error {
+    Error::new(SqlState::QUERY_CANCELED, format!("canceling statement due to {cause}"))
+}
+
 impl Interrupts {
+    /// Far cheaper than waiting for [`Self::next`], which most work is done too soon to need.
+    fn is_due(&self) -> bool {
+        let is_late = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        is_late || self.cancel_requests.has_changed().unwrap_or(false) || self.shutdown.is_cancelled()
+    }
+
     async fn next(&mut self) -> Failure {
-        let canceled = |cause| Error::new(SqlState::QUERY_CANCELED, format!("canceling statement due to {cause}"));
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return canceled("statement timeout").into();
+        }
         let deadline = self.deadline;
         let timeout = async {
             tokio::time::sleep_until(deadline?).await;
@@ -107,6 +120,11 @@ impl Client {
     /// Waits for `work`, passing notices on meanwhile, and drops it if the statement is interrupted.
     pub async fn wait<T>(&mut self, work: impl Future<Output = T>) -> Outcome<T> {
         let mut work = pin!(work);
+        if !self.interrupts.is_due()
+            && let Poll::Ready(value) = futures::poll!(&mut work)
+        {
+            return Ok(value);
+        }
         let mut has_notices = false;
         loop {
             let notice = tokio::select! {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use datafusion::sql::sqlparser::ast::{Expr, SelectItem, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{Expr, SelectItem, TableWithJoins, Value};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -65,7 +65,15 @@ impl Reader<'_> {
     }
 
     fn value_or_default(&mut self) -> Result<Option<Expr>> {
-        if self.take("default") { Ok(None) } else { self.expression().map(Some) }
+        // Nearly every value is a lone literal, which need not go through the grammar of expressions.
+        let literal = match (self.peek(), self.peek_nth(1)) {
+            (Token::Number(digits, false), Token::Comma | Token::RParen) => Value::Number(digits.clone(), false),
+            (Token::SingleQuotedString(text), Token::Comma | Token::RParen) => Value::SingleQuotedString(text.clone()),
+            _ => return if self.take("default") { Ok(None) } else { self.expression().map(Some) },
+        };
+        let span = self.span();
+        self.advance();
+        Ok(Some(Expr::Value(literal.with_span(span))))
     }
 
     fn on_conflict(&mut self) -> Result<OnConflict> {
