@@ -2,11 +2,14 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, TableFactor, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, Ident, ObjectName, SelectItem, TableFactor, VisitMut, VisitorMut,
+    visit_expressions,
+};
 
 use super::alter::is_named;
 use super::parser::{parse_query, quote_name};
-use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, Query, StoredColumn};
+use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, ObjectKind, Query, StoredColumn};
 use crate::data::display_span;
 use crate::error::Result;
 
@@ -51,70 +54,129 @@ fn column(StoredColumn { column, not_null, default, generated, .. }: &StoredColu
     text + if *not_null { " NOT NULL" } else { "" }
 }
 
-/// The query as it was typed, unless something that it reads has been renamed since.
+/// The query as it was typed, unless its names would now mean something else.
 fn current_text(query: &Query, catalog: &Catalog) -> Result<String> {
     let with_definition =
         query.bindings.iter().filter_map(|binding| Some((binding, &**catalog.get(binding.relation)?)));
-    let renamed: Vec<_> =
-        with_definition.filter(|(was, now)| was.name != now.name || has_new_columns(was, now)).collect();
-    if renamed.is_empty() {
+    let is_changed = |(was, now): &(&Binding, &Definition)| {
+        was.name != now.name || was.schema.as_deref().unwrap_or(DEFAULT_SCHEMA) != now.schema || is_reshaped(was, now)
+    };
+    let changed: Vec<_> = with_definition.filter(is_changed).collect();
+    if changed.is_empty() {
         return Ok(query.text.clone());
     }
     let mut parsed = parse_query(&query.text)?;
-    let _ = parsed.visit(&mut Renamer(renamed));
+    let is_used = |name: &&str| {
+        let found = visit_expressions(&parsed, |expr| match path(expr).last() {
+            Some(ident) if is_named(ident, name) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        found.is_break()
+    };
+    let hidden = ["_pos", "_time"].into_iter().filter(is_used).collect();
+    let _ = parsed.visit(&mut Renamer { changed, hidden, scopes: Vec::new() });
     Ok(parsed.to_string())
 }
 
-fn has_new_columns(was: &Binding, now: &Definition) -> bool {
-    was.columns.iter().zip(&now.columns).any(|(was, now)| *was != now.column.name)
+fn is_reshaped(was: &Binding, now: &Definition) -> bool {
+    was.columns.iter().ne(now.columns.iter().map(|stored| &stored.column.name))
 }
 
-struct Renamer<'a>(Vec<(&'a Binding, &'a Definition)>);
+/// Empty unless `expr` is a name.
+fn path(expr: &ast::Expr) -> Vec<&Ident> {
+    match expr {
+        ast::Expr::Identifier(ident) => vec![ident],
+        ast::Expr::CompoundIdentifier(idents) => idents.iter().collect(),
+        _ => Vec::new(),
+    }
+}
 
-impl Renamer<'_> {
-    /// What to write in place of `name`, and the name that the rest of the query knows it by.
-    fn replacement(&self, name: &[&Ident]) -> Option<(Ident, Ident)> {
-        let (was, now) = self.0.iter().find(|(was, _)| {
-            let parts: Vec<&String> = was.schema.iter().chain([&was.name]).collect();
-            parts.len() == name.len() && parts.iter().zip(name).all(|(part, ident)| is_named(ident, part))
-        })?;
-        let as_before =
-            |(was, now): (&String, &StoredColumn)| format!("{} AS {}", quote_name(&now.column.name), quote_name(was));
-        let columns: Vec<String> = was.columns.iter().zip(&now.columns).map(as_before).collect();
-        let text = if has_new_columns(was, now) {
-            format!("(SELECT {} FROM {})", columns.join(", "), qualified(now))
-        } else {
-            qualified(now)
+/// Makes each relation that has changed look as it did.
+struct Renamer<'a> {
+    changed: Vec<(&'a Binding, &'a Definition)>,
+    /// The hidden columns of streams that the query names.
+    hidden: Vec<&'static str>,
+    /// For each enclosing query, the names in its WITH, and how many of them are in sight so far.
+    scopes: Vec<(Vec<Ident>, usize)>,
+}
+
+impl<'a> Renamer<'a> {
+    /// What `factor` reads, by itself or as the first argument of TUMBLE or HOP, if that has changed.
+    fn read_by(&self, factor: &TableFactor) -> Option<(&'a Binding, &'a Definition)> {
+        let TableFactor::Table { name, args, .. } = factor else { return None };
+        let name = match args.as_ref().map(|args| args.args.first()) {
+            None => name.0.iter().filter_map(|part| part.as_ident()).collect(),
+            Some(Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)))) => path(expr),
+            Some(_) => return None,
         };
-        Some((Ident::new(text), Ident::new(quote_name(&was.name))))
+        self.changed.iter().copied().find(|(was, _)| {
+            let parts: Vec<&String> = was.schema.iter().chain([&was.name]).collect();
+            let mut in_sight = self.scopes.iter().flat_map(|(names, count)| names.iter().take(*count));
+            parts.len() == name.len()
+                && parts.iter().zip(&name).all(|(part, ident)| is_named(ident, part))
+                && (was.schema.is_some() || !in_sight.any(|ident| is_named(ident, &was.name)))
+        })
+    }
+
+    fn replacement(&self, was: &Binding, now: &Definition) -> Ident {
+        if !is_reshaped(was, now) {
+            return Ident::new(qualified(now));
+        }
+        let as_before = |(was, now): (&String, &StoredColumn)| match &now.column.name {
+            now if now == was => quote_name(now),
+            now => format!("{} AS {}", quote_name(now), quote_name(was)),
+        };
+        let hidden = self.hidden.iter().filter(|_| now.object_kind() == ObjectKind::Stream).map(|it| it.to_string());
+        let columns: Vec<String> = was.columns.iter().zip(&now.columns).map(as_before).chain(hidden).collect();
+        Ident::new(format!("(SELECT {} FROM {})", columns.join(", "), qualified(now)))
     }
 }
 
 impl VisitorMut for Renamer<'_> {
     type Break = ();
 
-    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        let TableFactor::Table { name, alias, args, .. } = factor else { return ControlFlow::Continue(()) };
-        let old_name = match args.as_mut().map(|args| args.args.first_mut()) {
-            None => self.replacement(&name.0.iter().filter_map(|part| part.as_ident()).collect::<Vec<_>>()).map(
-                |(new, old)| {
-                    *name = ObjectName::from(vec![new]);
-                    old
-                },
-            ),
-            // The first argument of TUMBLE or HOP.
-            Some(Some(ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)))) => {
-                let parts = match &*expr {
-                    ast::Expr::Identifier(ident) => vec![ident],
-                    ast::Expr::CompoundIdentifier(idents) => idents.iter().collect(),
-                    _ => Vec::new(),
-                };
-                self.replacement(&parts).map(|(new, old)| (old, *expr = ast::Expr::Identifier(new)).0)
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
+        let names: Vec<_> = query.with.iter().flat_map(|it| &it.cte_tables).map(|it| it.alias.name.clone()).collect();
+        let in_sight = if query.with.as_ref().is_some_and(|with| with.recursive) { names.len() } else { 0 };
+        ControlFlow::Continue(self.scopes.push((names, in_sight)))
+    }
+
+    /// The first queries inside another are those of its WITH.
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
+        self.scopes.pop();
+        ControlFlow::Continue(self.scopes.last_mut().into_iter().for_each(|(_, in_sight)| *in_sight += 1))
+    }
+
+    /// A subquery cannot hide columns, so a `*` that would take them in is spelled out.
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+        if let [ast::TableWithJoins { relation: relation @ TableFactor::Table { alias, args, .. }, joins }] =
+            &select.from[..]
+            && let Some((was, now)) = self.read_by(relation)
+            && is_reshaped(was, now)
+            && !self.hidden.is_empty()
+            && joins.is_empty()
+            && alias.as_ref().is_none_or(|alias| alias.columns.is_empty())
+        {
+            let edges = args.iter().map(|_| "window_start, window_end".to_owned());
+            let columns = Vec::from_iter(was.columns.iter().map(|name| quote_name(name)).chain(edges)).join(", ");
+            let is_star =
+                |item: &&mut SelectItem| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
+            for star in select.projection.iter_mut().filter(is_star) {
+                *star = SelectItem::UnnamedExpr(ast::Expr::Identifier(Ident::new(&columns)));
             }
-            Some(_) => None,
-        };
-        if let (Some(name), None) = (old_name, &alias) {
-            *alias = Some(ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        if let (Some((was, now)), TableFactor::Table { name, alias, args, .. }) = (self.read_by(factor), factor) {
+            let new = self.replacement(was, now);
+            match args {
+                Some(args) => args.args[0] = FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(new))),
+                None => *name = ObjectName::from(vec![new]),
+            }
+            let name = Ident::new(quote_name(&was.name));
+            alias.get_or_insert(ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None });
         }
         ControlFlow::Continue(())
     }
