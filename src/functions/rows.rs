@@ -20,14 +20,18 @@ pub type Failures = Vec<(usize, Error)>;
 
 /// The value of `expr` for each row, or NULL where it fails.
 pub fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> (ArrayRef, Failures) {
-    evaluate_in_parts(expr, batch, 2)
+    evaluate_in_parts(expr, batch, 2, || expr.data_type(batch.schema_ref()).unwrap_or(DataType::Null))
 }
 
-fn evaluate_in_parts(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch, parts: usize) -> (ArrayRef, Failures) {
+fn evaluate_in_parts(
+    expr: &Arc<dyn PhysicalExpr>,
+    batch: &RecordBatch,
+    parts: usize,
+    data_type: impl FnOnce() -> DataType,
+) -> (ArrayRef, Failures) {
     let attempt = |rows: &RecordBatch| Ok(expr.evaluate(rows)?.into_array(rows.num_rows())?);
     attempt(batch).map(|array| (array, Vec::new())).unwrap_or_else(|error| {
-        let data_type = expr.data_type(batch.schema_ref()).unwrap_or(DataType::Null);
-        isolate_in_parts(batch.num_rows(), parts, &data_type, error, &|start, length| {
+        isolate_in_parts(batch.num_rows(), parts, &data_type(), error, &|start, length| {
             attempt(&batch.slice(start, length))
         })
     })
@@ -132,7 +136,8 @@ pub(super) fn decide(
             break;
         }
         let (values, errors) = match filter_record_batch(batch, &BooleanArray::new(open.clone(), None)) {
-            Ok(batch) => evaluate_in_parts(operand, &batch, parts),
+            // The operand cannot be asked for its type: a CASE tries its conditions on a batch with no columns.
+            Ok(batch) => evaluate_in_parts(operand, &batch, parts, || DataType::Boolean),
             Err(error) => {
                 let error = Error::from(error);
                 (new_null_array(&DataType::Boolean, left.len()), (0..left.len()).map(|i| (i, error.clone())).collect())

@@ -36,6 +36,22 @@ fn opens_emit_clause(parser: &Parser) -> bool {
         && (next(0, "changes") || next(0, "final") || (next(0, "on") && next(1, "window")))
 }
 
+/// Whether `((SELECT …) UNION …` or the like comes next, which sqlparser would take for an expression in parentheses.
+fn opens_compound_subquery(parser: &Parser) -> bool {
+    let token = |ahead: usize| &parser.token_at(parser.index() + ahead).token;
+    let is_any = |ahead: usize, words: &[&str]| words.iter().any(|word| is_word(token(ahead), word));
+    let mut depth = (0..).take_while(|ahead| *token(*ahead) == Token::LParen).count();
+    if depth < 2 || !is_any(depth, &["select", "with", "values"]) {
+        return false;
+    }
+    let mut ahead = depth;
+    while depth > 1 && *token(ahead) != Token::EOF {
+        depth = depth + usize::from(*token(ahead) == Token::LParen) - usize::from(*token(ahead) == Token::RParen);
+        ahead += 1;
+    }
+    is_any(ahead, &["union", "intersect", "except", "order", "limit", "offset", "fetch"])
+}
+
 fn may_be_bare_alias(parser: &Parser) -> bool {
     !opens_emit_clause(parser) && !is_reserved(&parser.get_current_token().token)
 }
@@ -71,6 +87,9 @@ impl Dialect for WeirDialect {
             Some(parser.parse_value().map(Expr::Value))
         } else if is_reserved(&next.token) {
             Some(parser.expected_ref("an expression", next))
+        } else if opens_compound_subquery(parser) {
+            parser.advance_token();
+            Some(parser.parse_query().and_then(|it| parser.expect_token(&Token::RParen).map(|_| Expr::Subquery(it))))
         } else {
             None
         }
