@@ -6,10 +6,14 @@
 pub mod harness;
 
 mod command;
+mod concurrency;
 mod crash;
 mod faults;
+mod files;
 #[cfg(feature = "peers")]
 mod peers;
 mod protocol;
+mod random;
 mod scripts;
+mod show_create;
 mod workload;

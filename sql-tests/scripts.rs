@@ -128,7 +128,9 @@ impl DB for Connection {
 
     fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Report> {
         if sql == "\\notices" {
-            return Ok(one_column(self.notices.iter().map(|notice| format!("{} {notice}", notice.severity))));
+            // Whether a backfill reports progress depends on the machine.
+            let certain = self.notices.iter().filter(|notice| !notice.message.starts_with("backfill in progress"));
+            return Ok(one_column(certain.map(|notice| format!("{} {notice}", notice.severity))));
         }
         let Reply { messages, columns, rows, copy_data, tags, notices, error } = self.send(sql);
         self.notices = notices;
