@@ -206,7 +206,7 @@ impl Backfill {
         self.in_flight.drain(..).try_for_each(|done| done.recv().map_err(|_| shutting_down()))?;
         let Entry { definition, relation, .. } = &self.collector.view;
         if let Some(update) = self.collector.update.lock().take() {
-            self.engine.debt.add(update.finish().apply(up_to, now_us()));
+            update.finish().apply(up_to, now_us(), &self.engine.debt);
         }
         if !definition.shape().indexes.is_empty() {
             relation.history.expire_through(up_to);

@@ -6,22 +6,23 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
+use super::debt::{Debt, Signals};
 use super::engine::{Engine, now_us, shutting_down};
 use super::expiry;
 use super::registry::{Entry, Life};
 use crate::catalog::Definition;
 use crate::error::Result;
-use crate::relations::{Rows, SavedHistory, Sealing, Status};
+use crate::relations::{SavedHistory, Sealing, Status};
 use crate::runtime::{Graph, StoreId};
 use crate::state::{Cut, SavedStore, Store};
-use crate::storage::{Segment, SegmentId, SegmentWriter};
+use crate::storage::{Segment, SegmentWriter};
 
 const TICK: Duration = Duration::from_secs(1);
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -34,7 +35,6 @@ pub struct Manifest {
     pub position: u64,
     pub time_us: i64,
     pub next_id: u64,
-    pub next_segment: SegmentId,
     pub schemas: Vec<String>,
     /// In order of creation.
     pub relations: Vec<SavedRelation>,
@@ -50,55 +50,6 @@ pub struct SavedRelation {
     pub indexes: Vec<SavedStore>,
     /// Each store of an operator, in one part for each worker that there was.
     pub nodes: BTreeMap<StoreId, Vec<SavedStore>>,
-}
-
-/// The work that has piled up since the last checkpoint began: memory to free, and log to replay.
-pub struct Debt {
-    bytes: AtomicUsize,
-    limit_bytes: usize,
-    signals: Mutex<Signals>,
-    wake: Condvar,
-    paid: Notify,
-}
-
-#[derive(Default)]
-struct Signals {
-    asked: Vec<oneshot::Sender<Result<()>>>,
-    can_free_disk: bool,
-    failing: bool,
-    closed: bool,
-}
-
-impl Debt {
-    pub fn new(limit_bytes: usize) -> Self {
-        let (bytes, signals, wake, paid) = Default::default();
-        Self { bytes, limit_bytes, signals, wake, paid }
-    }
-
-    /// Rows that are in a segment take no memory, and are quick to replay.
-    pub fn of(rows: &Rows) -> usize {
-        rows.bytes() / if matches!(rows, Rows::Stored(_)) { 8 } else { 1 }
-    }
-
-    pub fn add(&self, bytes: usize) {
-        let before = self.bytes.fetch_add(bytes, Relaxed);
-        if before < self.limit_bytes && before + bytes >= self.limit_bytes {
-            let _signals = self.signals.lock();
-            self.wake.notify_one();
-        }
-    }
-
-    /// Holds a writer back while checkpoints are far behind, unless they cannot be written at all.
-    pub async fn wait_for_room(&self) {
-        while self.bytes.load(Relaxed) > 3 * self.limit_bytes {
-            let paid = self.paid.notified();
-            let hopeless = Some(self.signals.lock()).is_some_and(|signals| signals.failing || signals.closed);
-            if hopeless || self.bytes.load(Relaxed) <= 3 * self.limit_bytes {
-                return;
-            }
-            paid.await;
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -166,10 +117,10 @@ impl Checkpointer {
 
     /// The checkpointer's thread, which also expires and sweeps. `saved` is the manifest's position.
     pub fn run(&self, engine: &Engine, mut saved: u64) {
-        let Debt { bytes, limit_bytes, signals, wake, paid } = &*self.debt;
+        let Debt { signals, wake, paid, .. } = &*self.debt;
         let mut last = Instant::now();
         loop {
-            let in_debt = |signals: &Signals| bytes.load(Relaxed) >= *limit_bytes && !signals.failing;
+            let in_debt = |signals: &Signals| self.debt.is_due() && !signals.failing;
             wake.wait_while_for(&mut signals.lock(), |it| !it.closed && it.asked.is_empty() && !in_debt(it), TICK);
             let mut asked = std::mem::take(&mut signals.lock().asked);
             expiry::expire(engine);
@@ -226,8 +177,7 @@ impl Checkpointer {
             engine.check_sound()?;
             log.wal.rotate()?;
             self.held.lock().append(&mut log.segments);
-            self.debt.bytes.store(0, Relaxed);
-            self.debt.paid.notify_waiters();
+            self.debt.clear();
 
             let position = engine.head.position();
             let (views, others): (Vec<Entry>, Vec<Entry>) =
@@ -249,7 +199,7 @@ impl Checkpointer {
 
         let mut writer = Writer { engine, shared: None, held: Vec::new(), bytes: 0 };
         manifest.relations = writer.write(cuts)?;
-        (manifest.next_id, manifest.next_segment) = (engine.next_id.load(Relaxed), engine.storage.segments.next_id());
+        manifest.next_id = engine.next_id.load(Relaxed);
         report.written_bytes = writer.bytes;
         // Until the rename is known to be durable, either manifest may be the one that is read.
         self.held.lock().extend(writer.held.iter().cloned());
@@ -310,7 +260,7 @@ impl Writer<'_> {
 
     fn write_store(&mut self, cut: Cut) -> Result<crate::state::Written> {
         let (dirty_bytes, segments) = (cut.dirty_bytes(), &self.engine.storage.segments);
-        if dirty_bytes == 0 {
+        if cut.is_clean() {
             return Ok(cut.unchanged());
         }
         let mut own = None;

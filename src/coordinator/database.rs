@@ -9,7 +9,8 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::checkpoint::{Checkpointer, Debt, Manifest, SavedRelation, sweep};
+use super::checkpoint::{Checkpointer, Manifest, SavedRelation, sweep};
+use super::debt::Debt;
 use super::engine::{Engine, shutting_down};
 use super::gate::Gate;
 use super::publisher::Publisher;
@@ -126,12 +127,12 @@ impl Drop for Running {
     }
 }
 
-/// Half of the memory limit is for state, a quarter for ordinary queries, and the rest for rows in transit.
+/// Two fifths of the memory limit are for state, a quarter for ordinary queries, and the rest for rows in transit.
 fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Result<Engine> {
     let memory_bytes = config.memory_limit_bytes as usize;
     let transit_bytes = (memory_bytes / 32).clamp(1 << 20, 64 << 20);
-    storage.segments.use_ids_from(manifest.next_segment);
-    let pool = Pool::new(storage.segments.clone(), memory_bytes / 2);
+    let lane_room_bytes = (transit_bytes / 2).min(16 << 20);
+    let pool = Pool::new(storage.segments.clone(), memory_bytes / 5 * 2);
     let (registry, debt) = (Arc::<Registry>::default(), Arc::new(Debt::new(transit_bytes)));
     let publisher = Arc::new(Publisher::new(manifest.position, registry.clone(), pool.clone(), debt.clone()));
     let committed = manifest.relations.iter().filter(|saved| saved.committed).map(|saved| saved.definition.clone());
@@ -142,8 +143,8 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
         next_session: 1.into(),
         head: Gate::new(manifest.position),
         lane: Lane::start(config.workers, Priority::Normal, publisher.clone())?,
-        lane_room: Arc::new(Semaphore::new(transit_bytes)),
-        lane_room_bytes: transit_bytes,
+        lane_room: Arc::new(Semaphore::new(lane_room_bytes)),
+        lane_room_bytes,
         checkpointer: Checkpointer::new(debt.clone()),
         locks: Arc::default(),
         sequencer: Default::default(),

@@ -7,7 +7,8 @@ use std::time::{Instant, SystemTime};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
-use super::checkpoint::{Checkpointer, Debt};
+use super::checkpoint::Checkpointer;
+use super::debt::Debt;
 use super::gate::Gate;
 use super::locks::Locks;
 use super::publisher::Publisher;
@@ -162,7 +163,7 @@ impl Engine {
         if stamp.commit.rows > 0 || stamp.commit.event.is_some() {
             relation.history.append(&stamp.commit, rows);
         }
-        self.debt.add(Debt::of(rows));
+        self.debt.add_rows(rows);
         let event = stamp.commit.event;
         activity.arrived(stamp.commit.rows, event.and_then(|event| stamp.commit.time_us.checked_sub(event.latest_us)));
         {

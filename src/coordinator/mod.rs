@@ -10,7 +10,7 @@
 //!   `query`, `subscription`, `cursor` and `system` for each kind of statement.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
-//! * In the background: `backfill`, `checkpoint`, `expiry`. Start and stop: `database`.
+//! * In the background: `backfill`, `checkpoint`, `debt`, `expiry`. Start and stop: `database`.
 
 mod backfill;
 mod checkpoint;
@@ -18,6 +18,7 @@ mod copy;
 mod cursor;
 mod database;
 mod ddl;
+mod debt;
 mod engine;
 mod expiry;
 mod gate;

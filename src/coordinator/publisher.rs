@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::checkpoint::Debt;
+use super::debt::Debt;
 use super::gate::Gate;
 use super::registry::{Entry, Registry};
 use crate::error::{Error, Result};
@@ -62,26 +62,24 @@ impl ViewUpdate {
 }
 
 impl Finished {
-    /// Returns the bytes that a checkpoint now has to write for it.
-    pub fn apply(&self, position: u64, time_us: i64) -> usize {
+    pub fn apply(&self, position: u64, time_us: i64, debt: &Debt) {
         let Entry { definition, relation, .. } = &self.entry;
         if relation.status.lock().broken.is_some() {
-            return 0;
+            return;
         }
         let applied = self.rows.clone().and_then(|rows| relation.apply(definition.shape(), &rows).map(|()| rows));
         let mut status = relation.status.lock();
         status.rows_late += self.late_rows as u64;
         status.failures = self.failures.clone().unwrap_or_else(|| status.failures.clone());
         match applied {
-            Ok(rows) if rows.count() == 0 => 0,
+            Ok(rows) if rows.count() == 0 => {}
             Ok(rows) => {
                 relation.history.append(&Commit { position, time_us, rows: rows.count(), event: None }, &rows);
-                Debt::of(&rows)
+                debt.add_rows(&rows);
             }
             Err(error) => {
                 tracing::error!("view {} is no longer maintained: {error}", definition.name);
                 status.broken = Some((error.state, error.message.clone()));
-                0
             }
         }
     }
@@ -130,6 +128,10 @@ impl Publisher {
 }
 
 impl Sink for Publisher {
+    fn round_done(&self, took: Duration) {
+        self.debt.add_work(took);
+    }
+
     fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>) {
         let mut updates = self.updates.lock();
         for (view, parts) in produced {
@@ -144,7 +146,7 @@ impl Sink for Publisher {
         }
         let finished: Vec<Finished> = std::mem::take(&mut *updates).into_values().map(ViewUpdate::finish).collect();
         self.gate.advance(step.position, || {
-            self.debt.add(finished.iter().map(|view| view.apply(step.position, step.time_us)).sum());
+            finished.iter().for_each(|view| view.apply(step.position, step.time_us, &self.debt));
         });
         let arrived = self.backlog.lock().pop_front().map(|(_, arrived)| arrived);
         for Finished { entry, .. } in &finished {

@@ -102,6 +102,15 @@ impl Chunk {
         self.commits.iter().map(|commit| commit.rows).sum()
     }
 
+    /// About what its rows take; a few count as nothing, which spares measuring them.
+    pub fn bytes(&self) -> usize {
+        match &self.body {
+            Body::Memory(changes) if changes.len() < 256 => 0,
+            Body::Memory(changes) => changes.bytes(),
+            Body::Stored { frames, .. } => frames.iter().map(|(_, size)| size).sum(),
+        }
+    }
+
     /// Whether its positions have no other chunks.
     pub fn is_whole(&self) -> bool {
         self.whole

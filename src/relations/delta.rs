@@ -42,7 +42,7 @@ impl Delta {
         }
         self.unsummed_bytes += changes.bytes();
         self.unsummed.push(changes);
-        if self.unsummed_bytes > (self.pool.budget_bytes() / 16).min(64 << 20) { self.fold() } else { Ok(()) }
+        if self.unsummed_bytes > (self.pool.budget_bytes() / 8).min(128 << 20) { self.fold() } else { Ok(()) }
     }
 
     fn stage(&mut self, changes: Changes) -> Result<()> {

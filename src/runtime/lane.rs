@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use timely::WorkerConfig;
@@ -24,6 +24,9 @@ const SOLO_BUSY: Duration = Duration::from_millis(2);
 /// Told of each step, in order, by one thread at a time.
 pub trait Sink: Send + Sync {
     fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>);
+
+    /// How long a round took, from its start to the end of its last `step_done`.
+    fn round_done(&self, _took: Duration) {}
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +70,7 @@ struct Queue {
 pub(super) struct Round {
     pub steps: Vec<Step>,
     pub is_solo: bool,
+    started: Instant,
     /// Of each worker that has finished.
     reports: Mutex<Vec<Report>>,
 }
@@ -205,7 +209,7 @@ impl Shared {
         let steps =
             queue.work.drain(..count).filter_map(|work| if let Work::Step(step) = work { Some(step) } else { None });
         let (round, workers) = (
-            Round { steps: steps.collect(), is_solo, reports: Mutex::default() },
+            Round { steps: steps.collect(), is_solo, started: Instant::now(), reports: Mutex::default() },
             if is_solo { 1 } else { self.graphs.len() },
         );
         queue.offered[..workers].fill(Some(Arc::new(round)));
@@ -240,6 +244,7 @@ impl Shared {
             self.start_round(&mut queue, false)
         };
         round.steps.iter().zip(by_step).for_each(|(step, produced)| self.sink.step_done(step, produced));
+        self.sink.round_done(round.started.elapsed());
         drop(round);
         if !started {
             self.drive(self.queue.lock());

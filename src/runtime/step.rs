@@ -14,6 +14,7 @@ use crate::relations::{Chunk, Shape};
 
 /// Large enough that workers seldom wait for one another, small enough to bound what a step holds.
 const STEP_ROWS: usize = 262_144;
+const STEP_BYTES: usize = 16 << 20;
 
 /// One relation's chunks, in order.
 pub struct Input {
@@ -43,9 +44,9 @@ impl Step {
         loop {
             let (mut chunks, mut watermarks) = (Vec::new(), Watermarks::new());
             for (relation, shape, queue) in &mut queues {
-                let mut rows = 0;
-                while let Some((chunk, watermark)) = queue.pop_front_if(|_| rows < STEP_ROWS) {
-                    rows += chunk.rows();
+                let (mut rows, mut bytes) = (0, 0);
+                while let Some((chunk, watermark)) = queue.pop_front_if(|_| rows < STEP_ROWS && bytes < STEP_BYTES) {
+                    (rows, bytes) = (rows + chunk.rows(), bytes + chunk.bytes());
                     watermarks.extend(watermark.map(|watermark| (*relation, watermark)));
                     chunks.push((*relation, shape.clone(), chunk));
                 }

@@ -5,14 +5,14 @@
 //! and linger unseen until their shard or run is next rewritten.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::dirty::Dirty;
 use super::merge::Merge;
-use super::run::{Cursor, RunRef, RunWriter};
+use super::run::{Cursor, RunRef};
 use super::shard::{Entry, Shard};
 use super::{Key, Place};
 use crate::error::Result;
-use crate::storage::SegmentWriter;
 
 /// Fewer probes than this do not read a run's filter.
 const FILTERED_PROBES_MIN: usize = 16;
@@ -32,6 +32,8 @@ pub struct Layers {
     /// The runs have every write up to this generation.
     pub(super) flushed: u32,
     shard_bytes: usize,
+    /// The cuts that are still being written.
+    cuts: Vec<Weak<Dirty>>,
 }
 
 impl Layers {
@@ -39,7 +41,16 @@ impl Layers {
         let mut shard = Shard::default();
         shard.partial = !runs.is_empty();
         let shards = vec![Arc::new(shard)];
-        Self { starts: vec![Place::FIRST], shards, runs, floor: i64::MIN, generation: 1, flushed: 0, shard_bytes: 0 }
+        Self {
+            starts: vec![Place::FIRST],
+            shards,
+            runs,
+            floor: i64::MIN,
+            generation: 1,
+            flushed: 0,
+            shard_bytes: 0,
+            cuts: Vec::new(),
+        }
     }
 
     pub fn floor(&self) -> i64 {
@@ -111,13 +122,26 @@ impl Layers {
         if key.place.time < self.floor {
             return;
         }
-        let index = self.shard_of(key.place);
+        let mut index = self.shard_of(key.place);
+        if self.shards[index].is_full(key.bytes.len() + value.map_or(0, <[u8]>::len)) {
+            self.tidy(index);
+            index = self.shard_of(key.place);
+        }
+        self.take_back(index);
         self.shard_bytes -= self.shards[index].memory_bytes();
         let shard = Arc::make_mut(&mut self.shards[index]);
         shard.put(key, value, self.generation);
         self.shard_bytes += shard.memory_bytes();
-        if shard.needs_tidying() {
-            self.tidy(index);
+    }
+
+    /// Makes cuts let go of a shard that is about to change.
+    #[inline]
+    fn take_back(&self, index: usize) {
+        if Arc::strong_count(&self.shards[index]) > 1 {
+            self.cuts
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|cut| cut.let_go(self.starts[index], &self.shards[index]));
         }
     }
 
@@ -130,20 +154,20 @@ impl Layers {
 
     #[cold]
     fn tidy(&mut self, index: usize) {
-        let tidied = self.shards[index].retaining(0.5, |entry| self.is_needed(entry));
-        match tidied.split_point() {
-            None => self.replace_shard(index, tidied),
-            Some(middle) => {
-                self.replace_shard(index, tidied.retaining(0.5, |entry| entry.place < middle));
-                let upper = tidied.retaining(0.5, |entry| entry.place >= middle);
-                self.shard_bytes += upper.memory_bytes();
-                self.shards.insert(index + 1, Arc::new(upper));
-                self.starts.insert(index + 1, middle);
-            }
-        }
+        let kept = self.shards[index].entries_where(|entry| self.is_needed(entry));
+        let Some(middle) = Shard::split_point(&kept) else {
+            return self.replace_shard(index, self.shards[index].with_only(&kept));
+        };
+        let (lower, upper): (Vec<Entry>, Vec<Entry>) = kept.into_iter().partition(|entry| entry.place < middle);
+        let upper = self.shards[index].with_only(&upper);
+        self.replace_shard(index, self.shards[index].with_only(&lower));
+        self.shard_bytes += upper.memory_bytes();
+        self.shards.insert(index + 1, Arc::new(upper));
+        self.starts.insert(index + 1, middle);
     }
 
     fn replace_shard(&mut self, index: usize, shard: Shard) {
+        self.take_back(index);
         self.shard_bytes = self.shard_bytes + shard.memory_bytes() - self.shards[index].memory_bytes();
         self.shards[index] = Arc::new(shard);
     }
@@ -181,24 +205,15 @@ impl Layers {
         Scan { parts, runs: self.runs.clone(), merge: None }
     }
 
-    pub(super) fn dirty_bytes(&self) -> usize {
-        self.shards.iter().filter(|shard| shard.generation > self.flushed).map(|shard| shard.memory_bytes()).sum()
-    }
-
-    /// Writes the dirty entries as a run, letting go of each shard as soon as it can.
-    pub(super) fn write_dirty(mut self, segment: &mut SegmentWriter) -> Result<Option<RunRef>> {
-        let mut shards = std::mem::take(&mut self.shards);
-        shards.retain(|shard| shard.generation > self.flushed);
-        let is_dirty = |entry: &&Entry| entry.generation() > self.flushed && entry.place.time >= self.floor;
-        let count = shards.iter().map(|shard| shard.entries.iter().filter(is_dirty).count()).sum();
-        let mut writer = RunWriter::new(segment, count);
-        for shard in shards {
-            let mut entries: Vec<Entry> = shard.entries.iter().filter(is_dirty).copied().collect();
-            entries.retain(|entry| !(entry.is_deleted() && self.runs.is_empty()));
-            entries.sort_unstable_by(|a, b| a.place.cmp(&b.place).then_with(|| shard.key(a).cmp(&shard.key(b))));
-            entries.iter().try_for_each(|entry| writer.push(shard.key(entry), shard.value(entry)))?;
-        }
-        writer.finish()
+    /// What has been written since the last flush. Later writes belong to the next generation.
+    pub(super) fn cut(&mut self) -> Arc<Dirty> {
+        let shards = self.starts.iter().zip(&self.shards).filter(|(_, shard)| shard.generation > self.flushed);
+        let shards = shards.map(|(start, shard)| (*start, shard.clone()));
+        let dirty = Arc::new(Dirty::new(shards, self.flushed, self.floor, !self.runs.is_empty()));
+        self.cuts.retain(|cut| cut.strong_count() > 0);
+        self.cuts.push(Arc::downgrade(&dirty));
+        self.generation += 1;
+        dirty
     }
 
     pub(super) fn shard_count(&self) -> usize {
@@ -209,7 +224,7 @@ impl Layers {
     pub(super) fn evict(&mut self, index: usize) {
         let Some(shard) = self.shards.get(index) else { return };
         let stays = |entry: &Entry| self.is_needed(entry) && (entry.generation() > self.flushed || entry.is_hot());
-        let mut evicted = shard.retaining(0.25, stays);
+        let mut evicted = shard.with_only(&shard.entries_where(stays));
         evicted.partial |= !self.runs.is_empty();
         evicted.cool();
         self.replace_shard(index, evicted);

@@ -7,12 +7,13 @@
 //!
 //! * `shard`: one hash table, for a range of places; copied on write, which makes snapshots cheap.
 //! * `layers`: the shards of a store, and its runs. A snapshot is a clone of this.
-//! * `run`: the file format. `merge`: reading several runs as one.
+//! * `dirty`: what a checkpoint or a spill has to write. `run`: the file format. `merge`: reading several runs as one.
 //! * `store`: the shared handle; writing dirty entries out, and merging runs.
 //! * `pool`: the memory budget of all stores, and eviction.
 //! * `bags`: many sorted items under one key, on top of all that.
 
 mod bags;
+mod dirty;
 mod layers;
 mod merge;
 mod pool;

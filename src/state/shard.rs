@@ -8,8 +8,8 @@ use hashbrown::hash_table::Entry as TableEntry;
 
 use super::{Key, Place};
 
-const ENTRIES_MAX: usize = 4096;
-const BYTES_MAX: usize = 1 << 20;
+const ENTRIES_MAX: usize = 2048;
+const BYTES_MAX: usize = 256 << 10;
 const DELETED: u32 = 1 << 31;
 
 #[derive(Clone, Copy)]
@@ -47,8 +47,6 @@ pub struct Shard {
     table: HashTable<u32>,
     pub entries: Vec<Entry>,
     bytes: Vec<u8>,
-    /// Of `bytes`, what no entry uses.
-    garbage: usize,
     /// Of the latest write.
     pub generation: u32,
     /// The runs may have entries in this shard's range that it lacks.
@@ -100,13 +98,11 @@ impl Shard {
                     (entry.offset, entry.value_len) = (old.offset, old.value_len | DELETED);
                     return;
                 }
-                if let Some(spare) = old.stored_len().checked_sub(fresh.stored_len()) {
+                if fresh.stored_len() <= old.stored_len() {
                     entry.offset = old.offset;
                     bytes[(old.offset + old.key_len) as usize..][..value.len()].copy_from_slice(value);
-                    self.garbage += spare;
                     return;
                 }
-                self.garbage += old.stored_len();
             }
         }
         bytes.extend_from_slice(key.bytes);
@@ -117,49 +113,60 @@ impl Shard {
         self.table.allocation_size() + self.entries.capacity() * size_of::<Entry>() + self.bytes.capacity()
     }
 
-    /// Whether it has just filled its allocations or grown wasteful, which is the time to drop what is
-    /// dead and perhaps to split.
+    /// Whether it has no room for an entry of this size, which is the time to drop what is dead and perhaps to split.
     #[inline]
-    pub fn needs_tidying(&self) -> bool {
-        let full = self.entries.len() == self.entries.capacity() && self.entries.len() >= 64;
-        let large = self.bytes.len() > BYTES_MAX && self.entries.len() > 1;
-        full || large || self.garbage > 4096.max(self.bytes.len() / 2)
+    pub fn is_full(&self, entry_bytes: usize) -> bool {
+        let lacks_entries = self.entries.len() == self.entries.capacity() && self.entries.len() >= 64;
+        lacks_entries || (self.bytes.len() + entry_bytes > self.bytes.capacity() && self.bytes.len() >= 4096)
     }
 
-    /// A place that halves the shard, if it is too large.
-    pub fn split_point(&self) -> Option<Place> {
-        if self.entries.len() < ENTRIES_MAX * 3 / 4 && self.bytes.len() < BYTES_MAX * 3 / 4 {
+    /// A place that halves `kept`, if they are too much for one shard.
+    pub fn split_point(kept: &[Entry]) -> Option<Place> {
+        if roomy(kept.len()) <= ENTRIES_MAX && roomy(kept.iter().map(Entry::stored_len).sum()) <= BYTES_MAX {
             return None;
         }
-        let mut places: Vec<Place> = self.entries.iter().map(|entry| entry.place).collect();
-        let (before, median, _) = places.select_nth_unstable(self.entries.len() / 2);
+        let mut places: Vec<Place> = kept.iter().map(|entry| entry.place).collect();
+        let (before, median, _) = places.select_nth_unstable(kept.len() / 2);
         before.iter().any(|place| place < median).then_some(*median)
     }
 
-    /// A tight copy of the entries that `keep` accepts, with room for at least `growth` as many again.
-    pub fn retaining(&self, growth: f64, keep: impl Fn(&Entry) -> bool) -> Self {
-        let kept: Vec<&Entry> = self.entries.iter().filter(|entry| keep(entry)).collect();
-        let grown = |len: usize| len + (len as f64 * growth).ceil() as usize;
-        let mut copy = Self {
-            table: HashTable::with_capacity(grown(kept.len())),
-            entries: Vec::with_capacity(grown(kept.len())),
-            bytes: Vec::with_capacity(grown(kept.iter().map(|entry| entry.stored_len()).sum())),
-            garbage: 0,
-            generation: self.generation,
-            partial: self.partial,
-        };
-        for entry in kept {
-            let Self { table, entries, bytes, .. } = &mut copy;
-            entries.push(Entry { offset: bytes.len() as u32, ..*entry });
-            bytes.extend_from_slice(&self.bytes[entry.offset as usize..][..entry.stored_len()]);
-            let hash = |index: &u32| entries[*index as usize].place.mixed();
-            table.insert_unique(entry.place.mixed(), entries.len() as u32 - 1, hash);
+    /// A copy with only the `kept` entries, and room for more.
+    pub fn with_only(&self, kept: &[Entry]) -> Self {
+        let mut copy = self.list_of(kept, roomy);
+        let Self { table, entries, .. } = &mut copy;
+        *table = HashTable::with_capacity(entries.capacity());
+        for (index, entry) in entries.iter().enumerate() {
+            table.insert_unique(entry.place.mixed(), index as u32, |index| entries[*index as usize].place.mixed());
         }
         copy
     }
 
+    /// A copy that can be gone through, but not searched.
+    pub fn list_of(&self, kept: &[Entry], capacity: fn(usize) -> usize) -> Self {
+        let mut entries = Vec::with_capacity(capacity(kept.len()));
+        let mut bytes = Vec::with_capacity(capacity(kept.iter().map(Entry::stored_len).sum()));
+        for entry in kept {
+            entries.push(Entry { offset: bytes.len() as u32, ..*entry });
+            bytes.extend_from_slice(&self.bytes[entry.offset as usize..][..entry.stored_len()]);
+        }
+        Self { table: HashTable::new(), entries, bytes, ..*self }
+    }
+
+    pub fn entries_where(&self, keep: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        self.entries.iter().copied().filter(keep).collect()
+    }
+
     pub fn cool(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.stamp &= !1);
+    }
+}
+
+/// A capacity with room to grow. Few different sizes let the allocator reuse what other shards free.
+fn roomy(len: usize) -> usize {
+    match len + len / 4 {
+        0 => 0,
+        wanted if wanted <= 2 * BYTES_MAX => wanted.next_power_of_two(),
+        wanted => wanted,
     }
 }
 

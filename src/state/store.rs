@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
+use super::dirty::Dirty;
 use super::merge::Merge;
 use super::run::{RunRef, RunWriter, SavedRun};
 use super::{Layers, Place, Pool};
@@ -40,8 +41,8 @@ pub struct SavedStore {
 
 /// A store as it was at one moment, ready to be made durable.
 pub struct Cut {
-    store: Store,
-    layers: Layers,
+    dirty: Arc<Dirty>,
+    written: Written,
 }
 
 impl Store {
@@ -92,15 +93,18 @@ impl Store {
 
     pub fn cut(&self) -> Cut {
         let mut layers = self.0.layers.write();
-        let cut = Cut { store: self.clone(), layers: layers.clone() };
-        layers.generation += 1;
-        cut
+        let Layers { flushed, generation, .. } = *layers;
+        let (beneath, floor) = (layers.runs.clone(), layers.floor());
+        Cut {
+            dirty: layers.cut(),
+            written: Written { store: self.clone(), beneath, added: None, floor, flushed, generation },
+        }
     }
 
     /// Writes what is dirty to a segment of its own, and drops what is cold.
     pub(super) fn spill(&self) -> Result<()> {
         let cut = self.cut();
-        if cut.dirty_bytes() > 0 {
+        if !cut.is_clean() {
             let mut segment = self.0.pool.segments.create()?;
             let written = cut.write(&mut segment)?;
             segment.sync()?;
@@ -156,22 +160,22 @@ impl Drop for Shared {
 }
 
 impl Cut {
+    pub fn is_clean(&self) -> bool {
+        self.dirty.is_empty()
+    }
+
     /// At most this much has to be written.
     pub fn dirty_bytes(&self) -> usize {
-        self.layers.dirty_bytes()
+        self.dirty.bytes()
     }
 
     pub fn write(self, segment: &mut SegmentWriter) -> Result<Written> {
-        let run = self.layers.clone();
-        let mut written = self.unchanged();
-        written.added = run.write_dirty(segment)?;
-        Ok(written)
+        Ok(Written { added: self.dirty.write(segment)?, ..self.written })
     }
 
-    /// In place of [`Self::write`], when nothing is dirty.
+    /// In place of [`Self::write`], when it is clean.
     pub fn unchanged(self) -> Written {
-        let (floor, Layers { runs, flushed, generation, .. }) = (self.layers.floor(), self.layers);
-        Written { store: self.store, beneath: runs, added: None, floor, flushed, generation }
+        self.written
     }
 }
 

@@ -17,17 +17,13 @@ use crate::error::{Error, Result};
 
 const KIND: &[u8; 4] = b"SEGM";
 
+/// Random, as the index may remember a segment that no manifest ever named.
 pub type SegmentId = u64;
 
 pub struct Segments {
     disk: Arc<dyn FileSystem>,
     directory: PathBuf,
-    known: Mutex<Known>,
-}
-
-struct Known {
-    segments: BTreeMap<SegmentId, Arc<Segment>>,
-    next_id: SegmentId,
+    known: Mutex<BTreeMap<SegmentId, Arc<Segment>>>,
 }
 
 pub struct Segment {
@@ -40,35 +36,23 @@ pub struct Segment {
 impl Segments {
     pub(super) fn open(disk: Arc<dyn FileSystem>, directory: PathBuf) -> Result<Self> {
         let names = disk.list(&directory).at(&directory, "list")?;
-        let this = Self { disk, directory, known: Mutex::new(Known { segments: BTreeMap::new(), next_id: 1 }) };
-        for id in names.iter().filter_map(|name| name.strip_suffix(".seg")?.parse().ok()) {
-            this.known.lock().segments.insert(id, this.describe(id, false));
-            this.use_ids_from(id + 1);
-        }
+        let this = Self { disk, directory, known: Mutex::default() };
+        let ids = names.iter().filter_map(|name| SegmentId::from_str_radix(name.strip_suffix(".seg")?, 16).ok());
+        this.known.lock().extend(ids.map(|id| (id, this.describe(id, false))));
         Ok(this)
     }
 
     fn describe(&self, id: SegmentId, new: bool) -> Arc<Segment> {
-        Arc::new(Segment { id, disk: self.disk.clone(), path: self.directory.join(format!("{id:012}.seg")), new })
+        Arc::new(Segment { id, disk: self.disk.clone(), path: self.directory.join(format!("{id:016x}.seg")), new })
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.known.lock().segments.is_empty()
-    }
-
-    /// The index may remember a deleted segment, so ids are not used twice.
-    pub fn use_ids_from(&self, id: SegmentId) {
-        let mut known = self.known.lock();
-        known.next_id = known.next_id.max(id);
-    }
-
-    pub fn next_id(&self) -> SegmentId {
-        self.known.lock().next_id
+        self.known.lock().is_empty()
     }
 
     /// A segment that the manifest or the log says has at least `size` bytes.
     pub fn get(&self, id: SegmentId, size: u64) -> Result<Arc<Segment>> {
-        let known = self.known.lock().segments.get(&id).cloned();
+        let known = self.known.lock().get(&id).cloned();
         let segment = known.ok_or_else(|| damaged(&self.describe(id, false).path, "it is missing"))?;
         if segment.reader()?.file.size().at(&segment.path, "read")? < size {
             return Err(damaged(&segment.path, "it is shorter than it should be"));
@@ -77,13 +61,8 @@ impl Segments {
     }
 
     pub fn create(&self) -> Result<SegmentWriter> {
-        let segment = {
-            let known = &mut *self.known.lock();
-            let segment = self.describe(known.next_id, true);
-            known.segments.insert(segment.id, segment.clone());
-            known.next_id += 1;
-            segment
-        };
+        let segment = self.describe(rand::random(), true);
+        self.known.lock().insert(segment.id, segment.clone());
         let file = self.disk.create(&segment.path).at(&segment.path, "create")?;
         file.write_at(0, &frame::file_header(KIND)).at(&segment.path, "write")?;
         Ok(SegmentWriter { segment, file, end: FILE_HEADER_BYTES as u64, name_is_durable: false })
@@ -91,7 +70,7 @@ impl Segments {
 
     /// Deletes the segments that nobody holds, and returns their ids.
     pub fn sweep(&self) -> Vec<SegmentId> {
-        let unheld: Vec<_> = self.known.lock().segments.extract_if(.., |_, it| Arc::strong_count(it) == 1).collect();
+        let unheld: Vec<_> = self.known.lock().extract_if(.., |_, it| Arc::strong_count(it) == 1).collect();
         for (_, segment) in &unheld {
             match self.disk.remove(&segment.path) {
                 Err(error) if error.kind() != std::io::ErrorKind::NotFound => {

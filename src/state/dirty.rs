@@ -1,0 +1,77 @@
+//! The entries of a store that were dirty at one moment, while they wait to be written as a run.
+//!
+//! At first this only shares the store's shards. Just before the store changes one, this swaps it for a
+//! copy of its dirty entries alone. So the copying follows what has changed, and not the store's size.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Place;
+use super::run::{RunRef, RunWriter};
+use super::shard::{Entry, Shard};
+use crate::error::Result;
+use crate::storage::SegmentWriter;
+
+pub struct Dirty {
+    /// By where their ranges start. One that has been written is gone.
+    shards: Vec<(Place, Mutex<Option<Arc<Shard>>>)>,
+    flushed: u32,
+    floor: i64,
+    /// Without runs beneath, a deletion has nothing to hide.
+    keeps_deletions: bool,
+}
+
+impl Dirty {
+    pub fn new(
+        shards: impl Iterator<Item = (Place, Arc<Shard>)>,
+        flushed: u32,
+        floor: i64,
+        keeps_deletions: bool,
+    ) -> Self {
+        Self {
+            shards: shards.map(|(start, shard)| (start, Mutex::new(Some(shard)))).collect(),
+            flushed,
+            floor,
+            keeps_deletions,
+        }
+    }
+
+    fn is_dirty(&self, entry: &Entry) -> bool {
+        entry.generation() > self.flushed
+            && entry.place.time >= self.floor
+            && (self.keeps_deletions || !entry.is_deleted())
+    }
+
+    pub fn let_go(&self, start: Place, shard: &Arc<Shard>) {
+        let Ok(index) = self.shards.binary_search_by_key(&start, |(start, _)| *start) else { return };
+        if let Some(held) = self.shards[index].1.lock().as_mut().filter(|held| Arc::ptr_eq(held, shard)) {
+            *held = Arc::new(shard.list_of(&shard.entries_where(|entry| self.is_dirty(entry)), |len| len));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shards.is_empty()
+    }
+
+    fn sum(&self, measure: impl Fn(&Shard) -> usize) -> usize {
+        self.shards.iter().filter_map(|(_, shard)| shard.lock().as_deref().map(&measure)).sum()
+    }
+
+    /// At most this much has to be written.
+    pub fn bytes(&self) -> usize {
+        self.sum(Shard::memory_bytes)
+    }
+
+    pub fn write(&self, segment: &mut SegmentWriter) -> Result<Option<RunRef>> {
+        let mut writer =
+            RunWriter::new(segment, self.sum(|shard| shard.entries.iter().filter(|it| self.is_dirty(it)).count()));
+        for (_, held) in &self.shards {
+            let Some(shard) = held.lock().take() else { continue };
+            let mut entries = shard.entries_where(|entry| self.is_dirty(entry));
+            entries.sort_unstable_by(|a, b| a.place.cmp(&b.place).then_with(|| shard.key(a).cmp(&shard.key(b))));
+            entries.iter().try_for_each(|entry| writer.push(shard.key(entry), shard.value(entry)))?;
+        }
+        writer.finish()
+    }
+}
