@@ -39,6 +39,14 @@ impl Run<'_> {
         Ok(())
     }
 
+    fn may_change(&self, key: usize, assigned: &Assigned) -> bool {
+        self.table.keys()[key].columns.iter().any(|column| {
+            assigned.computed.contains(column)
+                || assigned.defaulted.contains(column)
+                || self.write.target.is_generated(*column)
+        })
+    }
+
     /// The first columns of `batch`, as rows of the table.
     fn old_rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         batch_of(&self.table.shape().schema, batch.columns()[..self.table.columns.len()].to_vec(), batch.num_rows())
@@ -82,6 +90,9 @@ impl Session {
                 "INSERT 0"
             }
             Action::Update { rows, assigned, joined } => {
+                // Every old key is given up before a new one is taken, so the order of the rows does not matter.
+                let moves_keys = (0..table.keys().len()).any(|key| run.may_change(key, assigned));
+                let mut moved = Vec::new();
                 let mut batches = self.select(rows, parameters, environment).await?;
                 while let Some(mut batch) = batches.next().await.transpose()? {
                     if *joined {
@@ -91,7 +102,14 @@ impl Session {
                         batch = pick(&batch, (0..batch.num_rows() as u32).filter(is_first).collect())?;
                     }
                     let old = run.old_rows(&batch)?;
-                    self.update(&mut run, old, assigned, &batch.columns()[table.columns.len()..])?;
+                    match self.take_out(&mut run, old, assigned, &batch.columns()[table.columns.len()..])? {
+                        Some(new) if !moves_keys => self.put_back(&run, new, assigned)?,
+                        new => moved.extend(new),
+                    }
+                }
+                for new in moved {
+                    self.put_back(&run, new, assigned)?;
+                    tokio::task::consume_budget().await;
                 }
                 "UPDATE"
             }
@@ -167,22 +185,30 @@ impl Session {
         conflicting.iter().for_each(|row| is_fresh[*row as usize] = false);
         let side_by_side = [existing.rows.columns(), pick(&proposed, conflicting)?.columns()].concat();
         let (new_values, passed) = set.apply_to(&side_by_side, run.parameters, run.environment)?;
-        self.update(run, existing.filter(&passed)?.rows, assigned, new_values.columns())?;
+        if let Some(new) = self.take_out(run, existing.filter(&passed)?.rows, assigned, new_values.columns())? {
+            self.put_back(run, new, assigned)?;
+        }
         Ok(Changes::inserts(proposed).filter(&is_fresh.into())?.rows)
     }
 
-    fn update(&mut self, run: &mut Run, old: RecordBatch, assigned: &Assigned, values: &[ArrayRef]) -> Result<()> {
+    /// Removes `old`, and returns the rows that are to take its place.
+    fn take_out(
+        &mut self,
+        run: &mut Run,
+        old: RecordBatch,
+        assigned: &Assigned,
+        values: &[ArrayRef],
+    ) -> Result<Option<RecordBatch>> {
         if old.num_rows() == 0 {
-            return Ok(());
+            return Ok(None);
         }
-        let (target, table) = (&run.write.target, run.table);
-        let new = target.complete(assigned.applied(old.columns(), values), old.num_rows(), run.environment)?;
+        let new =
+            run.write.target.complete(assigned.applied(old.columns(), values), old.num_rows(), run.environment)?;
         run.affected(&new)?;
-        let may_change = |column: &usize| {
-            assigned.computed.contains(column) || assigned.defaulted.contains(column) || target.is_generated(*column)
-        };
-        let writes = self.table(table)?;
-        writes.remove(table, old)?;
-        Ok(writes.insert(table, new, |key| table.keys()[key].columns.iter().any(may_change), run.environment.zone)?)
+        self.table(run.table)?.remove(run.table, old).map(|()| Some(new))
+    }
+
+    fn put_back(&mut self, run: &Run, new: RecordBatch, assigned: &Assigned) -> Result<()> {
+        Ok(self.table(run.table)?.insert(run.table, new, |key| run.may_change(key, assigned), run.environment.zone)?)
     }
 }
