@@ -1,1 +1,168 @@
+use std::cell::Cell;
+use std::sync::Arc;
 
+use insta::assert_snapshot;
+
+use crate::catalog::{DEFAULT_SCHEMA, Edit};
+use crate::data::Zone;
+use crate::error::Result;
+use crate::sql::statement::Statement;
+use crate::sql::{Namespace, define, parse};
+
+const SCHEMA: &str = "
+    CREATE STREAM bids (item int, bidder text, price int, ts timestamptz, WATERMARK FOR ts AS ts - INTERVAL '5 s');
+    CREATE TABLE items (id int PRIMARY KEY, seller text, reserve int, opened timestamptz);
+    CREATE VIEW dear AS SELECT * FROM bids WHERE price > 100;
+    CREATE MATERIALIZED VIEW minutes AS SELECT window_start, item, count(*) AS bids
+    FROM TUMBLE(bids, ts, INTERVAL '1 minute') GROUP BY window_start, item";
+
+/// The plan of a materialized view of `query`, or why there is none.
+fn explain(query: &str) -> String {
+    plan(query).unwrap_or_else(|error| error.to_string())
+}
+
+fn plan(query: &str) -> Result<String> {
+    let mut namespace =
+        Namespace { catalog: Arc::default(), search_path: vec![DEFAULT_SCHEMA.into()], zone: Zone::UTC };
+    let last_id = Cell::new(0);
+    let new_id = || last_id.replace(last_id.get() + 1) + 1;
+    for statement in parse(&format!("{SCHEMA}; CREATE MATERIALIZED VIEW v AS {query}"))? {
+        let definition = match statement {
+            Statement::CreateRelation(create) => define::relation(&create, &namespace, new_id())?,
+            Statement::CreateView(create) => define::view(&create, &namespace, &new_id)?,
+            _ => unreachable!("there are only CREATE statements"),
+        };
+        namespace.catalog = Arc::new(namespace.catalog.with(&[Edit::Create(Arc::new(definition))])?);
+    }
+    let view = namespace.find(None, "v").unwrap().materialized().unwrap();
+    Ok(view.plan.explain(&|id| namespace.catalog.get(id).unwrap().full_name()).join("\n"))
+}
+
+#[test]
+fn filters_projections_and_plain_views_become_one_map() {
+    assert_snapshot!(explain("SELECT who FROM (SELECT bidder AS who, item FROM dear) q WHERE item = 3 + 4"), @r"
+    Map [bidder] where price > 100 AND item = 7
+      Scan bids [item, bidder, price]
+    ");
+}
+
+#[test]
+fn a_map_that_can_fail_reads_the_whole_row_to_name_it() {
+    assert_snapshot!(explain("SELECT 100 / reserve FROM items"), @r"
+    Map [100 / reserve]
+      Scan items [id, seller, reserve, opened]
+    ");
+}
+
+#[test]
+fn each_side_of_a_union_reads_only_what_is_used() {
+    let sql = "SELECT who FROM (SELECT bidder AS who, price FROM bids UNION ALL SELECT seller, reserve FROM items) q";
+    assert_snapshot!(explain(sql), @r"
+    Union
+      Scan bids [bidder]
+      Scan items [seller]
+    ");
+}
+
+#[test]
+fn an_aggregate_combines_before_its_exchange() {
+    assert_snapshot!(explain("SELECT item, sum(price) FROM bids GROUP BY item HAVING count(*) > 1"), @r"
+    Map [item, sum(price)] where count(*) > 1
+      Aggregate (state: grows with the keys)
+        Exchange by key
+          Combine key=[item] count(*), sum(price)
+            Scan bids [item, price]
+    ");
+}
+
+#[test]
+fn an_aggregate_that_nothing_uses_is_not_kept() {
+    let sql = "SELECT top FROM (SELECT max(price) AS top, count(DISTINCT bidder) FROM bids) q";
+    assert_snapshot!(explain(sql), @r"
+    Map [max(price)]
+      Aggregate (state: bounded)
+        Exchange by key
+          Combine key=[] count(*), max(price)
+            Scan bids [price]
+    ");
+}
+
+#[test]
+fn a_maximum_keeps_its_values_only_if_rows_can_be_deleted() {
+    assert_snapshot!(explain("SELECT max(reserve) FROM items"), @r"
+    Map [max(reserve)]
+      Aggregate (state: grows with the distinct values)
+        Exchange by key
+          Combine key=[] count(*), max(reserve)
+            Scan items [reserve]
+    ");
+}
+
+#[test]
+fn distinct_is_an_aggregate() {
+    assert_snapshot!(explain("SELECT DISTINCT bidder FROM bids"), @r"
+    Map [bidder]
+      Aggregate (state: grows with the keys)
+        Exchange by key
+          Combine key=[bidder] count(*)
+            Scan bids [bidder]
+    ");
+}
+
+#[test]
+fn a_hop_adds_each_row_to_one_slice() {
+    let sql = "SELECT window_end, item, avg(price) FROM HOP(bids, ts, INTERVAL '2 minutes', INTERVAL '5 minutes')
+        WHERE price > 0 GROUP BY window_end, item EMIT ON WINDOW CLOSE";
+    assert_snapshot!(explain(sql), @r"
+    Map [window_end, item, avg(price)]
+      Aggregate (state: bounded by the watermark)
+        Slide HOP(00:02:00, 00:05:00) on close (state: bounded by the watermark)
+          Exchange by key
+            Combine slices of ts key=[item] count(*), avg(price)
+              Map [ts, item, price] where price > 0
+                Scan bids [item, price, ts]
+    ");
+}
+
+#[test]
+fn a_condition_on_the_window_needs_each_row_in_each_window() {
+    let sql = "SELECT window_start, count(*) FROM HOP(bids, ts, INTERVAL '1 minute', INTERVAL '2 minutes')
+        WHERE ts > window_start GROUP BY window_start";
+    assert_snapshot!(explain(sql), @r"
+    Map [window_start, count(*)]
+      Aggregate (state: bounded by the watermark)
+        Slide each window
+          Exchange by key
+            Combine slices of window_start key=[] count(*)
+              Map [window_start] where ts > window_start
+                Assign HOP(00:01:00, 00:02:00) by ts
+                  Scan bids [ts]
+    ");
+}
+
+#[test]
+fn windows_over_a_windowed_view_inherit_its_watermark() {
+    let sql = "SELECT window_start, max(bids) FROM TUMBLE(minutes, window_start, INTERVAL '1 hour') GROUP BY 1";
+    assert_snapshot!(explain(sql), @r"
+    Map [window_start, max(bids)]
+      Aggregate (state: bounded by the watermark)
+        Slide TUMBLE(01:00:00)
+          Exchange by key
+            Combine slices of window_start key=[] count(*), max(bids)
+              Scan minutes [window_start, bids]
+    ");
+}
+
+#[test]
+fn windows_without_a_watermark_say_that_they_are_unbounded() {
+    let sql = "SELECT window_start, count(*) FROM TUMBLE(items, opened, INTERVAL '1 day') GROUP BY 1";
+    assert_snapshot!(explain(sql), @r"
+    Map [window_start, count(*)]
+      Aggregate (state: unbounded, as no watermark closes its windows)
+        Slide TUMBLE(1 day)
+          Exchange by key
+            Combine slices of opened key=[] count(*)
+              Scan items [opened]
+    ");
+    assert_snapshot!(explain(&format!("{sql} EMIT ON WINDOW CLOSE")), @r#"EMIT ON WINDOW CLOSE needs a watermark on "opened""#);
+}
