@@ -16,4 +16,5 @@ mod protocol;
 mod random;
 mod scripts;
 mod show_create;
+mod transfers;
 mod workload;

@@ -7,6 +7,7 @@
 
 mod data;
 mod expression;
+mod joins;
 mod query;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -78,6 +78,9 @@ impl Session {
         if !statement.materialized {
             return self.keep(self.engine.add(definition, Life::Provisional)?);
         }
+        if let Some(notice) = define::unbounded_join(&definition, &namespace.catalog) {
+            self.notify(Notice::Notice(notice));
+        }
         let started = Instant::now();
         let view = self.build(definition.clone(), Life::Provisional).await?;
         // Expired input could not be read again.

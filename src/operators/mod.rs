@@ -10,6 +10,7 @@ mod clock;
 mod combine;
 mod exchange;
 mod group_store;
+mod join;
 mod map;
 mod partials;
 mod slide;
@@ -58,6 +59,8 @@ pub struct Output {
     pub failures: Vec<(FailedRow, i64)>,
     /// Rows left out of a window that had been released.
     pub late_rows: i64,
+    /// `end_step` has more to output, and is to be called again once this has been passed on.
+    pub unfinished: bool,
 }
 
 impl Output {
@@ -103,6 +106,9 @@ pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn O
         Operation::Map { conditions, outputs } => Box::new(map::Map::new(conditions, outputs, input(), output)?),
         Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
+        Operation::Join(join) => {
+            Box::new(join::Join::new(join, [input(), schema_of(&plan.node(node.inputs[1]).columns)], output, start)?)
+        }
         Operation::Slide { grouping, windowed, on_close } => {
             Box::new(slide::Slide::new(grouping, windowed, *on_close, start)?)
         }

@@ -43,6 +43,7 @@ impl Plan {
                     key.iter().map(|column| input[*column].as_str()).collect::<Vec<_>>().join(", ")
                 )
             }
+            Operation::Join(join) => join.describe([input, names(self.node(node.inputs[1]))]),
             Operation::Slide { windowed, on_close: false, .. } => {
                 format!("Slide {}", describe_window(&windowed.window))
             }

@@ -4,11 +4,13 @@
 //! later release may plan differently and still open the state of this one, which is filed by node id.
 
 mod explain;
+mod join;
 mod node;
 mod scalar;
 mod watermark;
 mod window;
 
+pub use self::join::{Band, Join, JoinKey, JoinKind, LEFT, RIGHT, Release};
 pub use self::node::{Call, Field, Grouping, Node, NodeId, Operation, Plan, RelationId, Windowed};
 pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
 pub use self::watermark::{Edge, NO_WATERMARK, Watermark};

@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Scalar, Watermark, Window};
+use super::{Join, Scalar, Watermark, Window};
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
 
@@ -63,6 +63,7 @@ pub enum Operation {
     Shuffle {
         key: Vec<usize>,
     },
+    Join(Join),
     /// Partials of slices to partials of windows: at once, or `on_close`. Leaves out late rows.
     Slide {
         grouping: Grouping,
@@ -142,6 +143,9 @@ impl Node {
         match &self.operation {
             Operation::Slide { windowed, .. } | Operation::Aggregate { windowed: Some(windowed), .. } => {
                 windowed.watermark.as_ref().map(Watermark::streams).unwrap_or_default()
+            }
+            Operation::Join(join) => {
+                distinct(join.release().iter().flat_map(|it| &it.watermarks).flat_map(Watermark::streams))
             }
             _ => Vec::new(),
         }

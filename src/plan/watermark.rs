@@ -16,6 +16,11 @@ pub enum Watermark {
     Stream(RelationId),
     /// Of a union.
     Least(Vec<Watermark>),
+    /// Of a time that a join holds back.
+    Shifted {
+        of: Box<Watermark>,
+        by_us: i64,
+    },
     /// An edge of the first window that can still change.
     Edge {
         of: Box<Watermark>,
@@ -39,6 +44,7 @@ impl Watermark {
         match self {
             Self::Stream(id) => stream(*id).saturating_sub(behind_us).max(EARLIEST_US),
             Self::Least(all) => all.iter().map(|each| each.value(stream, behind_us)).min().unwrap_or(EARLIEST_US),
+            Self::Shifted { of, by_us } => of.value(stream, behind_us).saturating_add(*by_us).max(EARLIEST_US),
             Self::Edge { of, window, edge, allowed_lateness_us } => {
                 let start = window.first_start(of.value(stream, behind_us.saturating_add(*allowed_lateness_us)));
                 (start + if *edge == Edge::End { window.size_us } else { 0 }).max(EARLIEST_US)
@@ -50,7 +56,39 @@ impl Watermark {
         match self {
             Self::Stream(id) => vec![*id],
             Self::Least(all) => distinct(all.iter().flat_map(Self::streams)),
-            Self::Edge { of, .. } => of.streams(),
+            Self::Edge { of, .. } | Self::Shifted { of, .. } => of.streams(),
+        }
+    }
+
+    /// The least of some watermarks, each shifted. It has each term once, however many joins are stacked.
+    pub fn least(shifted: [(&Self, i64); 2]) -> Self {
+        let mut terms: Vec<(Self, i64)> = Vec::new();
+        for (base, by_us) in shifted.into_iter().flat_map(|(watermark, by_us)| watermark.terms(by_us)) {
+            match terms.iter_mut().find(|(known, _)| *known == base) {
+                Some((_, known_us)) => *known_us = by_us.min(*known_us),
+                None => terms.push((base, by_us)),
+            }
+        }
+        Self::Least(terms.into_iter().map(|(base, by_us)| Self::Shifted { of: Box::new(base), by_us }).collect())
+    }
+
+    /// How far this is ahead of `other`, if that never varies.
+    pub fn lead_over(&self, other: &Self) -> Option<i64> {
+        let (own, others) = (self.terms(0), other.terms(0));
+        let lead_us = own.first()?.1 - others.first()?.1;
+        (own == other.terms(lead_us)).then_some(lead_us)
+    }
+
+    /// Shifted by `shift_us`, this is the least of these, each shifted by its number.
+    fn terms(&self, shift_us: i64) -> Vec<(Self, i64)> {
+        match self {
+            Self::Least(all) => all.iter().flat_map(|each| each.terms(shift_us)).collect(),
+            Self::Shifted { of, by_us } => of.terms(shift_us.saturating_add(*by_us)),
+            &Self::Edge { ref of, window, edge: Edge::End, allowed_lateness_us } => {
+                let start = Self::Edge { of: of.clone(), window, edge: Edge::Start, allowed_lateness_us };
+                vec![(start, shift_us.saturating_add(window.size_us))]
+            }
+            _ => vec![(self.clone(), shift_us)],
         }
     }
 }

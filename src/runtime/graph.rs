@@ -304,13 +304,14 @@ impl Graph {
         pass: &mut Pass,
         work: impl FnOnce(&mut dyn Operator, &mut Output) -> Result<()>,
     ) {
-        let Some(Node { role: Role::Operator(operator), view, .. }) = self.nodes.get_mut(&id) else { return };
+        let Some(Node { role: Role::Operator(operator), view, stage, .. }) = self.nodes.get_mut(&id) else { return };
         let mut out = Output::default();
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut **operator, &mut out)));
         if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("an operator panicked"))) {
             pass.of(*view).broken.get_or_insert(error);
             return;
         }
+        self.due.extend(out.unfinished.then_some((*stage, id)));
         if out.late_rows != 0 || !out.failures.is_empty() {
             let produced = pass.of(*view);
             produced.late_rows += out.late_rows;

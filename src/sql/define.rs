@@ -12,7 +12,8 @@ use super::lower::{Request, lower};
 use super::query::{self, bind_scalar};
 use super::statement::{ColumnDefinition, Constraint, CreateRelation, CreateView, Emit, Rule, Setting, Word};
 use crate::catalog::{
-    Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, StoredColumn, UniqueKey,
+    Catalog, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, StoredColumn,
+    UniqueKey,
 };
 use crate::data::{Column, SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
@@ -242,6 +243,23 @@ fn maintained(
         Kind::Materialized(Materialized { query, on_close, plan, traits }),
     );
     check_retention(&view).map(|()| view)
+}
+
+/// What to tell the maker of a view in which a join of two streams releases nothing.
+pub fn unbounded_join(view: &Definition, catalog: &Catalog) -> Option<Error> {
+    let stream =
+        |ids: &[u64]| ids.iter().filter_map(|id| catalog.get(*id)).find(|it| it.object_kind() == ObjectKind::Stream);
+    let (a, b) = view.materialized()?.plan.unbounded_joins().find_map(|[a, b]| stream(&a).zip(stream(&b)))?;
+    let names = if a.id == b.id { ["a", "b"] } else { [&a.name[..], &b.name] };
+    let [first, second] = [(names[0], a), (names[1], b)].map(|(name, it)| {
+        format!("{name}.{}", it.event_time().map_or("ts", |time| &it.columns[time.column].column.name))
+    });
+    let needs =
+        if a.event_time().is_some() && b.event_time().is_some() { "A" } else { "With a WATERMARK on each stream, a" };
+    let message = format!("the join of \"{}\" and \"{}\" keeps all their rows for ever", a.name, b.name);
+    Some(Error::new(SqlState::SUCCESSFUL_COMPLETION, message).with_hint(format!(
+        "{needs} condition such as {second} BETWEEN {first} AND {first} + INTERVAL '1 hour' lets the watermarks release them."
+    )))
 }
 
 /// Only rows that can no longer change can be forgotten.

@@ -77,6 +77,14 @@ impl Emitter<'_> {
                     Operation::Assign { time: below.partition_point(|column| column < time), window: *window };
                 (vec![self.tree(input, &below, false).0], operation, [below, vec![start, start + 1]].concat())
             }
+            Source::Join(joining) => {
+                let (columns, join) = joining.narrowed(&wanted);
+                let inputs = joining.sides.iter().zip(&columns).enumerate().map(|(side, (input, columns))| {
+                    let rows = self.tree(input, columns, false).0;
+                    self.node(vec![rows], Operation::Shuffle { key: join.key_of(side) }, pick(&input.columns, columns))
+                });
+                (inputs.collect(), Operation::Join(join), wanted)
+            }
             Source::Aggregate(aggregation) => {
                 let first_call = tree.source_columns.len() - aggregation.calls.len();
                 let kept = sorted((0..=first_call).chain(wanted));

@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod emit;
+mod join;
 #[cfg(test)]
 mod tests;
 
@@ -59,6 +60,7 @@ enum Source {
     Union(Vec<Tree>),
     Assign { input: Box<Tree>, time: usize, window: Window },
     Aggregate(Box<Aggregation>),
+    Join(Box<join::Joining>),
 }
 
 fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
@@ -171,7 +173,7 @@ impl Lowering<'_> {
                 Some(Windowing { input, time, window, .. }) => Ok(Self::assign(self.tree(input)?, *time, *window)),
                 None => Err(not_maintained("a set-returning function")),
             },
-            LogicalPlan::Join(_) => Err(not_maintained("a join, INTERSECT or EXCEPT")),
+            LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Window(_) | LogicalPlan::Distinct(_) => Err(not_maintained("OVER or DISTINCT ON")),
             LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => Err(not_maintained("ORDER BY or LIMIT")),
             LogicalPlan::Values(_) => Err(not_maintained("VALUES")),

@@ -1,0 +1,228 @@
+//! One side's rows: a [`Bag`] under each key.
+//!
+//! ```text
+//! time:  0, or if rows are released, the start of a bucket that is as long as the band
+//! item:  the ordinal of the band's column, if there is a band | the columns in use, but for the key's
+//! note:  the weight of the row's matches if it is kept, little-endian without trailing zeros
+//! ```
+
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::SchemaRef;
+
+use super::band::{self, Span};
+use crate::data::{Changes, Keys, Strings, batch_of, hash_key};
+use crate::error::Result;
+use crate::operators::exchange::keys_of;
+use crate::plan::Join;
+use crate::state::{Bag, Item, Key, Place, Store};
+
+/// So that a narrow band does not make an entry of every row.
+const BUCKET_US_MIN: i64 = 1_000_000;
+
+pub struct Side {
+    pub store: Store,
+    pub schema: SchemaRef,
+    pub key: Vec<usize>,
+    pub band_column: Option<usize>,
+    /// The columns that an item holds.
+    pub stored: Vec<usize>,
+    /// A row with NULL in one of these matches nothing.
+    required: Vec<usize>,
+    /// Of the ordinal that an item starts with.
+    pub prefix_bytes: usize,
+    bucket_us: Option<i64>,
+}
+
+/// A batch, sorted by key and item, in which equal rows are one *entry*.
+pub struct Delta {
+    pub changes: Changes,
+    /// These two are by row.
+    keys: Keys,
+    items: Strings,
+    /// These three are by entry. There are no ordinals without a band.
+    pub rows: Vec<u32>,
+    pub weights: Vec<i64>,
+    pub ordinals: Vec<i128>,
+    pub groups: Vec<Group>,
+    /// The rows that can match nothing.
+    pub unmatchable: Vec<u32>,
+}
+
+/// The entries of one key.
+pub struct Group {
+    hash: u64,
+    pub entries: Range<usize>,
+}
+
+/// Names a bag by a group of some [`Delta`], and a time.
+#[derive(Clone, Copy, PartialEq)]
+pub struct BagName {
+    pub group: usize,
+    pub time: i64,
+}
+
+/// The roots of some bags, copied out of the store.
+pub struct Roots {
+    bytes: Vec<u8>,
+    places: Vec<Range<usize>>,
+}
+
+impl Roots {
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[self.places[index].clone()]
+    }
+}
+
+pub fn note(count: &[u8; 8]) -> &[u8] {
+    &count[..8 - u64::from_le_bytes(*count).leading_zeros() as usize / 8]
+}
+
+pub fn count_in(note: &[u8]) -> i64 {
+    note.iter().rev().fold(0, |count, byte| count << 8 | i64::from(*byte))
+}
+
+impl Delta {
+    pub fn key(&self, BagName { group, time }: BagName) -> Key<'_> {
+        let Group { hash, entries } = &self.groups[group];
+        Key { place: Place { time, hash: *hash }, bytes: self.keys.get(self.rows[entries.start] as usize) }
+    }
+
+    pub fn item(&self, entry: usize) -> &[u8] {
+        self.items.get(self.rows[entry] as usize)
+    }
+}
+
+impl Side {
+    pub fn new(plan: &Join, side: usize, schema: &SchemaRef, used: &[usize], store: Store) -> Self {
+        let (key, band_column) = (plan.key_of(side), plan.band.as_ref().map(|band| band.columns[side]));
+        let required = plan.keys.iter().filter(|key| !key.nulls_match).map(|key| key.columns[side]);
+        let released = plan.band.as_ref().filter(|band| band.release.is_some());
+        Self {
+            store,
+            schema: schema.clone(),
+            stored: used.iter().copied().filter(|column| !key.contains(column)).collect(),
+            required: required.chain(band_column).collect(),
+            prefix_bytes: band_column.map_or(0, |column| band::width(schema.field(column).data_type())),
+            bucket_us: released.and_then(|band| Some((band.high? - band.low?).max(BUCKET_US_MIN))),
+            key,
+            band_column,
+        }
+    }
+
+    /// `changes` under this side's names for its columns.
+    pub fn named(&self, changes: Changes) -> Result<Changes> {
+        Ok(changes.with_rows(batch_of(&self.schema, changes.rows.columns().to_vec(), changes.len())?))
+    }
+
+    /// The time under which a row is filed.
+    #[inline]
+    pub fn bucket(&self, ordinal: i128) -> i64 {
+        let time = ordinal.clamp((i64::MIN / 2).into(), (i64::MAX / 2).into()) as i64;
+        self.bucket_us.map_or(0, |length| time - time.rem_euclid(length))
+    }
+
+    pub fn buckets(&self, span: Span) -> impl Iterator<Item = i64> + use<> {
+        (self.bucket(span.0)..=self.bucket(span.1)).step_by(self.bucket_us.unwrap_or(1) as usize)
+    }
+
+    pub fn expire(&self, before_us: i64) {
+        let floor = self.bucket(before_us.into());
+        if floor > self.store.read().floor() {
+            self.store.write(|layers| layers.expire(floor));
+        }
+    }
+
+    pub fn sort(&self, changes: Changes) -> Result<Delta> {
+        let column = |column: &usize| changes.rows.column(*column);
+        let keys = keys_of(&changes, &self.key);
+        let mut items = Keys::new(&self.stored.iter().map(column).cloned().collect::<Vec<_>>(), changes.len());
+        let ordinals = self.band_column.as_ref().map(|it| band::ordinals(column(it))).transpose()?.unwrap_or_default();
+        if self.band_column.is_some() {
+            for (ordinal, rest) in ordinals.iter().zip(std::mem::take(&mut items).iter()) {
+                items.bytes.extend_from_slice(&band::encode(*ordinal, self.prefix_bytes)[..self.prefix_bytes]);
+                items.push(rest);
+            }
+        }
+
+        let nulls = self.required.iter().fold(None, |nulls, it| NullBuffer::union(nulls.as_ref(), column(it).nulls()));
+        let (mut order, mut unmatchable) = (Vec::with_capacity(changes.len()), Vec::new());
+        for (key, row) in keys.iter().zip(0u32..) {
+            match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row as usize)) {
+                true => unmatchable.push(row),
+                false => order.push((hash_key(key), row)),
+            }
+        }
+        // The store is in the order of hashes too, so this is also the quickest way through it.
+        order.sort_unstable();
+
+        let (mut rows, mut weights, mut groups) = (Vec::with_capacity(order.len()), Vec::new(), Vec::new());
+        let (key, item) = (|it: &(u64, u32)| keys.get(it.1 as usize), |it: &(u64, u32)| items.get(it.1 as usize));
+        for same_hash in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            if !same_hash.is_sorted_by_key(key) {
+                same_hash.sort_by_key(key);
+            }
+            for same_key in same_hash.chunk_by_mut(|a, b| key(a) == key(b)) {
+                same_key.sort_unstable_by_key(item);
+                let start = rows.len();
+                for same in same_key.chunk_by(|a, b| item(a) == item(b)) {
+                    let weight: i64 = same.iter().map(|it| changes.weight(it.1 as usize)).sum();
+                    if weight != 0 {
+                        rows.push(same[0].1);
+                        weights.push(weight);
+                    }
+                }
+                groups.extend((rows.len() > start).then(|| Group { hash: same_key[0].0, entries: start..rows.len() }));
+            }
+        }
+        let ordinals = rows.iter().map_while(|row| ordinals.get(*row as usize).copied()).collect();
+        Ok(Delta { changes, keys, items, rows, weights, ordinals, groups, unmatchable })
+    }
+
+    /// The bags that the entries of `delta` belong in, each with its entries.
+    pub fn homes(&self, delta: &Delta) -> Vec<(BagName, Range<usize>)> {
+        let mut homes = Vec::with_capacity(delta.groups.len());
+        for (group, Group { entries, .. }) in delta.groups.iter().enumerate() {
+            let mut start = entries.start;
+            while start < entries.end {
+                let (mut time, mut end) = (0, entries.end);
+                if let Some(length) = self.bucket_us {
+                    time = self.bucket(delta.ordinals[start]);
+                    let is_within = |ordinal: &i128| *ordinal < i128::from(time + length);
+                    end = start + 1 + delta.ordinals[start + 1..end].partition_point(is_within);
+                }
+                homes.push((BagName { group, time }, start..end));
+                start = end;
+            }
+        }
+        homes
+    }
+
+    pub fn roots(&self, delta: &Delta, bags: impl ExactSizeIterator<Item = BagName>) -> Result<Roots> {
+        let (mut bytes, mut places) = (Vec::new(), vec![0..0; bags.len()]);
+        self.store.read().get(bags.map(|name| delta.key(name)), |index, root| {
+            places[index] = bytes.len()..bytes.len() + root.len();
+            bytes.extend_from_slice(root);
+            Ok(())
+        })?;
+        Ok(Roots { bytes, places })
+    }
+
+    /// Makes each bag's range of `changes` to it. No bag comes twice.
+    pub fn update<'a>(&self, bags: impl Iterator<Item = (Bag<'a>, Range<usize>)>, changes: &[Item]) -> Result<()> {
+        let (mut scratch, mut bags) = (Vec::new(), bags);
+        self.store.write(|layers| bags.try_for_each(|(bag, range)| bag.update(layers, &changes[range], &mut scratch)))
+    }
+
+    /// The columns in `items`, by their number in this side.
+    pub fn decode(&self, items: &Strings) -> Result<Vec<Option<ArrayRef>>> {
+        let mut rests: Vec<&[u8]> = items.iter().map(|item| &item[self.prefix_bytes..]).collect();
+        let mut columns = vec![None; self.schema.fields().len()];
+        for column in &self.stored {
+            columns[*column] = Some(Keys::decode_column(&mut rests, self.schema.field(*column).data_type())?);
+        }
+        Ok(columns)
+    }
+}

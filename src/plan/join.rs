@@ -1,0 +1,152 @@
+//! What a join node does. Its inputs are the left side and the right, each shuffled by its key.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Node, Operation, Plan, RelationId, Scalar, Watermark};
+use crate::data::display_span;
+
+pub const LEFT: usize = 0;
+pub const RIGHT: usize = 1;
+
+/// Two rows match if their keys are equal, they lie within the band, and they pass the conditions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub keys: Vec<JoinKey>,
+    pub band: Option<Band>,
+    /// These two are over the left side's columns, then the right's, then the mark.
+    pub conditions: Vec<Scalar>,
+    pub outputs: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Full,
+    /// The left rows that have a match.
+    Semi,
+    /// The left rows that have none.
+    Anti,
+    /// Every left row, and whether it has one.
+    Mark,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinKey {
+    /// By side. No float among them is an output, as the join does not keep the sign of its zero.
+    pub columns: [usize; 2],
+    pub nulls_match: bool,
+}
+
+/// `low <= right - left <= high`, in the smallest unit of a column on each side.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Band {
+    pub columns: [usize; 2],
+    pub low: Option<i64>,
+    pub high: Option<i64>,
+    /// Equal keys imply it.
+    pub keyed: bool,
+    /// Only for a band of times that has both bounds.
+    pub release: Option<Release>,
+}
+
+/// A row is late if it is `allowed_lateness_us` behind its own side's watermark. So a row is let go
+/// once all that could match it would be late.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    pub watermarks: [Watermark; 2],
+    pub allowed_lateness_us: i64,
+    /// A row is shown as having no match only once none can come.
+    pub on_close: bool,
+}
+
+impl JoinKind {
+    pub fn makes_pairs(self) -> bool {
+        matches!(self, Self::Inner | Self::Left | Self::Full)
+    }
+
+    /// Whether a row of `side` is output without a partner.
+    pub fn shows_alone(self, side: usize, matched: bool) -> bool {
+        match self {
+            Self::Inner => false,
+            Self::Full => !matched,
+            Self::Left | Self::Anti => side == LEFT && !matched,
+            Self::Semi => side == LEFT && matched,
+            Self::Mark => side == LEFT,
+        }
+    }
+
+    /// Whether it matters if a row of `side` has a match.
+    pub fn counts(self, side: usize) -> bool {
+        self.shows_alone(side, false) || self.shows_alone(side, true)
+    }
+}
+
+impl Band {
+    /// How far after a row of `side` its first and last partners may be.
+    pub fn reach(&self, side: usize) -> [Option<i64>; 2] {
+        if side == LEFT { [self.low, self.high] } else { [self.high, self.low].map(|bound| bound.map(|it| -it)) }
+    }
+}
+
+impl Join {
+    pub fn release(&self) -> Option<&Release> {
+        self.band.as_ref()?.release.as_ref()
+    }
+
+    pub fn key_of(&self, side: usize) -> Vec<usize> {
+        self.keys.iter().map(|key| key.columns[side]).collect()
+    }
+
+    pub(super) fn describe(&self, sides: [Vec<String>; 2]) -> String {
+        let mut tests = Vec::new();
+        for JoinKey { columns, nulls_match } in &self.keys {
+            let symbol = if *nulls_match { "IS NOT DISTINCT FROM" } else { "=" };
+            tests.push(format!("{} {symbol} {}", sides[LEFT][columns[LEFT]], sides[RIGHT][columns[RIGHT]]));
+        }
+        if let Some(Band { columns, low, high, keyed: false, .. }) = &self.band {
+            let (left, right) = (&sides[LEFT][columns[LEFT]], &sides[RIGHT][columns[RIGHT]]);
+            for (bound, symbol, inwards) in [(low, ">", 1), (high, "<", -1)] {
+                tests.extend(bound.map(|bound| {
+                    // Spans are seldom a microsecond off a round number, unless the comparison is strict.
+                    let (equal, offset) =
+                        if (bound - inwards) % 1000 == 0 { ("", bound - inwards) } else { ("=", bound) };
+                    let sign = if offset < 0 { '-' } else { '+' };
+                    let offset =
+                        if offset == 0 { String::new() } else { format!(" {sign} {}", display_span(offset.abs())) };
+                    format!("right.{right} {symbol}{equal} left.{left}{offset}")
+                }));
+            }
+        }
+        let names = sides.concat();
+        tests.extend(self.conditions.iter().map(|condition| condition.display(&names)));
+        let on = if tests.is_empty() { String::new() } else { format!(" on {}", tests.join(" AND ")) };
+        let state = if self.release().is_some() { "bounded by the watermark" } else { "grows with both inputs" };
+        format!("{:?} Join{on} (state: {state})", self.kind)
+    }
+}
+
+impl Plan {
+    /// For each join that releases nothing, the relations whose rows reach each side one by one.
+    pub fn unbounded_joins(&self) -> impl Iterator<Item = [Vec<RelationId>; 2]> {
+        let is_unbounded = |node: &&Node| matches!(&node.operation, Operation::Join(join) if join.release().is_none());
+        self.nodes.iter().filter(is_unbounded).map(|node| {
+            [LEFT, RIGHT].map(|side| {
+                let (mut reached, mut relations) = (std::collections::BTreeSet::from([node.inputs[side]]), Vec::new());
+                while let Some(node) = reached.pop_last().map(|id| self.node(id)) {
+                    match &node.operation {
+                        Operation::Scan { relation, .. } => relations.push(*relation),
+                        Operation::Map { .. }
+                        | Operation::Shuffle { .. }
+                        | Operation::Assign { .. }
+                        | Operation::Union
+                        | Operation::Join(_) => reached.extend(&node.inputs),
+                        _ => {}
+                    }
+                }
+                relations
+            })
+        })
+    }
+}
