@@ -27,6 +27,9 @@ pub struct Definition {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredColumn {
     pub column: Column,
+    /// The decimals that a time's seconds are rounded to as it is written.
+    #[serde(default)]
+    pub precision: Option<u8>,
     pub not_null: bool,
     pub default: Option<Expression>,
     /// Over the relation's other columns.
@@ -127,7 +130,15 @@ pub struct TimeTrait {
 
 impl StoredColumn {
     pub fn plain(column: Column) -> Self {
-        Self { column, not_null: false, default: None, generated: None, added: false, older_value: None }
+        Self {
+            column,
+            precision: None,
+            not_null: false,
+            default: None,
+            generated: None,
+            added: false,
+            older_value: None,
+        }
     }
 }
 

@@ -36,7 +36,7 @@ pub const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Th
 /// 1970-01-01 as a Julian day. The range starts at Julian day 0.
 pub const JULIAN_EPOCH_DAYS: i64 = 2_440_588;
 /// PostgreSQL's binary forms count from 2000-01-01.
-pub(super) const BINARY_EPOCH_DAYS: i64 = 10_957;
+pub const BINARY_EPOCH_DAYS: i64 = 10_957;
 /// The calendar repeats every 400 years.
 const CYCLE_DAYS: i64 = 146_097;
 

@@ -141,10 +141,19 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
 }
 
 /// Writes the `jsonb` form of `text` into an empty buffer.
-pub(super) fn normalize(text: &str, out: &mut Vec<u8>) -> Result<()> {
+pub fn normalize(text: &str, out: &mut Vec<u8>) -> Result<()> {
     // An object is checked as it is taken apart.
     let text = if Kind::of(text) == Kind::Object { text } else { validate(text)? };
     write_normal(text.trim_ascii(), 0, out)
+}
+
+/// Refuses an array or object that lies within `depth` others, if those are too many.
+pub fn check_depth(depth: usize) -> Result<()> {
+    if depth < DEPTH_MAX {
+        return Ok(());
+    }
+    let message = format!("jsonb value is nested more than {DEPTH_MAX} levels deep");
+    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Use the type json."))
 }
 
 fn write_normal(json: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
@@ -156,11 +165,8 @@ fn write_normal(json: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
         Kind::Null | Kind::Boolean => out.extend_from_slice(json.as_bytes()),
         Kind::Number => write_number(json, out)?,
         Kind::String => write_string(&contents(json)?, out),
-        _ if depth == DEPTH_MAX => {
-            let message = format!("jsonb value is nested more than {DEPTH_MAX} levels deep");
-            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Use the type json."));
-        }
         Kind::Array => {
+            check_depth(depth)?;
             out.push(b'[');
             for (index, element) in elements(json)?.into_iter().enumerate() {
                 out.extend_from_slice(if index > 0 { b", " } else { b"" });
@@ -169,6 +175,7 @@ fn write_normal(json: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
             out.push(b']');
         }
         Kind::Object => {
+            check_depth(depth)?;
             let mut pairs = SmallVec::<[_; 16]>::new();
             members(json, |key, value| pairs.push((key, value)))?;
             // The sort is stable, so this puts the last of equal keys first, where it is kept.

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int32Array, ListArray, NullBufferBuilder, StringViewBuilder,
-    UInt32Array, make_comparator,
+    Array, ArrayRef, AsArray, BooleanArray, DynComparator, Int32Array, ListArray, NullBufferBuilder, UInt32Array,
+    make_comparator,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{SortOptions, interleave, take};
@@ -13,7 +13,7 @@ use arrow::datatypes::Field;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashSet;
 
-use super::call::{BATCH_BYTES_MAX, Inputs, VALUE_BYTES_MAX, check_size};
+use super::call::{BATCH_BYTES_MAX, BytesBuilder, Inputs, VALUE_BYTES_MAX, check_size};
 use super::comparison::key;
 use super::{Argument, Call, Overload, Parameter, Returns};
 use crate::data::{ColumnWriter, SqlType};
@@ -57,34 +57,44 @@ impl Lists {
     }
 }
 
-/// Builds a `text[]` for each row in which none of the first `strict` arguments is NULL. `function` is given
-/// the row and a way to add an element, and returns whether there is an array, rather than NULL.
-pub(super) fn text_arrays<'a, I: Inputs<'a>>(
+/// Adds an element to the array that is being built.
+pub(super) type Push<'p> = &'p mut dyn FnMut(Option<&str>) -> Result<()>;
+
+/// Builds an array of text or JSON for each row in which none of the first `strict` arguments is NULL. `function`
+/// is given the row and a way to add an element, and returns whether there is an array, rather than NULL.
+pub(super) fn arrays_of_bytes<'a, I: Inputs<'a>>(
     call: &Call<'a>,
     strict: usize,
-    mut function: impl FnMut(I, usize, &mut dyn FnMut(Option<&str>) -> Result<()>) -> Result<bool>,
+    mut function: impl FnMut(I, usize, Push<'_>) -> Result<bool>,
 ) -> Result<ArrayRef> {
     let readers = I::readers(call.arguments);
-    let (mut lists, mut values, mut count) = (Lists::new(call.rows), StringViewBuilder::new(), 0);
+    let SqlType::Array(element) = call.result else { return Err(Error::internal("the result is not an array")) };
+    let (mut lists, mut values) = (Lists::new(call.rows), BytesBuilder::new(element, call.rows));
+    let (mut count, mut total_bytes) = (0, 0);
     for row in 0..call.rows {
         let valid = !call.arguments.iter().take(strict).any(|argument| argument.is_null(row))
             && function(I::read(&readers, row), row, &mut |element| {
-                values.append_option(element);
+                match element {
+                    Some(text) => values.push_text(text)?,
+                    None => values.push_null(),
+                }
+                total_bytes += element.map_or(0, str::len);
+                check_size(total_bytes, BATCH_BYTES_MAX)?;
                 count += 1;
                 lists.check(count)
             })?;
         lists.end_row(count, valid)?;
     }
-    lists.finish(Arc::new(values.finish()))
+    lists.finish(values.finish())
 }
 
 /// An array argument's elements, or a plain argument as the one element of each row.
-fn values(argument: &Argument) -> &ArrayRef {
+pub(super) fn values(argument: &Argument) -> &ArrayRef {
     argument.array.as_list_opt::<i32>().map_or(&argument.array, ListArray::values)
 }
 
 /// Where a row's elements lie in [`values`], or `None` for a NULL array.
-fn span(argument: &Argument, row: usize) -> Option<Range<usize>> {
+pub(super) fn span(argument: &Argument, row: usize) -> Option<Range<usize>> {
     let index = argument.index(row);
     match argument.array.as_list_opt::<i32>() {
         Some(lists) if lists.is_null(index) => None,
@@ -170,6 +180,17 @@ fn position(call: &Call<'_>) -> Result<ArrayRef> {
     Ok(Arc::new((0..call.rows).map(find).collect::<Int32Array>()))
 }
 
+fn positions(call: &Call<'_>) -> Result<ArrayRef> {
+    let (compare, mut lists, mut found) = (comparator(call)?, Lists::new(call.rows), Vec::new());
+    for row in 0..call.rows {
+        let (span, wanted) = (span(&call.arguments[0], row), call.arguments[1].index(row));
+        let numbered = (1..).zip(span.clone().unwrap_or_default());
+        found.extend(numbered.filter(|(_, index)| compare(*index, wanted).is_eq()).map(|(position, _)| position));
+        lists.end_row(found.len(), span.is_some())?;
+    }
+    lists.finish(Arc::new(Int32Array::from(found)))
+}
+
 /// Removes the elements that equal the second argument, or replaces them by the third.
 fn replace(call: &Call<'_>) -> Result<ArrayRef> {
     let compare = comparator(call)?;
@@ -230,7 +251,7 @@ fn to_string(call: &Call<'_>) -> Result<ArrayRef> {
 }
 
 fn from_string(call: &Call<'_>) -> Result<ArrayRef> {
-    text_arrays(call, 1, |(text, separator): (&str, &str), row, push| {
+    arrays_of_bytes(call, 1, |(text, separator): (&str, &str), row, push| {
         let null = call.arguments.get(2).filter(|argument| !argument.is_null(row));
         let null = null.map(|argument| argument.array.as_string_view().value(argument.index(row)));
         let mut push = |piece| push(Some(piece).filter(|piece| Some(*piece) != null));
@@ -272,6 +293,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("array_remove", [Array, Element], argument(0), replace),
         Overload::new("array_replace", [Array, Element, Element], argument(0), replace),
         Overload::new("array_position", [Array, Element], Integer, position),
+        Overload::new("array_positions", [Array, Element], SqlType::Array(Box::new(Integer)), positions),
         Overload::new("@>", [Array, Array], Boolean, |call| contains(call, 1, true)),
         Overload::new("<@", [Array, Array], Boolean, |call| contains(call, 0, true)),
         Overload::new("&&", [Array, Array], Boolean, |call| contains(call, 0, false)),

@@ -18,7 +18,8 @@ pub mod lazy;
 pub mod numeric;
 pub mod order;
 pub mod overload;
-mod pattern;
+pub mod pattern;
+mod picture;
 pub mod resolve;
 pub mod rows;
 pub mod series;
@@ -42,6 +43,7 @@ static OVERLOADS: LazyLock<HashMap<&'static str, Vec<Overload>>> = LazyLock::new
         json::overloads(),
         numeric::overloads(),
         pattern::overloads(),
+        picture::overloads(),
         series::overloads(),
         system::overloads(),
         text::overloads(),

@@ -4,17 +4,22 @@
 //! and of several alternatives it prefers the first, where PostgreSQL prefers the longest.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use arrow::array::{ArrayRef, AsArray};
-use regex::{Regex, RegexBuilder};
+use arrow::datatypes::Int32Type;
+use regex::{Captures, Match, Regex, RegexBuilder};
 
-use super::array::text_arrays;
-use super::text::append;
+use super::array::arrays_of_bytes;
+use super::call::{self, VALUE_BYTES_MAX, check_size};
+use super::text::{append, offset};
 use super::{Call, Overload};
 use crate::data::SqlType::{self, Boolean, Integer, Text};
 use crate::error::{Error, Result, SqlState};
 
+/// The name of the function that returns the rows of `regexp_matches`, each as the text of an array.
+pub const MATCHES: &str = "matches as array";
 const CACHED_PATTERNS_MAX: usize = 32;
 
 struct Pattern {
@@ -122,18 +127,117 @@ fn flags<'a>(call: &Call<'a>, row: usize) -> &'a str {
 }
 
 fn first_match(call: &Call<'_>) -> Result<ArrayRef> {
-    text_arrays(call, 3, |(text, source): (&str, &str), row, push| {
+    arrays_of_bytes(call, 3, |(text, source): (&str, &str), row, push| {
         let Some(groups) = plain_pattern(source, flags(call, row))?.regex.captures(text) else { return Ok(false) };
-        groups
-            .iter()
-            .skip(usize::from(groups.len() > 1))
-            .try_for_each(|group| push(group.map(|group| group.as_str())))?;
+        captured(&groups).try_for_each(push).map(|()| true)
+    })
+}
+
+/// What the groups matched, or the whole match if there are none.
+fn captured<'t>(groups: &Captures<'t>) -> impl Iterator<Item = Option<&'t str>> {
+    groups.iter().skip(usize::from(groups.len() > 1)).map(|group| group.map(|group| group.as_str()))
+}
+
+fn all_matches(call: &Call<'_>) -> Result<ArrayRef> {
+    let mut written = String::new();
+    arrays_of_bytes(call, 3, |(text, source): (&str, &str), row, push| {
+        let pattern = pattern(source, flags(call, row))?;
+        for groups in pattern.regex.captures_iter(text).take(if pattern.global { usize::MAX } else { 1 }) {
+            written.clear();
+            for group in captured(&groups) {
+                written.push(if written.is_empty() { '{' } else { ',' });
+                let Some(group) = group else {
+                    written.push_str("NULL");
+                    continue;
+                };
+                let escaped =
+                    group.chars().flat_map(|c| matches!(c, '"' | '\\').then_some('\\').into_iter().chain([c]));
+                written.extend(['"'].into_iter().chain(escaped).chain(['"']));
+                check_size(written.len(), VALUE_BYTES_MAX)?;
+            }
+            written.push('}');
+            push(Some(&written))?;
+        }
         Ok(true)
     })
 }
 
+/// Where `regexp_substr` and its kin look. They take any leading part of their arguments.
+struct Search {
+    /// The offset to start at, if the text reaches it.
+    start: Option<usize>,
+    /// How many matches to pass over.
+    skipped: usize,
+    pattern: Rc<Pattern>,
+    group: usize,
+    wants_end: bool,
+}
+
+impl Search {
+    /// `optional` names the arguments after the text and the pattern.
+    fn new(call: &Call<'_>, row: usize, (text, source): (&str, &str), optional: &[&str]) -> Result<Self> {
+        let argument = |name| call.arguments.get(2 + optional.iter().position(|it| *it == name)?);
+        let number = |name, range: RangeInclusive<i32>| {
+            let value = argument(name).map(|it| it.array.as_primitive::<Int32Type>().value(it.index(row)));
+            match value.unwrap_or(*range.start()) {
+                value if range.contains(&value) => Ok((value - range.start()) as usize),
+                value => Err(invalid(format!("invalid value for parameter \"{name}\": {value}"))),
+            }
+        };
+        let start = number("start", 1..=i32::MAX)?;
+        let flags = argument("flags").map_or("", |it| it.array.as_string_view().value(it.index(row)));
+        Ok(Self {
+            start: Some(offset(text, start)).filter(|at| *at < text.len() || start <= text.chars().count()),
+            skipped: number("n", 1..=i32::MAX)?,
+            wants_end: number("endoption", 0..=1)? == 1,
+            group: number("subexpr", 0..=i32::MAX)?,
+            pattern: plain_pattern(source, flags)?,
+        })
+    }
+
+    fn matches<'t>(&self, text: &'t str) -> impl Iterator<Item = Match<'t>> {
+        let find = move |at| self.pattern.regex.find_at(text, at);
+        std::iter::successors(self.start.and_then(find), move |last| match last.is_empty() {
+            true => find(last.end() + text[last.end()..].chars().next()?.len_utf8()),
+            false => find(last.end()),
+        })
+    }
+
+    fn find<'t>(&self, text: &'t str) -> Option<Match<'t>> {
+        let (found, regex) = (self.matches(text).nth(self.skipped)?, &self.pattern.regex);
+        // A pattern without groups is its own first group.
+        if self.group == 0 || (self.group == 1 && regex.captures_len() == 1) {
+            return Some(found);
+        }
+        regex.captures_at(text, found.start())?.get(self.group)
+    }
+}
+
+/// An overload for each number of the `optional` arguments.
+fn searches(
+    name: &'static str,
+    optional: &'static [&'static str],
+    result: SqlType,
+    kernel: fn(&Call<'_>, &[&str]) -> Result<ArrayRef>,
+) -> impl Iterator<Item = Overload> {
+    (0..=optional.len()).map(move |count| {
+        let types = optional[..count].iter().map(|name| if *name == "flags" { Text } else { Integer });
+        Overload::new(name, [Text, Text].into_iter().chain(types), result.clone(), move |call| kernel(call, optional))
+    })
+}
+
+fn search<'a, O: call::Output>(
+    call: &Call<'a>,
+    optional: &[&str],
+    answer: impl Fn(&Search, &'a str) -> O,
+) -> Result<ArrayRef> {
+    let nulls = call.nulls();
+    let mut rows = (0..call.rows).filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));
+    call.map(|(text, source)| Ok(answer(&Search::new(call, rows.next().unwrap_or(0), (text, source), optional)?, text)))
+}
+
 fn split(call: &Call<'_>) -> Result<ArrayRef> {
-    text_arrays(call, 3, |(text, source): (&str, &str), row, push| {
+    arrays_of_bytes(call, 3, |(text, source): (&str, &str), row, push| {
         let mut done = 0;
         for found in plain_pattern(source, flags(call, row))?.regex.find_iter(text) {
             if found.end() > done && found.start() < text.len() {
@@ -193,12 +297,8 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("regexp_like", [Text, Text, Text], Boolean, |call| {
             call.map(|(text, source, flags)| Ok(plain_pattern(source, flags)?.regex.is_match(text)))
         }),
-        Overload::new("regexp_count", [Text, Text], Integer, |call| {
-            call.map(|(text, source)| Ok(pattern(source, "")?.regex.find_iter(text).count() as i32))
-        }),
-        Overload::new("regexp_substr", [Text, Text], Text, |call| {
-            call.map(|(text, source)| Ok(pattern(source, "")?.regex.find(text).map(|found| found.as_str())))
-        }),
+        Overload::new(MATCHES, [Text, Text], texts(), all_matches),
+        Overload::new(MATCHES, [Text, Text, Text], texts(), all_matches),
         Overload::new("substring", [Text, Text], Text, |call| {
             call.map(|(text, source)| {
                 let groups = pattern(source, "")?.regex.captures(text);
@@ -218,6 +318,19 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("like_escape", [Text, Text], Text, |call| call.map(like_escape)),
         Overload::new("similar_to_escape", [Text, Text], Text, |call| call.map(similar_to)),
     ];
+    overloads.extend(searches("regexp_count", &["start", "flags"], Integer, |call, optional| {
+        search(call, optional, |search, text| search.matches(text).count() as i32)
+    }));
+    overloads.extend(searches("regexp_substr", &["start", "n", "flags", "subexpr"], Text, |call, optional| {
+        search(call, optional, |search, text| search.find(text).map(|found| found.as_str()))
+    }));
+    let optional = &["start", "n", "endoption", "flags", "subexpr"];
+    overloads.extend(searches("regexp_instr", optional, Integer, |call, optional| {
+        search(call, optional, |search, text| {
+            let place = search.find(text).map(|found| if search.wants_end { found.end() } else { found.start() });
+            place.map_or(0, |offset| text[..offset].chars().count() as i32 + 1)
+        })
+    }));
     let tests = [("~", "", true), ("~*", "i", true), ("!~", "", false), ("!~*", "i", false), ("regexp_like", "", true)];
     overloads.extend(tests.map(|(name, flags, wanted)| {
         Overload::new(name, [Text, Text], Boolean, move |call| {

@@ -75,7 +75,7 @@ fn add_column(
         }
         let one_row = batch_of(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), 1)?;
         let value = Formula::new(scalar, one_row.schema_ref())?.evaluate(&one_row, environment)?;
-        added.older_value = display_value(&value, 0, Zone::UTC);
+        added.older_value = display_value(&super::target::rounded(&added, value)?, 0, Zone::UTC);
     }
     if added.not_null && added.older_value.is_none() && has_rows {
         let message = format!("column \"{}\" of relation \"{}\" contains null values", column.name.text, relation.name);

@@ -73,7 +73,12 @@ fn expression(expr: &ast::Expr, columns: &[Column], target: &Column, zone: Zone)
 pub fn column(definition: &ColumnDefinition, zone: Zone) -> Result<StoredColumn> {
     let column = Column::new(&definition.name.text, definition.sql_type.clone());
     let default = definition.default.as_ref().map(|default| expression(default, &[], &column, zone)).transpose()?;
-    Ok(StoredColumn { not_null: definition.not_null, default, ..StoredColumn::plain(column) })
+    Ok(StoredColumn {
+        precision: definition.precision,
+        not_null: definition.not_null,
+        default,
+        ..StoredColumn::plain(column)
+    })
 }
 
 pub fn relation(statement: &CreateRelation, namespace: &Namespace, id: u64) -> Result<Definition> {

@@ -47,8 +47,12 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
     Ok(format!("{start} (\n  {}\n){with}", elements.join(",\n  ")))
 }
 
-fn column(StoredColumn { column, not_null, default, generated, .. }: &StoredColumn) -> String {
-    let mut text = format!("{} {}", quote_name(&column.name), column.sql_type);
+fn column(StoredColumn { column, precision, not_null, default, generated, .. }: &StoredColumn) -> String {
+    let mut sql_type = column.sql_type.to_string();
+    if let Some(decimals) = precision {
+        sql_type = sql_type.replacen(' ', &format!("({decimals}) "), 1);
+    }
+    let mut text = format!("{} {sql_type}", quote_name(&column.name));
     text.extend(default.iter().map(|default| format!(" DEFAULT {}", default.text)));
     text.extend(generated.iter().map(|generated| format!(" GENERATED ALWAYS AS ({}) STORED", generated.text)));
     text + if *not_null { " NOT NULL" } else { "" }

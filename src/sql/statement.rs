@@ -231,6 +231,8 @@ pub enum Rule {
 pub struct ColumnDefinition {
     pub name: Word,
     pub sql_type: SqlType,
+    /// The `p` of `timestamp(p)`, if it is under 6.
+    pub precision: Option<u8>,
     pub not_null: bool,
     pub default: Option<Expr>,
     pub generated: Option<Expr>,

@@ -23,6 +23,14 @@ pub struct Target {
     checks: Vec<Formula>,
 }
 
+/// `values` at the precision of `column`.
+pub fn rounded(column: &StoredColumn, values: ArrayRef) -> Result<ArrayRef> {
+    match column.precision {
+        Some(decimals) => crate::functions::datetime::round_seconds(values, decimals, &column.column.sql_type),
+        None => Ok(values),
+    }
+}
+
 impl Target {
     pub fn new(name: &Name, namespace: &Namespace) -> Result<Self> {
         let definition = namespace.get(name)?.clone();
@@ -100,13 +108,15 @@ impl Target {
         let mut values = vec![None; columns.len()];
         given.for_each(|(column, array)| values[column] = Some(array));
         let value = |(column, given): (usize, Option<ArrayRef>)| {
-            given.map_or_else(|| self.default(column, rows, environment), Ok)
+            Ok(rounded(&columns[column], given.map_or_else(|| self.default(column, rows, environment), Ok)?)?)
         };
-        let mut values: Vec<ArrayRef> = values.into_iter().enumerate().map(value).collect::<Result<_, _>>()?;
+        let mut values: Vec<ArrayRef> = values.into_iter().enumerate().map(value).collect::<Result<_, RowError>>()?;
         if self.generated.iter().any(Option::is_some) {
             let written = batch_of(schema, values.clone(), rows)?;
-            for (value, formula) in values.iter_mut().zip(&self.generated) {
-                *value = formula.as_ref().map_or_else(|| Ok(value.clone()), |it| it.evaluate(&written, environment))?;
+            for ((value, formula), column) in values.iter_mut().zip(&self.generated).zip(columns) {
+                if let Some(formula) = formula {
+                    *value = rounded(column, formula.evaluate(&written, environment)?)?;
+                }
             }
         }
         self.definition.keys().iter().flat_map(|key| &key.columns).for_each(|it| values[*it] = canonical(&values[*it]));

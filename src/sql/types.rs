@@ -44,6 +44,16 @@ const MISSING: &[&str] = &[
     "xml",
 ];
 
+/// As [`sql_type`], which also takes `time(p)` and `timestamp(p)`, and gives the decimals that they round seconds to.
+pub fn type_and_precision(data_type: &DataType) -> Result<(SqlType, Option<u8>)> {
+    let (plain, decimals) = match *data_type {
+        DataType::Time(Some(decimals), zone) => (DataType::Time(None, zone), decimals),
+        DataType::Timestamp(Some(decimals), zone) => (DataType::Timestamp(None, zone), decimals),
+        _ => return Ok((sql_type(data_type)?, None)),
+    };
+    Ok((sql_type(&plain)?, (decimals < 6).then_some(decimals as u8)))
+}
+
 pub fn sql_type(data_type: &DataType) -> Result<SqlType> {
     use {DataType as T, TimezoneInfo as Z};
     Ok(match data_type {

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use super::Parsed;
-use crate::data::SqlType::{Date, Double, Integer, Text, Time, Timestamp, TimestampTz};
+use crate::data::SqlType::{Boolean, Date, Double, Integer, Interval, Text, Time, Timestamp, TimestampTz};
 use crate::data::calendar::{DAY_US, HOUR_US, MINUTE_US, SECOND_US, check_date, check_timestamp, out_of_range};
 use crate::data::{Zone, calendar};
 use crate::error::{Error, Result, SqlState};
@@ -12,7 +12,7 @@ use crate::functions::{Call, Overload};
 pub(super) fn overloads() -> Vec<Overload> {
     let fields = || [Integer, Integer, Integer, Integer, Integer, Double];
     let in_call_zone = |call: &Call| call.map(|fields| timestamp(fields, call.zone));
-    vec![
+    let mut overloads = vec![
         Overload::new("to_timestamp", [Double], TimestampTz, |call| call.map(from_epoch)),
         Overload::new("make_date", [Integer, Integer, Integer], Date, |call| call.map(|(y, m, d)| date(y, m, d))),
         Overload::new("make_time", [Integer, Integer, Double], Time, |call| call.map(|(h, m, s)| time(h, m, s))),
@@ -24,7 +24,13 @@ pub(super) fn overloads() -> Vec<Overload> {
                 timestamp((year, month, day, hour, minute, second), *zone.get(name, Zone::parse_suffix)?)
             })
         }),
-    ]
+    ];
+    // There are no infinite dates.
+    overloads.extend(
+        [Date, Timestamp, TimestampTz, Interval]
+            .map(|t| Overload::new("isfinite", [t], Boolean, |call| call.map(|()| Ok(true)))),
+    );
+    overloads
 }
 
 fn from_epoch(seconds: f64) -> Result<i64> {

@@ -7,6 +7,7 @@ mod arithmetic;
 mod construct;
 mod extract;
 mod pattern;
+mod period;
 #[cfg(test)]
 pub(super) mod tests;
 mod to_char;
@@ -14,6 +15,7 @@ mod to_timestamp;
 mod truncate;
 
 pub use arithmetic::add_interval;
+pub use period::{ROUND, round_seconds};
 
 use super::Overload;
 use crate::data::{SqlType, clip};
@@ -24,6 +26,7 @@ pub fn overloads() -> Vec<Overload> {
         arithmetic::overloads(),
         construct::overloads(),
         extract::overloads(),
+        period::overloads(),
         to_char::overloads(),
         to_timestamp::overloads(),
         truncate::overloads(),
@@ -37,15 +40,15 @@ fn for_timestamps<const N: usize>(make: impl Fn(&dyn Fn() -> SqlType) -> [Overlo
 }
 
 /// What an argument such as a unit or a pattern was last parsed as. It is nearly always a constant.
-struct Parsed<'a, T>(Option<(&'a str, T)>);
+pub(super) struct Parsed<'a, T>(Option<(&'a str, T)>);
 
 impl<'a, T> Parsed<'a, T> {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(None)
     }
 
     #[inline]
-    fn get(&mut self, text: &'a str, parse: impl FnOnce(&'a str) -> Result<T>) -> Result<&T> {
+    pub fn get(&mut self, text: &'a str, parse: impl FnOnce(&'a str) -> Result<T>) -> Result<&T> {
         self.0.take_if(|(last, _)| !std::ptr::eq(*last, text) && *last != text);
         Ok(match &mut self.0 {
             Some((_, parsed)) => parsed,

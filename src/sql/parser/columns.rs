@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::reader::Reader;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::{ColumnDefinition, Constraint, CreateRelation, ObjectKind, Rule, Word};
-use crate::sql::types::sql_type;
+use crate::sql::types::type_and_precision;
 
 pub const CONSTRAINT_OPENINGS: [&str; 5] = ["constraint", "primary key", "unique", "check", "foreign key"];
 const KEYS_AND_CHECKS: &str = "The constraints are PRIMARY KEY, UNIQUE, NOT NULL and CHECK.";
@@ -94,8 +94,10 @@ impl Reader<'_> {
         let generated_hint = "Write name type GENERATED ALWAYS AS (expression).";
         self.refuse("a column defined by", &["as"], generated_hint)?;
         let type_span = self.span();
-        let sql_type = sql_type(&self.delegate(Parser::parse_data_type)?).map_err(|error| error.at(type_span))?;
-        let mut column = ColumnDefinition { name, sql_type, not_null: false, default: None, generated: None };
+        let (sql_type, precision) =
+            type_and_precision(&self.delegate(Parser::parse_data_type)?).map_err(|error| error.at(type_span))?;
+        let mut column =
+            ColumnDefinition { name, sql_type, precision, not_null: false, default: None, generated: None };
         let mut nullability = None;
         loop {
             let span = self.span();

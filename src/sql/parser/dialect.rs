@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, Ident, TrimWhereField};
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -12,6 +12,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::tokens::{is_reserved, is_word};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
+/// sqlparser has no BETWEEN SYMMETRIC, so this word is kept as a prefix of the lower bound.
+pub const SYMMETRIC: &str = "SYMMETRIC";
 
 #[derive(Debug)]
 pub struct WeirDialect {
@@ -56,6 +58,33 @@ fn may_be_bare_alias(parser: &Parser) -> bool {
     !opens_emit_clause(parser) && !is_reserved(&parser.get_current_token().token)
 }
 
+fn symmetry(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let is_symmetric = is_word(&parser.next_token().token, SYMMETRIC);
+    let bound = parser.parse_subexpr(POSTGRES.prec_value(Precedence::Between))?;
+    Ok(if is_symmetric { Expr::Prefixed { prefix: Ident::new(SYMMETRIC), value: Box::new(bound) } } else { bound })
+}
+
+/// `trim([side] [[characters] FROM] text [, characters])`. sqlparser lacks some forms, and drops the side of others.
+fn trim(parser: &mut Parser) -> Result<Expr, ParserError> {
+    parser.advance_token();
+    parser.advance_token();
+    let trim_where = parser.parse_one_of_keywords(&[Keyword::BOTH, Keyword::LEADING, Keyword::TRAILING]);
+    let trim_where = trim_where.map(|side| match side {
+        Keyword::LEADING => TrimWhereField::Leading,
+        Keyword::TRAILING => TrimWhereField::Trailing,
+        _ => TrimWhereField::Both,
+    });
+    let starts_with_text = parser.parse_keyword(Keyword::FROM);
+    let first = Box::new(parser.parse_expr()?);
+    let (expr, trim_what) = if !starts_with_text && parser.parse_keyword(Keyword::FROM) {
+        (Box::new(parser.parse_expr()?), Some(first))
+    } else {
+        (first, parser.consume_token(&Token::Comma).then(|| parser.parse_expr().map(Box::new)).transpose()?)
+    };
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Trim { expr, trim_where, trim_what, trim_characters: None })
+}
+
 macro_rules! as_in_postgres {
     ($($method:ident),* $(,)?) => {
         $(fn $method(&self) -> bool {
@@ -85,6 +114,12 @@ impl Dialect for WeirDialect {
         } else if is_literal {
             // Otherwise each literal is first tried as a type's name, at the price of an error message.
             Some(parser.parse_value().map(Expr::Value))
+        } else if is_word(&next.token, "trim") && parser.peek_nth_token_ref(1).token == Token::LParen {
+            Some(trim(parser))
+        } else if is_word(&parser.get_current_token().token, "between")
+            && (is_word(&next.token, SYMMETRIC) || is_word(&next.token, "asymmetric"))
+        {
+            Some(symmetry(parser))
         } else if is_reserved(&next.token) {
             Some(parser.expected_ref("an expression", next))
         } else if opens_compound_subquery(parser) {

@@ -26,6 +26,7 @@ mod tests;
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+pub use self::dialect::SYMMETRIC;
 use self::dialect::WeirDialect;
 pub use self::quote::quote_name;
 use self::reader::Reader;

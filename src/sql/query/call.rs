@@ -1,5 +1,6 @@
 //! Function calls: which kind of function a name is, and the few that are more than an overload.
 
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
@@ -18,11 +19,10 @@ const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", 
 
 /// Common functions of PostgreSQL's that Weir lacks, which are refused rather than called unknown.
 const MISSING: &str = "\
-    json_agg json_array_elements json_array_elements_text json_build_array json_build_object json_each \
-    json_object_agg json_object_keys jsonb_agg jsonb_array_elements jsonb_array_elements_text jsonb_build_array \
-    jsonb_build_object jsonb_each jsonb_each_text jsonb_object_agg jsonb_object_keys jsonb_path_query jsonb_pretty \
-    jsonb_set mode percentile_disc regexp_matches row_to_json setseed to_json to_jsonb to_number to_tsquery \
-    to_tsvector";
+    json_populate_record json_to_record json_to_recordset jsonb_path_exists jsonb_path_query jsonb_path_query_array \
+    jsonb_path_query_first jsonb_populate_record jsonb_to_record jsonb_to_recordset row_to_json setseed to_tsquery \
+    to_tsvector \
+    mode percentile_disc";
 
 /// A call as it is written, with the clauses that only some kinds of function take.
 pub struct Written<'e> {
@@ -118,6 +118,9 @@ impl Binder<'_> {
         if MISSING.split_whitespace().any(|missing| missing == name) && functions::overloads(&name).is_empty() {
             return Err(Error::unsupported(format!("function {name}"), "Write it with other functions or operators."));
         }
+        if let Some(aggregate) = self.json_aggregate(&name, function)? {
+            return Ok(aggregate);
+        }
         let call = Written::new(name, function)?;
         let name = call.name.as_str();
         if let Some(window) = &function.over {
@@ -183,8 +186,12 @@ impl Binder<'_> {
             ("localtime", 0) => self.now_as(&SqlType::Time),
             ("localtimestamp", 0) => self.now_as(&SqlType::Timestamp),
             ("current_time", _) => Err(Error::unsupported("current_time", "Use localtime or current_timestamp.")),
-            ("current_timestamp" | "localtime" | "localtimestamp", _) => {
-                Err(Error::unsupported(format!("a precision for {name}"), "Use date_trunc."))
+            ("current_timestamp" | "localtime" | "localtimestamp", 1) => {
+                let Expr::Literal(ScalarValue::Int32(Some(decimals @ 0..)), _) = arguments[0].expr else {
+                    return Err(syntax(format!("the precision of {name} must be a whole number")));
+                };
+                let now = self.scalar_call(name, &[])?;
+                self.with_precision(now, u8::try_from(decimals).ok())
             }
             ("row", _) => Err(Error::unsupported("ROW", "Write (a, b) to compare rows; otherwise name each field.")),
             (_, count) => match from_catalog_name(name) {
@@ -196,6 +203,12 @@ impl Binder<'_> {
                 _ => self.call(name, arguments),
             },
         }
+    }
+
+    /// A time with at most `decimals` in its seconds.
+    pub fn with_precision(&mut self, time: Typed, decimals: Option<u8>) -> Result<Typed> {
+        let Some(decimals) = decimals else { return Ok(time) };
+        self.call(functions::datetime::ROUND, vec![time, Typed::integer(decimals.into())])
     }
 
     fn now_as(&mut self, sql_type: &SqlType) -> Result<Typed> {

@@ -17,7 +17,7 @@ use super::typed::{Typed, Untyped};
 use crate::data::{SqlType, clip};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::array::CONSTRUCTOR;
-use crate::sql::types::{builtin_name, fold, sql_type};
+use crate::sql::types::{builtin_name, fold, type_and_precision};
 
 impl Binder<'_> {
     #[recursive]
@@ -61,12 +61,16 @@ impl Binder<'_> {
             E::Value(value) => self.literal(&value.value),
             E::TypedString(literal) => {
                 let value = self.literal(&literal.value.value)?;
-                self.cast(value, &sql_type(&literal.data_type)?, false)
+                let (sql_type, decimals) = type_and_precision(&literal.data_type)?;
+                let value = self.cast(value, &sql_type, false)?;
+                self.with_precision(value, decimals)
             }
             E::Interval(interval) => self.interval(interval),
             E::Array(array) if array.named => self.array(&array.elem, None),
             E::Cast { kind, expr, data_type, array: false, format: None } if *kind != CastKind::SafeCast => {
-                self.written_cast(expr, &sql_type(data_type)?, *kind == CastKind::TryCast)
+                let (sql_type, decimals) = type_and_precision(data_type)?;
+                let value = self.written_cast(expr, &sql_type, *kind == CastKind::TryCast)?;
+                self.with_precision(value, decimals)
             }
             E::Collate { expr, collation } => self.collate(expr, &builtin_name(collation)),
             E::Case { operand, conditions, else_result, .. } => {

@@ -18,6 +18,7 @@ mod expression;
 mod from;
 mod grouping;
 mod guard;
+mod json;
 mod limits;
 mod literal;
 mod naming;

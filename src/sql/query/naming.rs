@@ -1,9 +1,11 @@
 //! What to call an expression: the name of its column, and its place in the text.
 
-use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Query, SelectItem, SetExpr, Spanned, TrimWhereField};
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, BinaryOperator, Expr, Query, SelectItem, SetExpr, Spanned, TrimWhereField,
+};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use crate::sql::types::{catalog_name, fold, fold_name, sql_type};
+use crate::sql::types::{catalog_name, fold, fold_name, type_and_precision};
 
 /// The name that PostgreSQL gives to an output without an alias.
 pub fn column_name(expr: &Expr) -> String {
@@ -28,6 +30,7 @@ fn own_name(mut expr: &Expr) -> Option<String> {
             Expr::Nested(inner) | Expr::Cast { expr: inner, .. } | Expr::Collate { expr: inner, .. } => inner,
             Expr::Case { else_result, .. } => else_result.as_ref()?,
             Expr::Array(_) => break "array",
+            Expr::BinaryOp { op: BinaryOperator::Overlaps, .. } => break "overlaps",
             Expr::Exists { negated: false, .. } => break "exists",
             Expr::AtTimeZone { .. } => break "timezone",
             Expr::Extract { .. } => break "extract",
@@ -44,9 +47,10 @@ fn own_name(mut expr: &Expr) -> Option<String> {
 }
 
 fn weak_name(expr: &Expr) -> Option<&'static str> {
+    let type_name = |data_type| type_and_precision(data_type).ok().map(|(sql_type, _)| catalog_name(&sql_type));
     match unnested(expr) {
-        Expr::Cast { data_type, .. } => sql_type(data_type).ok().as_ref().map(catalog_name),
-        Expr::TypedString(literal) => sql_type(&literal.data_type).ok().as_ref().map(catalog_name),
+        Expr::Cast { data_type, .. } => type_name(data_type),
+        Expr::TypedString(literal) => type_name(&literal.data_type),
         Expr::CompoundFieldAccess { root, .. } => weak_name(root),
         Expr::Interval(_) => Some("interval"),
         Expr::Case { .. } => Some("case"),

@@ -11,6 +11,7 @@ use super::typed::{Typed, no_match};
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::resolve::common_type;
+use crate::sql::parser::SYMMETRIC;
 
 /// Joins operands by AND or OR into a tree of the least depth, in their order.
 pub fn balanced(mut operands: Vec<Expr>, operator: Operator) -> Expr {
@@ -43,15 +44,6 @@ pub fn fields(expr: &ast::Expr) -> &[ast::Expr] {
 
 pub fn negate_if(negated: bool, expr: Expr) -> Typed {
     Typed::boolean(if negated { Expr::Not(Box::new(expr)) } else { expr })
-}
-
-/// Whether PostgreSQL has this operator and Weir lacks it. `||` would otherwise join the values as text.
-fn is_missing_for_jsonb(left: &Typed, symbol: &str, right: &Typed) -> bool {
-    match (left.known_type(), symbol, right.known_type()) {
-        (Some(SqlType::Jsonb), "||", Some(SqlType::Jsonb) | None) | (None, "||", Some(SqlType::Jsonb)) => true,
-        (Some(SqlType::Jsonb), ..) => ["-", "#-", "@>", "<@", "?", "?|", "?&", "@?", "@@"].contains(&symbol),
-        _ => false,
-    }
 }
 
 fn is_ordering(operator: Operator) -> bool {
@@ -93,20 +85,37 @@ impl Binder<'_> {
     pub fn binary(&mut self, left: &ast::Expr, operator: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
         let symbol = match operator {
             BinaryOperator::PGCustomBinaryOperator(path) => path.last().cloned().unwrap_or_default(),
-            BinaryOperator::Overlaps => return Err(Error::unsupported("OVERLAPS", "Compare the starts and the ends.")),
+            BinaryOperator::Overlaps => return self.overlaps([left, right]),
             other => other.to_string(),
         };
         if let Some(operator) = comparison_operator(&symbol) {
             return self.comparison(left, operator, right);
         }
         let (left, right) = (self.expr(left)?, self.expr(right)?);
-        if is_missing_for_jsonb(&left, &symbol, &right) {
+        if left.sql_type == SqlType::Jsonb && matches!(symbol.as_str(), "@?" | "@@") {
             return Err(Error::unsupported(
                 format!("the operator {symbol} on jsonb"),
                 "Take values out with -> and ->>.",
             ));
         }
         if symbol.contains("~~") { self.matches(left, &symbol, right) } else { self.call(&symbol, vec![left, right]) }
+    }
+
+    /// Each period is a start, and an end or a length.
+    fn overlaps(&mut self, periods: [&ast::Expr; 2]) -> Result<Typed> {
+        let mut times = Vec::new();
+        for period in periods {
+            let [start, end] = fields(period) else {
+                return Err(syntax("wrong number of parameters on a side of OVERLAPS expression"));
+            };
+            let (start, mut end) = (self.expr(start)?, self.expr(end)?);
+            if end.sql_type == SqlType::Interval {
+                let copy = self.copy(&start)?;
+                end = self.call("+", vec![copy, end])?;
+            }
+            times.extend([start, end]);
+        }
+        self.call("overlaps", times)
     }
 
     /// LIKE and its kin, by their symbols: `~~`, with `!` before it to negate and `*` after it to ignore case.
@@ -199,9 +208,23 @@ impl Binder<'_> {
     }
 
     pub fn between(&mut self, value: &ast::Expr, low: &ast::Expr, high: &ast::Expr, negated: bool) -> Result<Typed> {
+        let (symmetric, low) = match low {
+            ast::Expr::Prefixed { prefix, value } if prefix.value == SYMMETRIC => (true, &**value),
+            _ => (false, low),
+        };
         let (value, low, high) = (self.expr(value)?, self.expr(low)?, self.expr(high)?);
+        let mut tests = Vec::new();
+        if symmetric {
+            let [value, low, high] = [self.copy(&value)?, self.copy(&low)?, self.copy(&high)?];
+            tests.push(self.within(value, high, low)?);
+        }
+        tests.push(self.within(value, low, high)?);
+        Ok(negate_if(negated, balanced(tests, Operator::Or)))
+    }
+
+    fn within(&mut self, value: Typed, low: Typed, high: Typed) -> Result<Expr> {
         let copy = self.copy(&value)?;
-        Ok(negate_if(negated, self.compare(copy, Operator::GtEq, low)?.and(self.compare(value, Operator::LtEq, high)?)))
+        Ok(self.compare(copy, Operator::GtEq, low)?.and(self.compare(value, Operator::LtEq, high)?))
     }
 
     pub fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr], negated: bool) -> Result<Typed> {

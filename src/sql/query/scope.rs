@@ -42,6 +42,11 @@ impl Field {
         }
     }
 
+    /// Whether this is the value of a function in FROM, under the function's alias.
+    fn is_alias(&self) -> bool {
+        self.hidden && self.table.is_none()
+    }
+
     /// Whether `table.name`, or the bare name, can mean this field.
     pub fn is_under(&self, table: Option<&str>) -> bool {
         if table.is_some() { self.table.as_deref() == table } else { !self.merged }
@@ -78,7 +83,10 @@ impl Binder<'_> {
         let visible = |level: usize| self.blocks[level].scope.iter().filter(move |field| field.is_under(table));
 
         for level in (0..self.blocks.len()).rev() {
-            let mut found = visible(level).filter(|field| field.name == name);
+            let named = || visible(level).filter(|field| field.name == name);
+            // A function's alias stands for its value only where no column has that name.
+            let has_column = named().any(|field| !field.is_alias());
+            let mut found = named().filter(|field| !(has_column && field.is_alias()));
             match (found.next(), found.next()) {
                 (Some(field), None) if level + 1 == self.blocks.len() => return Ok(field.value(path[0].span)),
                 (Some(field), None) => {

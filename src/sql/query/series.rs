@@ -15,21 +15,36 @@ use super::typed::{Typed, no_match};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Function;
+use crate::functions::json::sets;
+use crate::functions::pattern::MATCHES;
 use crate::functions::series::SERIES;
 use crate::sql::types::fold;
 
-/// The function that returns the rows of the function `name` as an array.
-fn array_form(name: &str) -> Option<&'static str> {
-    match name {
-        "generate_series" => Some(SERIES),
-        "regexp_split_to_table" => Some("regexp_split_to_array"),
-        "string_to_table" => Some("string_to_array"),
-        _ => None,
+/// For each column of the function `name`: its name, if it has one of its own, and the function that returns its
+/// rows as an array.
+fn array_forms(name: &str) -> &'static [(Option<&'static str>, &'static str)] {
+    match json_type(name).map_or(name, |(_, rest)| rest) {
+        "generate_series" => &[(None, SERIES)],
+        "regexp_matches" => &[(None, MATCHES)],
+        "regexp_split_to_table" => &[(None, "regexp_split_to_array")],
+        "string_to_table" => &[(None, "string_to_array")],
+        "_array_elements" => &[(Some("value"), sets::ELEMENTS)],
+        "_array_elements_text" => &[(Some("value"), sets::ELEMENT_TEXTS)],
+        "_object_keys" => &[(None, sets::KEYS)],
+        "_each" => &[(Some("key"), sets::KEYS), (Some("value"), sets::VALUES)],
+        "_each_text" => &[(Some("key"), sets::KEYS), (Some("value"), sets::VALUE_TEXTS)],
+        _ => &[],
     }
 }
 
+/// The type that the name of a function of JSON starts with, and the rest of the name.
+fn json_type(name: &str) -> Option<(SqlType, &str)> {
+    let rest = name.strip_prefix("json")?;
+    Some(rest.strip_prefix('b').map_or((SqlType::Json, rest), |rest| (SqlType::Jsonb, rest)))
+}
+
 pub fn exists(name: &str) -> bool {
-    name == "unnest" || array_form(name).is_some()
+    name == "unnest" || (!name.starts_with('_') && !array_forms(name).is_empty())
 }
 
 /// A function in FROM whose arguments are bound.
@@ -51,13 +66,26 @@ fn element_type(array: &Typed) -> SqlType {
 }
 
 impl Binder<'_> {
-    /// The rows of a call, as an array.
-    fn set_as_array(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Typed> {
+    /// The rows of a call, as an array for each column.
+    fn set_as_arrays(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Vec<Typed>> {
         let mut arguments = self.exprs(arguments.iter().copied())?;
-        match (array_form(name), &arguments[..]) {
-            (Some(function), _) => self.call_as(name, function, arguments),
-            (None, [Typed { sql_type: SqlType::Array(_), .. }]) => Ok(arguments.remove(0)),
-            (None, _) => Err(no_match(name, &arguments, false, false)),
+        match (json_type(name), &arguments[..]) {
+            (None, [Typed { sql_type: SqlType::Array(_), .. }]) if name == "unnest" => return Ok(arguments),
+            (None, _) if name != "unnest" => {}
+            (Some((json, _)), [value]) if value.known_type().is_none_or(|known| *known == json) => {
+                arguments = vec![self.adopt(arguments.remove(0), &json)?];
+            }
+            _ => return Err(no_match(name, &arguments, false, false)),
+        }
+        array_forms(name).iter().map(|(_, function)| self.call_as(name, function, arguments.clone())).collect()
+    }
+
+    /// The value in a row of the function `name`. Arrays do not nest, so `regexp_matches` gathers its own as text.
+    fn set_value(&mut self, name: &str, element: Typed) -> Result<Typed> {
+        if name == "regexp_matches" {
+            self.convert(element, &SqlType::Array(Box::new(SqlType::Text)))
+        } else {
+            Ok(element)
         }
     }
 
@@ -69,19 +97,26 @@ impl Binder<'_> {
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint("Call the function in FROM."));
         }
         let clause = Clause { name: "set-returning functions", sets: false, ..clause };
-        let array = self.in_clause(clause, |binder| binder.set_as_array(name, arguments))?;
+        let Ok([array]) = <[_; 1]>::try_from(self.in_clause(clause, |binder| binder.set_as_arrays(name, arguments))?)
+        else {
+            return Err(Error::unsupported(format!("{name} in a select list"), "Call the function in FROM."));
+        };
         let sql_type = element_type(&array);
-        Ok(Typed::new(self.compute(|block| &mut block.sets, name, array.expr)?, sql_type))
+        let element = self.compute(|block| &mut block.sets, name, array.expr)?;
+        self.set_value(name, Typed::new(element, sql_type))
     }
 
     pub fn table_call<'e>(&mut self, call: &'e TableCall<'e>) -> Result<TableRows<'e>> {
         let (name, is_set) = (call.name.as_str(), exists(&call.name));
         self.in_clause(Clause::plain("functions in FROM"), |binder| {
             let mut values = match name {
-                "unnest" => {
-                    call.arguments.chunks(1).map(|array| binder.set_as_array(name, array)).collect::<Result<_>>()?
-                }
-                _ if is_set => vec![binder.set_as_array(name, &call.arguments)?],
+                "unnest" => call
+                    .arguments
+                    .chunks(1)
+                    .map(|array| binder.set_as_arrays(name, array))
+                    .collect::<Result<Vec<_>>>()?
+                    .concat(),
+                _ if is_set => binder.set_as_arrays(name, &call.arguments)?,
                 _ => vec![binder.scalar_call(name, &call.arguments)?],
             };
             if call.with_ordinality {
@@ -109,6 +144,8 @@ impl Binder<'_> {
         for (index, value) in values.into_iter().enumerate() {
             let name = if index == results {
                 "ordinality"
+            } else if let Some((Some(name), _)) = array_forms(&call.name).get(index) {
+                name
             } else if results == 1 {
                 &table
             } else {
@@ -119,12 +156,27 @@ impl Binder<'_> {
             fields.push(Field::new(Some(&table), &column, common::Column::new_unqualified(&name)));
             computed.push(Computed { name, expr: value.expr });
         }
-        let plan = match (is_set, padded) {
+        let mut plan = match (is_set, padded) {
             (true, true) => unnest(input, &computed, true)?,
             (true, false) => self.plan_sets(input, computed)?,
             (false, _) => append(input, computed.iter().map(Computed::aliased))?,
         };
-        Source { plan, fields }.with_alias(call.alias)
+        if let Some(field) = fields.first_mut() {
+            let value = self.set_value(&call.name, Typed::new(field.expr.clone(), field.sql_type.clone()))?;
+            if value.sql_type != field.sql_type {
+                let name = self.fresh(&field.name);
+                plan = append(plan, [value.expr.alias(&name)])?;
+                (field.expr, field.sql_type) = (super::binder::named(&name), value.sql_type);
+            }
+        }
+        let mut source = Source { plan, fields }.with_alias(call.alias)?;
+        // The name of a function's only column may be left out: `e` is `e.value`.
+        if let [only] = &source.fields[..]
+            && only.name != table
+        {
+            source.fields.push(Field { name: table, table: None, hidden: true, ..only.clone() });
+        }
+        Ok(source)
     }
 
     /// Each row of `input` once for each row of the longest of `sets`, with a column for each of them.

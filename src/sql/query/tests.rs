@@ -107,7 +107,7 @@ macro_rules! oracle {
 mod as_in_postgresql {
     use super::answer;
 
-    oracle!(numbers, types, strings, arrays, queries, grouping);
+    oracle!(numbers, types, strings, arrays, queries, grouping, json, formats, library);
 }
 
 #[tokio::test]
