@@ -10,6 +10,7 @@ mod concurrency;
 mod crash;
 mod faults;
 mod files;
+mod now;
 #[cfg(feature = "peers")]
 mod peers;
 mod protocol;

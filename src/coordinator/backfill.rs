@@ -72,6 +72,8 @@ struct Backfill {
     feeds: Vec<Feed>,
     /// Whether lateness can matter.
     has_windows: bool,
+    /// What `now()` is: the time of the position that the pass ends at.
+    time_us: i64,
     in_flight: VecDeque<mpsc::Receiver<()>>,
     progress: Arc<Progress>,
 }
@@ -93,8 +95,17 @@ pub fn build(engine: &Arc<Engine>, catalog: &Catalog, view: &Entry, progress: Ar
     }
     let feeds =
         inputs.into_iter().map(|entry| Feed { hold: entry.relation.history.hold(0), position: 0, entry }).collect();
-    let mut backfill =
-        Backfill { engine: engine.clone(), collector, lane, feeds, has_windows, in_flight: VecDeque::new(), progress };
+    let time_us = engine.publisher.published.lock().1;
+    let mut backfill = Backfill {
+        engine: engine.clone(),
+        collector,
+        lane,
+        feeds,
+        has_windows,
+        time_us,
+        in_flight: VecDeque::new(),
+        progress,
+    };
 
     backfill.start()?;
     let mut last_pass = Duration::MAX;
@@ -174,7 +185,8 @@ impl Backfill {
 
     /// Catches up to the main lane's position, and stores the result in the view.
     fn pass(&mut self) -> Result<()> {
-        let up_to = self.engine.publisher.gate.position();
+        let (up_to, time_us) = *self.engine.publisher.published.lock();
+        self.time_us = time_us;
         let open = |feed: &Feed| {
             let scan = feed.entry.relation.history.scan(feed.position, up_to, feed.entry.definition.shape())?;
             Ok((scan, VecDeque::new()))
@@ -237,7 +249,7 @@ impl Backfill {
     }
 
     fn submit(&mut self, position: u64, inputs: Vec<Input>) -> Result<()> {
-        for step in Step::cut(position, 0, inputs, false) {
+        for step in Step::cut(position, self.time_us, inputs, false) {
             if self.progress.cancelled.load(Relaxed) {
                 return Err(Error::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"));
             }

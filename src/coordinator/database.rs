@@ -17,7 +17,7 @@ use super::publisher::Publisher;
 use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
-use super::{Notice, Session, Settings, backfill, expiry};
+use super::{Notice, Session, Settings, backfill, expiry, ticker};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::data::key_groups_of;
 use crate::error::{Error, Result};
@@ -79,6 +79,7 @@ impl Database {
                 .map_err(Error::internal)
         };
         spawn("sequencer", Box::new(|engine| engine.sequencer.run(engine)))?;
+        spawn("ticker", Box::new(ticker::run))?;
         spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
         Ok(Self(Arc::new(running)))
     }
@@ -103,6 +104,7 @@ const STACK_BYTES: usize = 16 << 20;
 impl Running {
     /// Says whether they were running.
     fn stop_threads(&self) -> bool {
+        ticker::close(&self.engine);
         self.engine.sequencer.close();
         self.engine.checkpointer.close();
         let threads = std::mem::take(&mut *self.threads.lock());
@@ -134,7 +136,8 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
     let lane_room_bytes = (transit_bytes / 2).min(16 << 20);
     let pool = Pool::new(storage.segments.clone(), memory_bytes / 5 * 2);
     let (registry, debt) = (Arc::<Registry>::default(), Arc::new(Debt::new(transit_bytes)));
-    let publisher = Arc::new(Publisher::new(manifest.position, registry.clone(), pool.clone(), debt.clone()));
+    let publisher =
+        Arc::new(Publisher::new((manifest.position, manifest.time_us), registry.clone(), pool.clone(), debt.clone()));
     let committed = manifest.relations.iter().filter(|saved| saved.committed).map(|saved| saved.definition.clone());
     Ok(Engine {
         executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20)),

@@ -115,8 +115,13 @@ impl Session {
 
         let (engine, catalog, cancel) = (self.engine.clone(), self.catalog()?, Cancel(Arc::default()));
         let (view, progress) = (engine.add(definition, life)?, cancel.0.clone());
-        let mut built =
-            std::pin::pin!(blocking(move || backfill::build(&engine, &catalog, &view.entry, progress).map(|()| view)));
+        let mut built = std::pin::pin!(blocking(move || {
+            // On an idle server the newest position may be hours old.
+            if view.entry.definition.materialized().is_some_and(|it| it.plan.reads_now()) {
+                super::ticker::tick(&engine)?;
+            }
+            backfill::build(&engine, &catalog, &view.entry, progress).map(|()| view)
+        }));
         let mut patience = FIRST_NOTICE;
         loop {
             if let Ok(view) = tokio::time::timeout(patience, &mut built).await {

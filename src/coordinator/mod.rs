@@ -38,6 +38,7 @@ mod stamp;
 mod subscription;
 mod system;
 mod table;
+mod ticker;
 mod transaction;
 mod write;
 

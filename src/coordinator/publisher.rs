@@ -89,6 +89,8 @@ pub struct Publisher {
     pub gate: Gate,
     /// The same position, for those who wait for it without reading anything.
     pub progress: watch::Sender<u64>,
+    /// The newest position that views show, and its time.
+    pub published: Mutex<(u64, i64)>,
     registry: Arc<Registry>,
     pool: Arc<Pool>,
     debt: Arc<Debt>,
@@ -98,11 +100,12 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(position: u64, registry: Arc<Registry>, pool: Arc<Pool>, debt: Arc<Debt>) -> Self {
+    pub fn new((position, time_us): (u64, i64), registry: Arc<Registry>, pool: Arc<Pool>, debt: Arc<Debt>) -> Self {
         let (updates, backlog) = Default::default();
         Self {
             gate: Gate::new(position),
             progress: watch::Sender::new(position),
+            published: Mutex::new((position, time_us)),
             registry,
             pool,
             debt,
@@ -147,6 +150,7 @@ impl Sink for Publisher {
         let finished: Vec<Finished> = std::mem::take(&mut *updates).into_values().map(ViewUpdate::finish).collect();
         self.gate.advance(step.position, || {
             finished.iter().for_each(|view| view.apply(step.position, step.time_us, &self.debt));
+            *self.published.lock() = (step.position, step.time_us);
         });
         let arrived = self.backlog.lock().pop_front().map(|(_, arrived)| arrived);
         for Finished { entry, .. } in &finished {

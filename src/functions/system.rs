@@ -13,6 +13,8 @@ pub const ASSIGNMENT_CAST: &str = "ASSIGNMENT CAST";
 pub const TRY_CAST: &str = "TRY_CAST";
 /// A statement waits for this function before it starts, so that the wait can be cancelled.
 pub const SLEEP: &str = "pg_sleep";
+/// The names of the function that gives the time.
+pub const NOW: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
 
 fn try_cast(call: &Call<'_>) -> Result<ArrayRef> {
     let values = &call.arguments[0].array;
@@ -65,7 +67,7 @@ pub(super) fn overloads() -> Vec<Overload> {
     ];
     overloads.extend(["current_user", "current_role", "session_user", "user"].map(|name| text(name, |e| &e.user)));
     overloads.extend(["current_database", "current_catalog"].map(|name| text(name, |e| &e.database)));
-    overloads.extend(["now", "transaction_timestamp", "statement_timestamp"].map(|name| {
+    overloads.extend(NOW.map(|name| {
         Overload::nullary(name, TimestampTz, |call| call.map(|()| Ok(call.environment()?.now_us))).stable()
     }));
     overloads

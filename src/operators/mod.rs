@@ -16,6 +16,7 @@ mod partials;
 mod slide;
 mod sliding;
 mod states;
+mod temporal;
 
 use std::sync::Arc;
 
@@ -39,6 +40,14 @@ pub trait Operator: Send {
     /// `moved` has the streams whose watermarks this step advances, once its rows are in.
     fn end_step(&mut self, _moved: &Watermarks, _out: &mut Output) -> Result<()> {
         Ok(())
+    }
+
+    /// Gives the time of the step's position, before each of the calls above. It never goes back.
+    fn set_time(&mut self, _time_us: i64) {}
+
+    /// The time from which it must see a step, with rows or without.
+    fn due_us(&self) -> Option<i64> {
+        None
     }
 
     /// In the order of their numbers.
@@ -104,6 +113,7 @@ pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn O
         Operation::Scan { .. } | Operation::Union | Operation::Exchange | Operation::Shuffle { .. } => return Ok(None),
         Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
         Operation::Map { conditions, outputs } => Box::new(map::Map::new(conditions, outputs, input(), output)?),
+        Operation::Temporal { conditions, key } => Box::new(temporal::Temporal::new(conditions, key, output, start)?),
         Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
         Operation::Join(join) => {

@@ -29,6 +29,12 @@ impl Plan {
             Operation::Map { conditions, outputs } => {
                 format!("Map [{}] where {}", list(outputs, ", "), list(conditions, " AND "))
             }
+            Operation::Temporal { conditions, .. } => {
+                format!(
+                    "Temporal where {} (state: bounded by the rows that time can still change)",
+                    list(conditions, " AND ")
+                )
+            }
             Operation::Union => "Union".into(),
             Operation::Assign { time, window } => format!("Assign {} by {}", describe_window(window), input[*time]),
             Operation::Combine { grouping, keys, slices } => {

@@ -6,12 +6,14 @@
 mod explain;
 mod join;
 mod node;
+mod now;
 mod scalar;
 mod watermark;
 mod window;
 
 pub use self::join::{Band, Join, JoinKey, JoinKind, LEFT, RIGHT, Release};
 pub use self::node::{Call, Field, Grouping, Node, NodeId, Operation, Plan, RelationId, Windowed};
+pub use self::now::Crossing;
 pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
 pub use self::watermark::{Edge, NO_WATERMARK, Watermark};
 pub use self::window::Window;

@@ -45,6 +45,11 @@ pub enum Operation {
         conditions: Vec<Scalar>,
         outputs: Vec<Scalar>,
     },
+    /// Keeps the rows that pass every condition at the position's time. They were shuffled by `key`.
+    Temporal {
+        conditions: Vec<Scalar>,
+        key: Vec<usize>,
+    },
     Union,
     /// Repeats each row for each of its windows, adding the window's start and end.
     Assign {
@@ -130,6 +135,10 @@ impl Plan {
         let scanned =
             |node: &Node| if let Operation::Scan { relation, .. } = node.operation { Some(relation) } else { None };
         distinct(self.nodes.iter().filter_map(scanned))
+    }
+
+    pub fn reads_now(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.operation, Operation::Temporal { .. }))
     }
 
     /// The streams whose watermarks it follows, each once.

@@ -6,12 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Step;
+use super::alarm::{Alarms, Bell};
 use crate::data::Changes;
 use crate::error::{Error, Result};
 use crate::operators::{self, Operator, Output, Port, Start, Watermarks, partition};
@@ -128,6 +130,9 @@ pub struct Graph {
     stages: BTreeMap<usize, usize>,
     /// Nodes that have to see the end of a step, by stage.
     due: BTreeSet<(usize, NodeId)>,
+    alarms: Alarms,
+    /// Of the step that is running.
+    time_us: i64,
     pub busy: Duration,
     pub rows_in: u64,
 }
@@ -147,8 +152,8 @@ impl Pass<'_> {
 }
 
 impl Graph {
-    pub fn new(worker: usize, workers: usize) -> Self {
-        Self { worker, workers, ..Self::default() }
+    pub fn new(worker: usize, workers: usize, bell: Arc<Bell>) -> Self {
+        Self { worker, workers, alarms: Alarms::new(bell), ..Self::default() }
     }
 
     /// The views that it reads are added first, or else their changes come with the steps.
@@ -165,6 +170,9 @@ impl Graph {
             node.clocks.iter().for_each(|stream| self.followers.entry(*stream).or_default().push(node.id));
             *self.stages.entry(node.stage).or_default() += 1;
             self.due.extend(fragment.fresh.then_some((node.stage, node.id)));
+            if let Role::Operator(operator) = &node.role {
+                self.alarms.set(node.stage, node.id, operator.due_us());
+            }
             self.nodes.insert(node.id, node);
         }
     }
@@ -185,6 +193,7 @@ impl Graph {
             }
             node.clocks.iter().for_each(|stream| forget(&mut self.followers, stream));
             self.due.remove(&(node.stage, node.id));
+            self.alarms.set(node.stage, node.id, None);
             self.stages.entry(node.stage).and_modify(|count| *count -= 1);
         }
         self.stages.retain(|_, count| *count > 0);
@@ -214,17 +223,27 @@ impl Graph {
         self.operators(view).map(|(_, operator)| stored(operator) + operator.cache_bytes() as u64).sum()
     }
 
-    /// Whether `step` would change anything. Like the next, this is the same on every worker of a lane.
+    /// Whether `step` would change anything on this worker.
     pub(super) fn is_affected_by(&self, step: &Step) -> bool {
         let is_used = |relation| self.scans.contains_key(relation) || self.followers.contains_key(relation);
-        !self.due.is_empty() || step.chunks.iter().any(|(relation, ..)| is_used(relation))
+        !self.due.is_empty()
+            || self.due_us().is_some_and(|due_us| due_us <= step.time_us)
+            || step.chunks.iter().any(|(relation, ..)| is_used(relation))
     }
 
+    /// The time from which a step would change something, with rows or without.
+    pub fn due_us(&self) -> Option<i64> {
+        self.alarms.earliest_us()
+    }
+
+    /// The same on every worker of a lane.
     pub(super) fn last_stage(&self) -> usize {
         self.stages.keys().next_back().copied().unwrap_or(0)
     }
 
     pub(super) fn run(&mut self, step: &Step, arrived: impl Iterator<Item = Envelope>, pass: &mut Pass) {
+        self.time_us = step.time_us;
+        self.due.extend(self.alarms.due(pass.stage, step.time_us));
         while let Some((relation, shape, chunk)) = (pass.stage == 0).then(|| step.take_chunk()).flatten() {
             let Some(scans) = self.scans.get(relation).filter(|_| chunk.rows() > 0) else { continue };
             let mut fields: Vec<Field> = scans.iter().flat_map(|scan| self.fields_of(*scan)).copied().collect();
@@ -306,7 +325,10 @@ impl Graph {
     ) {
         let Some(Node { role: Role::Operator(operator), view, stage, .. }) = self.nodes.get_mut(&id) else { return };
         let mut out = Output::default();
+        operator.set_time(self.time_us);
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut **operator, &mut out)));
+        // One that failed to deal with what was due must not keep the clock ticking.
+        self.alarms.set(*stage, id, operator.due_us().filter(|due_us| *due_us > self.time_us));
         if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("an operator panicked"))) {
             pass.of(*view).broken.get_or_insert(error);
             return;

@@ -13,7 +13,7 @@ use timely::WorkerConfig;
 use timely::communication::WorkerGuards;
 use timely::scheduling::SyncActivator;
 
-use super::{Graph, Produced, Step, host};
+use super::{Bell, Graph, Produced, Step, host};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
 
@@ -44,6 +44,8 @@ enum Work {
 }
 
 pub struct Lane {
+    /// Rung for the instants at which operators want a step.
+    pub bell: Arc<Bell>,
     shared: Arc<Shared>,
     threads: Mutex<Option<WorkerGuards<()>>>,
 }
@@ -90,7 +92,8 @@ pub(super) enum Next {
 
 impl Lane {
     pub fn start(workers: usize, priority: Priority, sink: Arc<dyn Sink>) -> Result<Self> {
-        let graphs = (0..workers).map(|worker| Mutex::new(Graph::new(worker, workers))).collect();
+        let bell = Arc::<Bell>::default();
+        let graphs = (0..workers).map(|worker| Mutex::new(Graph::new(worker, workers, bell.clone()))).collect();
         let queue = Mutex::new(Queue { offered: vec![None; workers], ..Queue::default() });
         let shared = Arc::new(Shared { graphs, sink, activators: OnceLock::new(), queue });
         let (sender, activators) = mpsc::channel();
@@ -109,7 +112,7 @@ impl Lane {
         let threads = threads.map_err(|reason| Error::internal(format!("could not start workers: {reason}")))?;
         let activators: BTreeMap<usize, SyncActivator> = activators.iter().take(workers).collect();
         shared.activators.get_or_init(|| activators.into_values().collect());
-        Ok(Self { shared, threads: Mutex::new(Some(threads)) })
+        Ok(Self { bell, shared, threads: Mutex::new(Some(threads)) })
     }
 
     pub fn workers(&self) -> usize {
@@ -183,7 +186,9 @@ impl Shared {
     /// Does what needs no worker, until it can start a round or there is nothing left. The caller has set `busy`.
     fn drive(&self, mut queue: MutexGuard<Queue>) {
         let needs_no_worker = |work: &mut Work| match work {
-            Work::Step(step) => self.graphs[0].try_lock().is_some_and(|graph| !graph.is_affected_by(step)),
+            Work::Step(step) => {
+                self.graphs.iter().all(|graph| graph.try_lock().is_some_and(|graph| !graph.is_affected_by(step)))
+            }
             Work::BetweenRounds(_) => true,
         };
         while let Some(work) = queue.work.pop_front_if(needs_no_worker) {

@@ -8,12 +8,15 @@
 //! * `lane`: queues steps, runs them in rounds, and lets the graph be edited between rounds.
 //! * `host`: the one timely operator of a worker, which does the exchange and tracks progress.
 //! * `graph`: a worker's nodes, and how changes move between them.
+//! * `alarm`: the nodes that wait for an instant.
 
+mod alarm;
 mod graph;
 mod host;
 mod lane;
 mod step;
 
+pub use self::alarm::Bell;
 pub use self::graph::{Fragment, Graph, Produced, StoreId};
 pub use self::lane::{Lane, Priority, Sink};
 pub use self::step::{Input, Step};

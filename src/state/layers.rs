@@ -216,6 +216,32 @@ impl Layers {
         dirty
     }
 
+    /// The earliest time that has an entry, from `from` on.
+    pub fn first_time(&self, from: i64) -> Result<Option<i64>> {
+        let from = Place::start_of(from.max(self.floor));
+        for (index, shard) in self.shards.iter().enumerate().skip(self.shard_of(from)) {
+            let live = shard.entries.iter().filter(|entry| entry.place >= from && !entry.is_deleted());
+            let mut first = live.map(|entry| entry.place).min();
+            if shard.partial {
+                let end = first.or(self.starts.get(index + 1).copied()).unwrap_or(Place::END);
+                let places = self.starts[index].max(from)..end;
+                let mut merge = Merge::new(self.runs.iter().filter(|run| run.overlaps(&places)), places.start)?;
+                let mut stored = None;
+                while stored.is_none()
+                    && merge.next(end, |key, value| {
+                        stored = (value.is_some() && shard.find(key).is_none()).then_some(key.place);
+                        Ok(())
+                    })?
+                {}
+                first = stored.or(first);
+            }
+            if let Some(first) = first {
+                return Ok(Some(first.time));
+            }
+        }
+        Ok(None)
+    }
+
     pub(super) fn shard_count(&self) -> usize {
         self.shards.len()
     }

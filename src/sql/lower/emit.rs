@@ -77,6 +77,14 @@ impl Emitter<'_> {
                     Operation::Assign { time: below.partition_point(|column| column < time), window: *window };
                 (vec![self.tree(input, &below, false).0], operation, [below, vec![start, start + 1]].concat())
             }
+            Source::Temporal { input, conditions } => {
+                let filter = Mapping { conditions: conditions.clone(), outputs: Vec::new() };
+                let kept = sorted(filter.columns().into_iter().chain(wanted));
+                let filter = filter.renumbered(&kept);
+                let (rows, key) = (self.tree(input, &kept, false).0, filter.columns());
+                let rows = self.node(vec![rows], Operation::Shuffle { key: key.clone() }, pick(&input.columns, &kept));
+                (vec![rows], Operation::Temporal { conditions: filter.conditions, key }, kept)
+            }
             Source::Join(joining) => {
                 let (columns, join) = joining.narrowed(&wanted);
                 let inputs = joining.sides.iter().zip(&columns).enumerate().map(|(side, (input, columns))| {

@@ -7,6 +7,7 @@
 mod aggregate;
 mod emit;
 mod join;
+mod now;
 #[cfg(test)]
 mod tests;
 
@@ -59,6 +60,7 @@ enum Source {
     Tree(Box<Tree>),
     Union(Vec<Tree>),
     Assign { input: Box<Tree>, time: usize, window: Window },
+    Temporal { input: Box<Tree>, conditions: Vec<Scalar> },
     Aggregate(Box<Aggregation>),
     Join(Box<join::Joining>),
 }
@@ -102,12 +104,17 @@ impl Tree {
 
     /// Puts `mapping`, which gives columns of these types, on top.
     fn then(self, mapping: Mapping, columns: Vec<Column>) -> Result<Self> {
-        if let Some(function) = mapping.scalars().find_map(Scalar::volatile_name) {
-            let hint = "A view depends on its input alone. For when a row arrived, use the stream's _time column.";
+        let timeless = mapping.conditions.iter().map(|condition| condition.with_now_in(0));
+        if let Some(function) = timeless.chain(mapping.outputs.iter().cloned()).find_map(|it| it.volatile_name()) {
+            let hint = "A view depends on its input alone, though WHERE and HAVING may compare with now(). \
+                        For when a row arrived, use the stream's _time column.";
             return Err(Error::unsupported(format!("{function}() in a continuous query"), hint));
         }
         if mapping.columns().last().is_some_and(|last| *last >= self.columns.len()) {
             return Err(Error::unsupported("a parameter in a view", "Write the value itself."));
+        }
+        if mapping.conditions.iter().any(Scalar::reads_now) {
+            return self.then_in_time(mapping, columns);
         }
         // The binder's names are its own, so a column goes by its expression.
         let names: Vec<String> = self.columns.iter().map(|column| column.name.clone()).collect();

@@ -1,0 +1,72 @@
+//! Moves `now()` on for the views that read it, when no commit does.
+//!
+//! A view's time is that of its position, so a tick is an empty epoch in the log, and a replay gives the same
+//! changes at the same positions. There is one only when some row is due, so an idle server writes nothing.
+
+use std::time::{Duration, Instant};
+
+use super::engine::{Engine, now_us, shutting_down};
+use super::sequencer::Request;
+use crate::error::Result;
+
+const TICK: Duration = Duration::from_millis(100);
+/// How soon a jump of the system's clock is noticed.
+const SLEEP_MAX: Duration = Duration::from_secs(10);
+
+/// The ticker's thread.
+pub fn run(engine: &Engine) {
+    let mut not_before = Instant::now();
+    while wait(engine, not_before) {
+        // Commits may have dealt with what was due, or deleted it.
+        let due = engine.lane.between_rounds(|graphs| graphs.iter().filter_map(|graph| graph.due_us()).min());
+        let Ok(Some(due_us)) = due.recv() else { continue };
+        if due_us <= now_us()
+            && let Err(error) = tick(engine)
+        {
+            tracing::debug!("could not move the time on: {error}");
+        }
+        not_before = Instant::now() + TICK;
+        engine.lane.bell.ring_by(due_us);
+    }
+}
+
+pub fn close(engine: &Engine) {
+    let bell = &engine.lane.bell;
+    bell.state.lock().closed = true;
+    bell.changed.notify_one();
+}
+
+/// Sleeps until something may be due. Says whether the server is still running.
+fn wait(engine: &Engine, not_before: Instant) -> bool {
+    let bell = &engine.lane.bell;
+    let mut state = bell.state.lock();
+    while !state.closed {
+        let Some(earliest_us) = state.earliest_us else {
+            bell.changed.wait(&mut state);
+            continue;
+        };
+        let until_due = Duration::from_micros(earliest_us.saturating_sub(now_us()).max(0) as u64);
+        let sleep = until_due.max(not_before.saturating_duration_since(Instant::now()));
+        if sleep.is_zero() {
+            state.earliest_us = None;
+            return true;
+        }
+        bell.changed.wait_for(&mut state, sleep.min(SLEEP_MAX));
+    }
+    false
+}
+
+/// Commits nothing, at the present time, and waits until the views have followed.
+pub fn tick(engine: &Engine) -> Result<()> {
+    let room = engine.lane_room.clone().try_acquire_many_owned(0).map_err(|_| shutting_down())?;
+    let (edits, created, writes, beneath) = Default::default();
+    let request = Request { edits, created, writes, beneath, arrived: Instant::now(), room };
+    let (outcome, leads) = engine.sequencer.enqueue(request, 0);
+    if leads {
+        engine.sequencer.lead(engine);
+    }
+    outcome.blocking_recv().map_err(|_| shutting_down())??;
+    let (reached, wait) = std::sync::mpsc::channel();
+    engine.publisher.gate.at(engine.head.position(), move |_| _ = reached.send(()));
+    wait.recv().map_err(|_| shutting_down())
+}
