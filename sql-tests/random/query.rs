@@ -3,6 +3,8 @@
 //! A query is a tree of [`OPERATORS`]. Each takes and gives the same columns, so to test another one, write a
 //! method that wraps [`Generator::query`] and list it there.
 
+mod ranking;
+
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -14,7 +16,7 @@ use super::expression::{COLUMNS, aggregate, condition, scalar};
 type Operator = fn(&mut Generator, usize) -> Query;
 
 /// With how often each is picked.
-const OPERATORS: [(Operator, u32); 9] = [
+const OPERATORS: &[(Operator, u32)] = &[
     (Generator::filter, 2),
     (Generator::failing_filter, 1),
     (Generator::project, 2),
@@ -23,6 +25,10 @@ const OPERATORS: [(Operator, u32); 9] = [
     (Generator::group, 4),
     (Generator::window, 6),
     (Generator::assign, 1),
+    (Generator::limit, 1),
+    (Generator::top, 3),
+    (Generator::over, 3),
+    (Generator::ordered_group, 1),
     (Generator::plain_view, 1),
 ];
 

@@ -9,12 +9,12 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt32Array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::kernels::{cmp, comparison};
 use arrow::compute::{SortOptions, and_kleene, is_null, not, nullif, or_kleene, take};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano};
+use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 
 use super::{Argument, Call, Overload, Parameter, Returns, interval, numeric};
-use crate::data::{SqlType, Zone};
+use crate::data::{SqlType, Zone, canonical};
 use crate::error::Result;
 
 /// The name of the function that gives a value's key.
@@ -27,9 +27,7 @@ fn key_type(sql_type: &SqlType) -> SqlType {
 pub(super) fn key(argument: &Argument) -> Result<Argument> {
     let array = &argument.array;
     let array: ArrayRef = match array.data_type() {
-        // Adding zero turns -0 into 0.
-        DataType::Float32 => Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|x| x + 0.0)),
-        DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(|x| x + 0.0)),
+        DataType::Float32 | DataType::Float64 => canonical(array),
         DataType::Interval(_) => {
             Call::new(std::slice::from_ref(argument), array.len(), &key_type(&SqlType::Interval), Zone::UTC)
                 .map(|value: IntervalMonthDayNano| Ok(interval::span_us(value)))?

@@ -18,6 +18,7 @@ pub mod lazy;
 pub mod numeric;
 pub mod order;
 pub mod overload;
+pub mod packed;
 pub mod pattern;
 mod picture;
 pub mod resolve;
@@ -42,6 +43,7 @@ static OVERLOADS: LazyLock<HashMap<&'static str, Vec<Overload>>> = LazyLock::new
         interval::overloads(),
         json::overloads(),
         numeric::overloads(),
+        packed::overloads(),
         pattern::overloads(),
         picture::overloads(),
         series::overloads(),

@@ -9,14 +9,20 @@ mod assign;
 mod clock;
 mod combine;
 mod exchange;
+mod frames;
 mod group_store;
 mod join;
 mod map;
+mod over;
 mod partials;
+mod partitions;
+mod prune;
 mod slide;
 mod sliding;
 mod states;
+mod stretches;
 mod temporal;
+mod top;
 
 use std::sync::Arc;
 
@@ -118,6 +124,15 @@ pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn O
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
         Operation::Join(join) => {
             Box::new(join::Join::new(join, [input(), schema_of(&plan.node(node.inputs[1]).columns)], output, start)?)
+        }
+        Operation::Prune { sorting, top } => Box::new(prune::Prune::new(sorting, *top, start)),
+        Operation::Top { sorting, top } => {
+            let ranker = top::TopRows::new(*top, sorting.kept.len(), output);
+            Box::new(partitions::Partitions::new(sorting, &input(), ranker, start))
+        }
+        Operation::Over { sorting, calls } => {
+            let ranker = over::Over::new(sorting, calls, &input(), output);
+            Box::new(partitions::Partitions::new(sorting, &input(), ranker, start))
         }
         Operation::Slide { grouping, windowed, on_close } => {
             Box::new(slide::Slide::new(grouping, windowed, *on_close, start)?)

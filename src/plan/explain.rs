@@ -42,6 +42,9 @@ impl Plan {
                 let slices = slices.map(|(time, _)| format!(" slices of {}", input[time])).unwrap_or_default();
                 format!("Combine{slices} key=[{}] {}", keys.join(", "), describe_calls(grouping, &input))
             }
+            Operation::Prune { top, .. } => format!("Prune to the first {} of each key", top.last),
+            Operation::Top { sorting, top } => sorting.describe_top(top, &input),
+            Operation::Over { sorting, calls } => sorting.describe_over(calls, &input),
             Operation::Exchange => "Exchange by key".into(),
             Operation::Shuffle { key } => {
                 format!(
@@ -58,7 +61,7 @@ impl Plan {
             }
             Operation::Aggregate { grouping, windowed } => {
                 let keyed = node.columns.len() > grouping.calls.len();
-                let keeps_values = |call: &Call| call.distinct || (grouping.retractions && call.function.is_extreme());
+                let keeps_values = |call: &Call| call.distinct || call.function.keeps_values(grouping.retractions);
                 let state = match windowed {
                     Some(Windowed { watermark: Some(_), .. }) => "bounded by the watermark",
                     Some(_) => "unbounded, as no watermark closes its windows",

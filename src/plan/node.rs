@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Join, Scalar, Watermark, Window};
+use super::{Join, OverCall, Scalar, Sorting, Top, Watermark, Window};
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
 
@@ -79,6 +79,21 @@ pub enum Operation {
     Aggregate {
         grouping: Grouping,
         windowed: Option<Windowed>,
+    },
+    /// Drops some of the rows that the `Top` after it would, on the worker that has them.
+    Prune {
+        sorting: Sorting,
+        top: Top,
+    },
+    /// The kept columns of each partition's first rows, and then, if the node has another column, their numbers.
+    Top {
+        sorting: Sorting,
+        top: Top,
+    },
+    /// The kept columns of every row, and then the results of the calls.
+    Over {
+        sorting: Sorting,
+        calls: Vec<OverCall>,
     },
 }
 
@@ -155,6 +170,9 @@ impl Node {
             }
             Operation::Join(join) => {
                 distinct(join.release().iter().flat_map(|it| &it.watermarks).flat_map(Watermark::streams))
+            }
+            Operation::Prune { sorting, .. } | Operation::Top { sorting, .. } | Operation::Over { sorting, .. } => {
+                sorting.closing.iter().flat_map(|it| &it.windowed.watermark).flat_map(Watermark::streams).collect()
             }
             _ => Vec::new(),
         }

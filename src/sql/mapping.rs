@@ -1,7 +1,8 @@
 //! Projections and filters, one on top of another, folded into one filter and one projection.
 
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use crate::error::Result;
 use crate::plan::Scalar;
@@ -75,6 +76,12 @@ pub fn scalar(expr: &Expr, input: &DFSchema) -> Result<Scalar> {
         match (parameter, leaf) {
             (Some(number), _) => Ok(input.fields().len() + number - 1),
             (_, Expr::Column(column)) => Ok(input.index_of_column(column)?),
+            // DataFusion numbers rows without a sign. Our operators make them bigints in the first place.
+            (_, Expr::Cast(cast))
+                if cast.expr.get_type(input)? == DataType::UInt64 && cast.expr.try_as_col().is_some() =>
+            {
+                Ok(input.index_of_column(cast.expr.try_as_col().expect("just checked"))?)
+            }
             // This words the refusal.
             _ => Scalar::from_expr(leaf, input).map(|_| 0),
         }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryBuilder, RecordBatch};
 use arrow::compute::{cast, not, nullif, prep_null_mask_filter};
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
@@ -19,7 +19,7 @@ use crate::data::SqlType;
 /// All but `count`, which DataFusion's planner knows by name and gets right.
 pub fn all() -> Vec<AggregateUDF> {
     let ours = NAMES.iter().filter(|(_, function)| *function != Function::Count);
-    let signature = Signature::any(1, Volatility::Immutable);
+    let signature = Signature::variadic_any(Volatility::Immutable);
     ours.map(|&(name, function)| Adapter { name, function, signature: signature.clone() }.into()).collect()
 }
 
@@ -33,7 +33,12 @@ struct Adapter {
 impl Adapter {
     fn groups(&self, args: &AccumulatorArgs, retractions: bool) -> Result<Groups> {
         let input = SqlType::from_arrow(args.expr_fields[0].data_type())?;
-        Groups::new(Spec { function: self.function, input, distinct: args.is_distinct, retractions })
+        let mut function = self.function;
+        if let Some(constant) = args.exprs.get(1) {
+            let value = constant.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty())))?;
+            function = function.with_constant(&ScalarValue::try_from_array(&value.into_array(1)?, 0)?)?;
+        }
+        Groups::new(Spec { function, input, distinct: args.is_distinct, retractions })
     }
 }
 

@@ -98,6 +98,25 @@ impl Dyadic {
         self.mantissa << (self.exponent - exponent)
     }
 
+    pub fn is_zero(&self) -> bool {
+        self.mantissa.is_zero()
+    }
+
+    pub fn times(&self, other: &Self) -> Self {
+        Self { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        let exponent = self.exponent.min(other.exponent);
+        Self { mantissa: self.mantissa_at(exponent) - other.mantissa_at(exponent), exponent }
+    }
+
+    /// The nearest double to the quotient by a positive number.
+    pub fn over(&self, divisor: &Self) -> f64 {
+        let scaled = Self { mantissa: self.mantissa.clone(), exponent: self.exponent - divisor.exponent };
+        scaled.divided(&divisor.mantissa).rounded(false)
+    }
+
     /// The quotient, to enough bits that rounding it equals rounding the true one.
     pub fn divided(self, divisor: &BigInt) -> Self {
         let extra = divisor.bits() + 64;

@@ -19,6 +19,9 @@ pub trait Fold: Send + Sync + 'static {
     fn merge(state: &mut Self::State, other: &Self::State);
     fn finish<'a>(&self, states: impl Iterator<Item = &'a Self::State>) -> Result<ArrayRef>;
 
+    /// Drops what no result will need, whatever is added later.
+    fn trim(&self, _state: &mut Self::State) {}
+
     /// An estimate that takes constant time.
     fn heap_bytes(_state: &Self::State) -> usize {
         0
@@ -45,6 +48,7 @@ impl<F: Fold> Slots<F> {
         let state = &mut self.states[slot as usize];
         self.heap_bytes -= F::heap_bytes(state);
         change(state);
+        self.fold.trim(state);
         self.heap_bytes += F::heap_bytes(state);
     }
 }
@@ -85,6 +89,7 @@ impl<F: Fold> Accumulator for Slots<F> {
                         self.states.get_disjoint_mut([to as usize, from as usize]).expect("two different slots");
                     self.heap_bytes -= F::heap_bytes(to);
                     F::merge(to, from);
+                    self.fold.trim(to);
                     self.heap_bytes += F::heap_bytes(to);
                 }
             }

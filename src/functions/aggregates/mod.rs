@@ -4,14 +4,19 @@
 //! and grouping, with the same result to the last bit. That is why an answer does not depend on batch
 //! size, worker count or window slices. Only the final step rounds, and only it can fail.
 //!
+//! A function takes one value from each row. The binder [packs](super::packed) a second argument or an ORDER BY into it.
+//!
 //! An [`Accumulator`] holds one function's states for many groups, side by side.
 
 mod adapter;
+mod bits;
 mod counts;
 mod exact;
 mod extremes;
 mod fold;
 mod moments;
+mod pairs;
+mod sorted;
 mod sums;
 mod values;
 
@@ -19,12 +24,14 @@ use std::fmt;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 pub use self::adapter::all;
 use self::extremes::{Extreme, Ranked};
 use self::fold::{Slots, boxed};
 use self::moments::{ExactMoments, FloatMoments, Spread};
+use self::pairs::Statistic;
 use self::sums::{ExactSum, FloatSum, IntervalSum};
 use self::values::{AnyRow, Bytes, Float, NotNull, Span, Value};
 use super::rows::{Failures, isolate};
@@ -83,9 +90,26 @@ pub enum Function {
     VarPop,
     StddevSamp,
     StddevPop,
+    BitAnd,
+    BitOr,
+    BitXor,
+    /// Of pairs of doubles.
+    OfPairs(Statistic),
+    /// This and the rest take packed values. It gives an array of them all.
+    Collect,
+    Mode,
+    /// From 1. At 0 there is none.
+    Nth(i64),
+    /// These two hold the bits of their fraction, unless it is NULL.
+    PercentileCont(Option<u64>),
+    PercentileDisc(Option<u64>),
 }
 
-const NAMES: [(&str, Function); 14] = [
+/// The names of functions that only the binder calls.
+pub const COLLECT: &str = "in order";
+pub const NTH: &str = "nth in order";
+
+const NAMES: [(&str, Function); 33] = [
     ("count", Function::Count),
     ("sum", Function::Sum),
     ("avg", Function::Avg),
@@ -100,6 +124,25 @@ const NAMES: [(&str, Function); 14] = [
     ("stddev_samp", Function::StddevSamp),
     ("stddev", Function::StddevSamp),
     ("stddev_pop", Function::StddevPop),
+    ("bit_and", Function::BitAnd),
+    ("bit_or", Function::BitOr),
+    ("bit_xor", Function::BitXor),
+    ("covar_pop", Function::OfPairs(Statistic::CovarPop)),
+    ("covar_samp", Function::OfPairs(Statistic::CovarSamp)),
+    ("corr", Function::OfPairs(Statistic::Corr)),
+    ("regr_avgx", Function::OfPairs(Statistic::AvgX)),
+    ("regr_avgy", Function::OfPairs(Statistic::AvgY)),
+    ("regr_sxx", Function::OfPairs(Statistic::Sxx)),
+    ("regr_syy", Function::OfPairs(Statistic::Syy)),
+    ("regr_sxy", Function::OfPairs(Statistic::Sxy)),
+    ("regr_slope", Function::OfPairs(Statistic::Slope)),
+    ("regr_intercept", Function::OfPairs(Statistic::Intercept)),
+    ("regr_r2", Function::OfPairs(Statistic::R2)),
+    (COLLECT, Function::Collect),
+    ("mode", Function::Mode),
+    (NTH, Function::Nth(0)),
+    ("percentile_cont", Function::PercentileCont(None)),
+    ("percentile_disc", Function::PercentileDisc(None)),
 ];
 
 impl Function {
@@ -107,9 +150,29 @@ impl Function {
         NAMES.iter().find(|(known, _)| *known == name).map(|(_, function)| *function)
     }
 
-    /// Whether its result is one of its values, which cannot be worked out again if that is retracted.
-    pub fn is_extreme(self) -> bool {
-        matches!(self, Self::Min | Self::Max)
+    /// The same function with the constant that is its second argument.
+    pub fn with_constant(self, constant: &ScalarValue) -> Result<Self> {
+        Ok(match (self, constant) {
+            (Self::Nth(_), ScalarValue::Int64(Some(..=0))) => {
+                let message = "argument of nth_value must be greater than zero";
+                return Err(Error::new(SqlState::INVALID_ARGUMENT_FOR_NTH_VALUE, message));
+            }
+            (Self::Nth(_), ScalarValue::Int64(place)) => Self::Nth(place.unwrap_or(0)),
+            (_, ScalarValue::Float64(Some(fraction))) if !(0.0..=1.0).contains(fraction) => {
+                let message = format!("percentile value {fraction} is not between 0 and 1");
+                return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message));
+            }
+            (Self::PercentileCont(_), ScalarValue::Float64(it)) => Self::PercentileCont(it.map(f64::to_bits)),
+            (Self::PercentileDisc(_), ScalarValue::Float64(it)) => Self::PercentileDisc(it.map(f64::to_bits)),
+            _ => return Err(Error::internal(format!("{self} takes no constant"))),
+        })
+    }
+
+    /// Whether its state holds every distinct value.
+    pub fn keeps_values(self, retractions: bool) -> bool {
+        use Function::*;
+        matches!(self, Collect | Mode | PercentileCont(_) | PercentileDisc(_))
+            || (retractions && matches!(self, Min | Max))
     }
 
     pub fn result_type(self, input: &SqlType) -> Result<SqlType> {
@@ -126,10 +189,14 @@ impl Function {
                 Real | Double => Double,
                 _ => return Err(self.undefined(input)),
             },
+            (BitAnd | BitOr | BitXor, SmallInt | Integer | BigInt) => input.clone(),
+            (OfPairs(_) | PercentileCont(_), _) => Double,
+            (Collect, _) => Array(Box::new(Bytea)),
+            (Mode | Nth(_) | PercentileDisc(_), _) => Bytea,
             (Min | Max, Array(_)) => {
                 return Err(Error::unsupported(format!("{self} of arrays"), "Aggregate one element at a time."));
             }
-            (Min | Max, Boolean | Uuid | Json | Jsonb) | (Sum | BoolAnd | BoolOr, _) => {
+            (Min | Max, Boolean | Uuid | Json | Jsonb) | (Sum | BoolAnd | BoolOr | BitAnd | BitOr | BitXor, _) => {
                 return Err(self.undefined(input));
             }
             (Min | Max, Varchar(_)) => Text,
@@ -180,6 +247,12 @@ impl Function {
             (Min | Max, Text | Varchar(_) | Bytea) => extreme::<Bytes>(greatest, retractions, output),
             (Min | Max | BoolAnd | BoolOr, _) => extreme::<i64>(greatest, retractions, output),
 
+            (BitAnd | BitOr | BitXor, _) => boxed(bits::Bits { function: self, output }, distinct),
+            (OfPairs(statistic), _) => boxed(statistic, distinct),
+            (Collect | Mode | Nth(_) | PercentileCont(_) | PercentileDisc(_), _) => {
+                boxed(sorted::Sorted { function: self, retractions }, distinct)
+            }
+
             (_, Real | Double) => boxed(FloatMoments(spread), distinct),
             (_, _) => boxed(ExactMoments { spread, scale, output }, distinct),
         })
@@ -200,7 +273,13 @@ fn extreme<V: values::Output>(greatest: bool, retractions: bool, output: SqlType
 
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAMES.iter().find(|(_, function)| function == self).map_or("count", |(name, _)| name))
+        let plain = match *self {
+            Self::Nth(_) => Self::Nth(0),
+            Self::PercentileCont(_) => Self::PercentileCont(None),
+            Self::PercentileDisc(_) => Self::PercentileDisc(None),
+            other => other,
+        };
+        f.write_str(NAMES.iter().find(|(_, function)| *function == plain).map_or("count", |(name, _)| name))
     }
 }
 

@@ -117,7 +117,7 @@ impl Output for i128 {
 pub struct Float(i64);
 
 impl Float {
-    fn new(value: f64) -> Self {
+    pub fn new(value: f64) -> Self {
         let canonical = if value.is_nan() { f64::NAN.abs() } else { value + 0.0 };
         Self(Self::flip(canonical.to_bits() as i64))
     }

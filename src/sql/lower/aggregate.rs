@@ -4,7 +4,8 @@
 //! twice. Grouped by a window's edge that comes from anywhere else, each value of that edge is a window
 //! of its own, which closes when the edge's watermark passes it. Otherwise it has no windows.
 
-use datafusion::logical_expr::{Aggregate, Expr, expr::AggregateFunction, when};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, expr::AggregateFunction, when};
 
 use super::{Lowering, Source, Tree, edges, not_maintained};
 use crate::catalog::{TimeTrait, Traits};
@@ -26,6 +27,38 @@ pub struct Aggregation {
 
 const COUNT_ROWS: Call = Call { function: Function::CountRows, argument: None, distinct: false };
 
+/// `place` gives an argument a column, and says its type.
+pub fn aggregate_call(
+    called: &AggregateUDF,
+    arguments: &[Expr],
+    filter: Option<&Expr>,
+    distinct: bool,
+    schema: &DFSchema,
+    place: &mut dyn FnMut(&Expr) -> Result<(usize, SqlType)>,
+) -> Result<Call> {
+    // The one aggregate that is not ours.
+    let function = Function::named(called.name()).ok_or_else(|| {
+        let hint = "A view's rows have no order of their own. Write it in the call: array_agg(x ORDER BY y).";
+        Error::unsupported("an aggregate that takes its order from a subquery in a continuous query", hint)
+    })?;
+    let (function, argument) = match arguments {
+        [argument] => (function, argument),
+        [argument, Expr::Literal(constant, _)] => (function.with_constant(constant)?, argument),
+        _ => return Err(not_maintained(&format!("this form of {function}()"))),
+    };
+    let is_present = argument.as_literal().is_some_and(|value| !value.is_null());
+    if function == Function::Count && is_present && filter.is_none() && !distinct {
+        return Ok(COUNT_ROWS);
+    }
+    // Every function passes over NULL, so that is all that FILTER has to make.
+    let null = Expr::Literal((&argument.get_type(schema)?).try_into()?, None);
+    let argument = match filter {
+        Some(filter) => when(filter.clone(), argument.clone()).otherwise(null)?,
+        None => argument.clone(),
+    };
+    Ok(Call { function, argument: Some(place(&argument)?), distinct })
+}
+
 impl Lowering<'_> {
     pub fn aggregate(&mut self, aggregate: &Aggregate) -> Result<Tree> {
         let schema = aggregate.input.schema();
@@ -34,34 +67,18 @@ impl Lowering<'_> {
             let Expr::AggregateFunction(AggregateFunction { func, params }) = expr.clone().unalias_nested().data else {
                 return Err(Error::internal("an aggregate is not a call"));
             };
-            let function = Function::named(func.name()).ok_or_else(|| not_maintained(&format!("{}()", func.name())))?;
-            let [argument] = &params.args[..] else {
-                return Err(not_maintained(&format!("this form of {function}()")));
+            let mut place = |argument: &Expr| {
+                let known = exprs.iter().skip(aggregate.group_expr.len()).position(|expr| expr == argument);
+                let column = known.map_or(exprs.len(), |known| aggregate.group_expr.len() + known);
+                exprs.extend(known.is_none().then(|| argument.clone()));
+                Ok((column, SqlType::from_arrow(&argument.get_type(schema)?)?))
             };
-            let is_present = argument.as_literal().is_some_and(|value| !value.is_null());
-            if function == Function::Count && is_present && params.filter.is_none() && !params.distinct {
-                calls.push(COUNT_ROWS);
-                continue;
-            }
-            // Every function passes over NULL, so that is all that FILTER has to make.
-            let data_type = datafusion::logical_expr::ExprSchemable::get_type(argument, schema)?;
-            let null = Expr::Literal((&data_type).try_into()?, None);
-            let argument = match params.filter {
-                Some(filter) => when(*filter, argument.clone()).otherwise(null)?,
-                None => argument.clone(),
-            };
-            let known = exprs.iter().skip(aggregate.group_expr.len()).position(|expr| *expr == argument);
-            let column = known.map_or(exprs.len(), |known| aggregate.group_expr.len() + known);
-            exprs.extend(known.is_none().then_some(argument));
-            calls.push(Call {
-                function,
-                argument: Some((column, SqlType::from_arrow(&data_type)?)),
-                distinct: params.distinct,
-            });
+            let filter = params.filter.as_deref();
+            calls.push(aggregate_call(&func, &params.args, filter, params.distinct, schema, &mut place)?);
         }
 
-        let column = |expr| {
-            let data_type = datafusion::logical_expr::ExprSchemable::get_type(expr, schema)?;
+        let column = |expr: &Expr| {
+            let data_type = expr.get_type(schema)?;
             Ok(Column::new("", SqlType::from_arrow(&data_type)?))
         };
         let columns = exprs.iter().map(column).collect::<Result<_>>()?;

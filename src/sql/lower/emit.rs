@@ -93,6 +93,16 @@ impl Emitter<'_> {
                 });
                 (inputs.collect(), Operation::Join(join), wanted)
             }
+            Source::Ranking(ranking) if ranking.is_unused(&wanted) => {
+                return (self.tree(&ranking.input, &wanted, false).0, wanted);
+            }
+            Source::Ranking(ranking) => {
+                let (has, needs) = ranking.columns(&wanted);
+                let (before, last) = ranking.operations(&has, &needs);
+                let (rows, columns) =
+                    (self.tree(&ranking.input, &needs, false).0, pick(&ranking.input.columns, &needs));
+                (vec![before.into_iter().fold(rows, |rows, it| self.node(vec![rows], it, columns.clone()))], last, has)
+            }
             Source::Aggregate(aggregation) => {
                 let first_call = tree.source_columns.len() - aggregation.calls.len();
                 let kept = sorted((0..=first_call).chain(wanted));

@@ -8,6 +8,8 @@ mod aggregate;
 mod emit;
 mod join;
 mod now;
+mod over;
+mod ranking;
 #[cfg(test)]
 mod tests;
 
@@ -63,6 +65,7 @@ enum Source {
     Temporal { input: Box<Tree>, conditions: Vec<Scalar> },
     Aggregate(Box<Aggregation>),
     Join(Box<join::Joining>),
+    Ranking(Box<ranking::Ranking>),
 }
 
 fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
@@ -124,7 +127,7 @@ impl Tree {
         };
         let columns = columns.into_iter().zip(&mapping.outputs).map(named).collect();
         Ok(match self.mapping.then(&mapping, &[]) {
-            Some(mapping) => Self { mapping, columns, ..self },
+            Some(mapping) => Self { mapping, columns, ..self }.with_bounds_absorbed(),
             None => {
                 let (source_columns, source_traits) = (self.columns.clone(), self.traits());
                 Self { source: Source::Tree(Box::new(self)), source_columns, source_traits, mapping, columns }
@@ -181,8 +184,9 @@ impl Lowering<'_> {
                 None => Err(not_maintained("a set-returning function")),
             },
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Window(_) | LogicalPlan::Distinct(_) => Err(not_maintained("OVER or DISTINCT ON")),
-            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => Err(not_maintained("ORDER BY or LIMIT")),
+            LogicalPlan::Window(window) => self.window(window),
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Sort(sort) => self.tree(&sort.input),
             LogicalPlan::Values(_) => Err(not_maintained("VALUES")),
             LogicalPlan::Unnest(_) => Err(not_maintained("unnest")),
             LogicalPlan::RecursiveQuery(_) => Err(not_maintained("WITH RECURSIVE")),

@@ -166,3 +166,31 @@ fn windows_without_a_watermark_say_that_they_are_unbounded() {
     ");
     assert_snapshot!(explain(&format!("{sql} EMIT ON WINDOW CLOSE")), @r#"EMIT ON WINDOW CLOSE needs a watermark on "opened""#);
 }
+
+#[test]
+fn a_bound_on_a_number_makes_a_ranking() {
+    let query = "SELECT bidder FROM bids QUALIFY rank() OVER (PARTITION BY item ORDER BY price DESC) BETWEEN 2 AND 3";
+    assert_snapshot!(explain(query), @r"
+    Top rank() from 2 to 3 key=[item] order=[price DESC] (state: grows with the keys)
+      Exchange by [item]
+        Prune to the first 3 of each key
+          Scan bids [item, bidder, price]
+    ");
+    let query = "SELECT seller FROM items ORDER BY reserve LIMIT 5";
+    assert_snapshot!(explain(query), @r"
+    Top row_number() from 1 to 5 key=[] order=[reserve, seller] (state: grows with the rows)
+      Exchange by []
+        Scan items [seller, reserve]
+    ");
+}
+
+#[test]
+fn calls_with_the_same_window_share_an_operator() {
+    let query = "SELECT lag(price) OVER w, row_number() OVER w FROM bids WINDOW w AS (PARTITION BY item ORDER BY ts)";
+    assert_snapshot!(explain(query), @r"
+    Map [lag(price, 1), row_number()]
+      Over lag(price, 1), row_number() key=[item] order=[ts, price] (state: grows with the rows)
+        Exchange by [item]
+          Scan bids [item, price, ts]
+    ");
+}

@@ -1,57 +1,45 @@
-//! Calls of aggregate functions: ours, and those of DataFusion's that agree with PostgreSQL.
+//! Calls of aggregate functions.
+//!
+//! Each of ours takes one value from a row. So a second argument or an ORDER BY is [packed] into that value, and the
+//! result is unpacked. Without an ORDER BY, values go in their own order.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::functions_aggregate::all_default_aggregate_functions;
+use datafusion::functions_aggregate::{array_agg::array_agg_udaf, count::count_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{AggregateUDF, Case, Expr, SortExpr};
 
-use super::binder::{Binder, Clause, null};
+use super::binder::{Binder, Clause, null, refuse};
 use super::call::{Written, in_our_layout};
 use super::expression::multidimensional;
 use super::guard::can_fail;
+use super::ties::pack;
 use super::typed::{Typed, no_match};
-use crate::data::SqlType;
+use crate::data::{SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
-use crate::functions::aggregates;
+use crate::functions::aggregates::{self, COLLECT, NTH};
 use crate::functions::cast::{self, Context};
+use crate::functions::{self, Function, packed};
 
-const BORROWED: [&str; 18] = [
-    "array_agg",
-    "bit_and",
-    "bit_or",
-    "bit_xor",
-    "corr",
-    "count",
-    "covar_pop",
-    "covar_samp",
-    "percentile_cont",
-    "regr_avgx",
-    "regr_avgy",
-    "regr_count",
-    "regr_intercept",
-    "regr_r2",
-    "regr_slope",
-    "regr_sxx",
-    "regr_sxy",
-    "regr_syy",
-];
+/// These are other functions, of packed values.
+const DERIVED: [&str; 6] = ["string_agg", "regr_count", "arg_min", "arg_max", "min_by", "max_by"];
+const ORDERED_SETS: [&str; 3] = ["percentile_cont", "percentile_disc", "mode"];
 
+/// DataFusion's `array_agg` is for rows that come in the order of a subquery.
 static AGGREGATES: LazyLock<HashMap<String, Arc<AggregateUDF>>> = LazyLock::new(|| {
-    let borrowed = all_default_aggregate_functions().into_iter().filter(|function| BORROWED.contains(&function.name()));
-    let all = borrowed.chain(aggregates::all().into_iter().map(Arc::new));
+    let all = [count_udaf(), array_agg_udaf()].into_iter().chain(aggregates::all().into_iter().map(Arc::new));
     all.map(|function| (function.name().to_owned(), function)).collect()
 });
 
 pub fn exists(name: &str) -> bool {
-    AGGREGATES.contains_key(name) || name == "string_agg"
+    names().any(|known| known == name)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    AGGREGATES.keys().map(String::as_str).chain(["string_agg"])
+    AGGREGATES.keys().map(String::as_str).filter(|name| ![COLLECT, NTH].contains(name)).chain(DERIVED)
 }
 
 /// A plain call of one of the aggregates above.
@@ -78,6 +66,29 @@ pub struct Aggregation {
     sql_type: SqlType,
     /// `string_agg` is `array_agg`, joined by this.
     separator: Option<Typed>,
+    /// The type of the values that are packed in the result.
+    packed: Option<SqlType>,
+}
+
+impl Aggregation {
+    /// `first_value`, `last_value` or `nth_value`, of rows in this `order`.
+    pub fn of_place(name: &str, mut arguments: Vec<Expr>, sql_type: SqlType, order: &[SortExpr]) -> Self {
+        arguments[0] = pack(arguments[0].clone(), order);
+        let function = match name {
+            "first_value" => "min",
+            "last_value" => "max",
+            _ => NTH,
+        };
+        let function =
+            AggregateFunction::new_udf(AGGREGATES[function].clone(), arguments, false, None, Vec::new(), None);
+        Self {
+            function,
+            layout: SqlType::Bytea.arrow(),
+            sql_type: SqlType::Bytea,
+            separator: None,
+            packed: Some(sql_type),
+        }
+    }
 }
 
 impl Binder<'_> {
@@ -92,7 +103,7 @@ impl Binder<'_> {
                 },
             ));
         }
-        let aggregation = self.in_clause(Clause::plain(ARGUMENTS), |binder| binder.aggregation(call))?;
+        let aggregation = self.in_clause(Clause::plain(ARGUMENTS), |binder| binder.aggregation(call, Vec::new()))?;
         let expr = Expr::AggregateFunction(aggregation.function.clone());
         if expr.contains_outer() && !expr.exists(|node| Ok(matches!(node, Expr::Column(_))))? {
             return Err(Error::unsupported(
@@ -106,7 +117,15 @@ impl Binder<'_> {
 
     /// The value of an aggregation that a plan node computes as `column`.
     pub fn aggregation_result(&mut self, aggregation: Aggregation, column: Expr) -> Result<Typed> {
-        let result = in_our_layout(column, &aggregation.layout, aggregation.sql_type);
+        let mut result = in_our_layout(column, &aggregation.layout, aggregation.sql_type);
+        if let Some(element) = aggregation.packed {
+            let (name, sql_type) = match result.sql_type {
+                SqlType::Array(_) => (packed::UNPACK_EACH, SqlType::Array(Box::new(element))),
+                _ => (packed::UNPACK, element),
+            };
+            let unpack = Function::new(&functions::overloads(name)[0], sql_type.clone(), Zone::UTC);
+            result = Typed::new(unpack.taking(vec![result.sql_type]).call(vec![result.expr]), sql_type);
+        }
         match aggregation.separator {
             Some(separator) => {
                 let separator = self.call("coalesce", vec![separator, Typed::text("")])?;
@@ -116,117 +135,152 @@ impl Binder<'_> {
         }
     }
 
-    pub fn aggregation(&mut self, call: &Written<'_>) -> Result<Aggregation> {
+    /// The arguments of `call` in the types that it takes. What an ordered set is ordered by comes first.
+    fn aggregate_arguments(&mut self, call: &Written<'_>) -> Result<Vec<Typed>> {
         let name = call.name.as_str();
         let wrong_use = |message: String| Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
-        let mut arguments = self.exprs(call.arguments.iter().copied())?;
-        let mut order_by = self.sort_keys(call.order_by)?;
-        let mut filter = call.filter.map(|filter| self.condition(filter, "FILTER")).transpose()?;
-        let mut separator = None;
+        match (ORDERED_SETS.contains(&name), call.within_group) {
+            (true, [_]) if call.order_by.is_empty() && !call.distinct => {}
+            (true, _) => return wrong_use(format!("WITHIN GROUP is required for ordered-set aggregate {name}")),
+            (false, []) => {}
+            _ => return wrong_use(format!("{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP")),
+        }
+        let mut arguments =
+            self.exprs(call.within_group.iter().map(|key| &key.expr).chain(call.arguments.iter().copied()))?;
         let types: Vec<_> = arguments.iter().map(|argument| argument.sql_type.clone()).collect();
-
-        let wanted = match (name, &types[..], call.within_group) {
-            ("percentile_cont", [_], [key]) if order_by.is_empty() && !call.distinct => {
-                arguments.insert(0, self.expr(&key.expr)?);
-                Some(SqlType::Double)
-            }
-            ("percentile_cont", ..) => {
-                return wrong_use(format!("WITHIN GROUP is required for ordered-set aggregate {name}"));
-            }
-            (_, _, [_, ..]) => {
-                return wrong_use(format!("{name} is not an ordered-set aggregate, so it cannot have WITHIN GROUP"));
-            }
-            ("count", [], _) if call.star => {
-                arguments.push(Typed::new(every_row(), SqlType::BigInt));
-                None
-            }
-            ("count", [], _) => {
+        let takes_pairs = ["corr", "covar_", "regr_"].iter().any(|prefix| name.starts_with(prefix));
+        let double = Some(SqlType::Double);
+        let wanted = match (name, &types[..]) {
+            ("count", []) if call.star => return Ok(vec![Typed::new(every_row(), SqlType::BigInt)]),
+            ("count", []) => {
                 return wrong_use("count(*) must be used to call a parameterless aggregate function".to_owned());
             }
-            ("array_agg", [SqlType::Array(_)], _) => return Err(multidimensional()),
-            ("count" | "array_agg", [_], _)
-            | ("bit_and" | "bit_or" | "bit_xor", [SqlType::SmallInt | SqlType::Integer | SqlType::BigInt], _) => None,
-            ("string_agg", [_, _], _) => Some(SqlType::Text),
-            (_, [_, _], _) if ["corr", "covar_", "regr_"].iter().any(|prefix| name.starts_with(prefix)) => {
-                Some(SqlType::Double)
+            ("array_agg", [SqlType::Array(_)]) => return Err(multidimensional()),
+            ("percentile_cont" | "percentile_disc", [_, SqlType::Array(_)]) => {
+                return Err(Error::unsupported(format!("{name} of an array of fractions"), "Call it once for each."));
             }
-            ("bool_and" | "bool_or" | "every", [_], _) => Some(SqlType::Boolean),
-            (_, [_], _) if aggregates::Function::named(name).is_some() => None,
+            ("percentile_cont", [SqlType::Interval, _]) => {
+                return Err(Error::unsupported(
+                    "percentile_cont of intervals",
+                    "Use percentile_disc, or their epochs.",
+                ));
+            }
+            ("percentile_cont", [_, _]) => [double.clone(), double],
+            ("percentile_disc", [_, _]) => [None, double],
+            (_, [_, _]) if takes_pairs => [double.clone(), double],
+            ("string_agg", [_, _]) => [Some(SqlType::Text), Some(SqlType::Text)],
+            ("bool_and" | "bool_or" | "every", [_]) => [Some(SqlType::Boolean), None],
+            ("arg_min" | "arg_max" | "min_by" | "max_by", [_, _]) => [None, None],
+            (_, [_]) if AGGREGATES.contains_key(name) && !takes_pairs && !name.starts_with("percentile") => {
+                [None, None]
+            }
             _ => return Err(no_match(name, &arguments, false, false)),
         };
-        let fits = |value: &Typed| {
-            value
-                .known_type()
-                .zip(wanted.as_ref())
-                .is_none_or(|(from, to)| cast::context(from, to) == Some(Context::Implicit))
+        let fits = |(value, wanted): (&Typed, &Option<SqlType>)| {
+            let types = value.known_type().zip(wanted.as_ref());
+            types.is_none_or(|(from, to)| cast::context(from, to) == Some(Context::Implicit))
         };
-        if !arguments.iter().all(fits) {
+        if !arguments.iter().zip(&wanted).all(fits) {
             return Err(no_match(name, &arguments, false, false));
         }
-        let convert = |value| match &wanted {
+        let convert = |(value, wanted): (Typed, &Option<SqlType>)| match wanted {
             Some(wanted) => self.convert(value, wanted),
             None => self.settle(value),
         };
-        let mut arguments = arguments.into_iter().map(convert).collect::<Result<Vec<_>>>()?;
+        arguments = arguments.into_iter().zip(&wanted).map(convert).collect::<Result<_>>()?;
+        Ok(arguments)
+    }
 
-        if let [key] = call.within_group {
-            order_by.push(super::select::sort_expr(arguments[0].expr.clone(), key));
-        }
-        if name == "string_agg" {
-            separator = arguments.pop();
-            if separator.as_ref().is_some_and(|separator| separator.expr.any_column_refs()) {
-                return Err(Error::unsupported("string_agg with a separator that varies", "Use a constant separator."));
-            }
-        }
+    /// `window_order` is that of the call's OVER, if it has one.
+    pub fn aggregation(&mut self, call: &Written<'_>, window_order: Vec<SortExpr>) -> Result<Aggregation> {
+        let mut name = call.name.as_str();
+        let mut arguments = self.aggregate_arguments(call)?;
+        let mut order_by = self.sort_keys(call.order_by)?;
+        let mut filter = call.filter.map(|filter| self.condition(filter, "FILTER")).transpose()?;
+        let (mut value, mut second) = (arguments.remove(0), arguments.pop());
         if call.distinct {
-            arguments.iter().try_for_each(|argument| argument.check_comparable(false))?;
-            let is_argument = |key: &&mut SortExpr| key.expr == arguments[0].clone().sort_key();
-            if order_by.iter_mut().filter(is_argument).map(|key| key.expr = arguments[0].expr.clone()).count()
-                < order_by.len()
-            {
+            value.check_comparable(false)?;
+            let key = value.clone().sort_key();
+            if order_by.iter().any(|written| written.expr != key) {
                 let message = "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list";
                 return Err(Error::new(SqlState::INVALID_COLUMN_REFERENCE, message));
             }
             match name {
-                "count" => arguments[0].expr = arguments[0].clone().sort_key(),
-                "array_agg" if types[0] == SqlType::Interval => {
-                    super::binder::refuse(&[(true, "array_agg(DISTINCT interval)")])?
+                "array_agg" if value.sql_type == SqlType::Interval => {
+                    refuse(&[(true, "array_agg(DISTINCT interval)")])?
                 }
-                // PostgreSQL finds duplicates by sorting, and queries have come to rely on that.
-                "array_agg" | "string_agg" if order_by.is_empty() => {
-                    order_by.push(arguments[0].expr.clone().sort(true, false))
-                }
-                _ if arguments.len() > 1 => super::binder::refuse(&[(true, &format!("{name} with DISTINCT"))])?,
+                "count" | "array_agg" => value.expr = key,
                 _ => {}
             }
         }
-        if aggregates::Function::named(name).is_some() {
-            // Their results do not depend on the order.
-            order_by.clear();
+
+        // The rows for which this is NULL are left out.
+        let mut required = None;
+        let (mut separator, mut packed) = (None, None);
+        let own_order = value.expr.clone().sort(true, false);
+        let keys = match (name, second.take()) {
+            ("array_agg" | "string_agg", written) => {
+                if written.as_ref().is_some_and(|separator| separator.expr.any_column_refs()) {
+                    return Err(Error::unsupported(
+                        "string_agg with a separator that varies",
+                        "Use a constant separator.",
+                    ));
+                }
+                (required, separator) = (written.as_ref().map(|_| value.expr.clone()), written);
+                let as_they_come =
+                    order_by.is_empty() && window_order.is_empty() && !call.distinct && self.block().is_ordered;
+                name = if as_they_come { "array_agg" } else { COLLECT };
+                order_by.push(own_order);
+                Some(if window_order.is_empty() { order_by } else { window_order }).filter(|_| !as_they_come)
+            }
+            ("percentile_cont" | "percentile_disc" | "mode", fraction) => {
+                value.check_comparable(true)?;
+                if fraction
+                    .as_ref()
+                    .is_some_and(|it| it.expr.any_column_refs() || it.expr.contains_outer() || it.expr.is_volatile())
+                {
+                    return Err(Error::unsupported(format!("{name} with a fraction that varies"), "Use a constant."));
+                }
+                (required, second) = (Some(value.expr.clone()), fraction);
+                Some(vec![super::select::sort_expr(value.expr.clone(), &call.within_group[0])])
+            }
+            ("arg_min" | "arg_max" | "min_by" | "max_by", Some(key)) => {
+                key.check_comparable(true)?;
+                required = Some(key.expr.clone());
+                let keys = vec![key.expr.sort(name.contains("min"), false), own_order];
+                name = "min";
+                Some(keys)
+            }
+            (_, Some(x)) => {
+                value = self.call(packed::PAIR, vec![value, x])?;
+                name = if name == "regr_count" { "count" } else { name };
+                None
+            }
+            _ => None,
+        };
+        if let Some(keys) = keys {
+            // Packing copies the value, which a nest of subqueries would make exponential.
+            self.copy(&value)?;
+            packed = Some(value.sql_type).filter(|_| name != "percentile_cont");
+            value = Typed::new(pack(value.expr, &keys), SqlType::Bytea);
         }
 
-        let function = AGGREGATES[if separator.is_some() { "array_agg" } else { name }].clone();
-        let fields: Vec<_> =
-            arguments.iter().map(|value| Arc::new(Field::new("", value.sql_type.arrow(), true))).collect();
-        let layout = function.return_field(&fields)?.data_type().clone();
+        let function = AGGREGATES[name].clone();
+        let layout =
+            function.return_field(&[Arc::new(Field::new("", value.sql_type.arrow(), true))])?.data_type().clone();
         let sql_type = SqlType::from_arrow(&layout)?;
-        let mut exprs = Vec::new();
-        for argument in arguments {
-            // An argument is evaluated for every row, and must not fail for one that the filter rejects.
-            exprs.push(match &filter {
-                Some(filter) if can_fail(&argument.expr) => {
-                    let branch = (Box::new(self.copy(&Typed::boolean(filter.clone()))?.expr), Box::new(argument.expr));
-                    Expr::Case(Case::new(None, vec![branch], Some(Box::new(null(&argument.sql_type)?))))
-                }
-                _ => argument.expr,
-            });
-        }
-        if separator.is_some() {
-            let present = exprs[0].clone().is_not_null();
+        if let Some(present) = required.map(Expr::is_not_null) {
             filter = Some(filter.map_or_else(|| present.clone(), |filter| filter.and(present.clone())));
         }
-        let function = AggregateFunction::new_udf(function, exprs, call.distinct, filter.map(Box::new), order_by, None);
-        Ok(Aggregation { function, layout, sql_type, separator })
+        // An argument is evaluated for every row, and must not fail for one that the filter rejects.
+        if let Some(filter) = filter.as_ref().filter(|_| call.filter.is_some() && can_fail(&value.expr)) {
+            let branch = (Box::new(self.copy(&Typed::boolean(filter.clone()))?.expr), Box::new(value.expr));
+            value.expr = Expr::Case(Case::new(None, vec![branch], Some(Box::new(null(&value.sql_type)?))));
+        }
+        let exprs = [value.expr].into_iter().chain(second.map(|constant| constant.expr)).collect();
+        let function =
+            AggregateFunction::new_udf(function, exprs, call.distinct, filter.map(Box::new), Vec::new(), None);
+        Ok(Aggregation { function, layout, sql_type, separator, packed })
     }
 }
 

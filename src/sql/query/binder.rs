@@ -52,6 +52,8 @@ pub struct Binder<'a> {
 pub struct Block {
     pub scope: Vec<Field>,
     pub clause: Clause,
+    /// Its FROM is a subquery with an ORDER BY.
+    pub is_ordered: bool,
     pub named_windows: Vec<(String, ast::WindowSpec)>,
     pub aggregates: Vec<Computed>,
     pub windows: Vec<Computed>,

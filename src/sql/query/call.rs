@@ -11,7 +11,7 @@ use super::typed::Typed;
 use super::{aggregate, over, series};
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
-use crate::functions::{self, numeric};
+use crate::functions::{self, numeric, packed};
 use crate::sql::types::{builtin_name, fold, from_catalog_name};
 
 /// The parameters of `make_interval`, the one function whose arguments are commonly named.
@@ -21,8 +21,7 @@ const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", 
 const MISSING: &str = "\
     json_populate_record json_to_record json_to_recordset jsonb_path_exists jsonb_path_query jsonb_path_query_array \
     jsonb_path_query_first jsonb_populate_record jsonb_to_record jsonb_to_recordset row_to_json setseed to_tsquery \
-    to_tsvector \
-    mode percentile_disc";
+    to_tsvector";
 
 /// A call as it is written, with the clauses that only some kinds of function take.
 pub struct Written<'e> {
@@ -196,8 +195,8 @@ impl Binder<'_> {
             ("row", _) => Err(Error::unsupported("ROW", "Write (a, b) to compare rows; otherwise name each field.")),
             (_, count) => match from_catalog_name(name) {
                 Some(sql_type) if count == 1 => self.cast(arguments.remove(0), &sql_type, false),
-                _ if functions::overloads(name).is_empty() => {
-                    let known = functions::names().chain(aggregate::names());
+                _ if functions::overloads(name).is_empty() || packed::NAMES.contains(&name) => {
+                    let known = functions::names().filter(|it| !packed::NAMES.contains(it)).chain(aggregate::names());
                     Err(super::typed::no_match(name, &arguments, false, false).suggesting(name, known))
                 }
                 _ => self.call(name, arguments),

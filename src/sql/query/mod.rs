@@ -33,6 +33,7 @@ mod set;
 mod subquery;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod typed;
 mod windowing;
 
@@ -48,6 +49,7 @@ use self::binder::{Binder, Clause};
 pub use self::execute::{Executor, explain, run};
 pub use self::rewrite::fold_constants;
 use self::scope::Field;
+pub use self::ties::is_positional;
 pub use self::windowing::Windowing;
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};

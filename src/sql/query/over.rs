@@ -12,9 +12,10 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast;
 
-use super::aggregate;
-use super::binder::{Binder, Clause, Computed, named, refuse};
+use super::aggregate::{self, Aggregation};
+use super::binder::{Binder, Clause, Computed, columns_of, named, project, refuse};
 use super::call::{Written, in_our_layout};
+use super::select::filter;
 use super::typed::{Typed, no_match};
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
@@ -75,6 +76,21 @@ impl Binder<'_> {
         Ok((plan(input, &[Computed { name, expr: window.into() }])?, column))
     }
 
+    /// The rows of `input` that `function` numbers up to `last` in their partitions.
+    pub fn first_rows(
+        &mut self,
+        input: LogicalPlan,
+        function: Arc<WindowUDF>,
+        order: (Vec<Expr>, Vec<SortExpr>),
+        last: Expr,
+    ) -> Result<LogicalPlan> {
+        let (mut window, columns) = (WindowFunction::new(function, Vec::new()), columns_of(&input));
+        (window.params.partition_by, window.params.order_by) = order;
+        let call = Computed { name: self.fresh("number"), expr: window.into() };
+        let is_early = in_our_layout(call.column(), &DataType::UInt64, SqlType::BigInt).expr.lt_eq(last);
+        project(filter(plan(input, &[call])?, Some(is_early)), columns)
+    }
+
     /// Takes note of a WINDOW clause.
     pub fn define_windows(&mut self, definitions: &[ast::NamedWindowDefinition]) -> Result<()> {
         for ast::NamedWindowDefinition(name, definition) in definitions {
@@ -128,14 +144,23 @@ impl Binder<'_> {
         };
         let mut params = self.in_clause(ARGUMENTS, |binder| binder.window(&window))?;
 
+        // DataFusion makes up a key for a RANGE that has none.
+        let order = if window.order_by.is_empty() { Vec::new() } else { params.order_by.clone() };
+
         if let Some(function) = function(name) {
             call.check_plain()?;
             let (arguments, sql_type) = self.in_clause(ARGUMENTS, |binder| binder.window_arguments(call))?;
+            // Among peers, which is first is for the remaining columns to say, so these go by packed values.
+            if name.ends_with("_value") && !(order.is_empty() && params.partition_by.is_empty()) {
+                return self.aggregate_over(Aggregation::of_place(name, arguments, sql_type, &order), name, params);
+            }
             let is_count = ["row_number", "rank", "dense_rank", "ntile"].contains(&name);
             let layout = if is_count { DataType::UInt64 } else { sql_type.arrow() };
             params.args = arguments;
             let expr = WindowFunction { fun: WindowFunctionDefinition::WindowUDF(function), params }.into();
-            return Ok(in_our_layout(self.compute(|block| &mut block.windows, name, expr)?, &layout, sql_type));
+            let column = self.compute(|block| &mut block.windows, name, expr)?;
+            let value = in_our_layout(column, &layout, if is_count { SqlType::BigInt } else { sql_type.clone() });
+            return self.convert(value, &sql_type);
         }
         if !aggregate::exists(name) {
             self.scalar_call(name, &call.arguments)?;
@@ -146,7 +171,16 @@ impl Binder<'_> {
             (call.distinct, "DISTINCT in a window function"),
             (!call.order_by.is_empty() || !call.within_group.is_empty(), "an ordered aggregate as a window function"),
         ])?;
-        let aggregation = self.in_clause(ARGUMENTS, |binder| binder.aggregation(call))?;
+        let aggregation = self.in_clause(ARGUMENTS, |binder| binder.aggregation(call, order))?;
+        self.aggregate_over(aggregation, name, params)
+    }
+
+    fn aggregate_over(
+        &mut self,
+        aggregation: Aggregation,
+        name: &str,
+        mut params: WindowFunctionParams,
+    ) -> Result<Typed> {
         let function = aggregation.function.clone();
         (params.args, params.filter) = (function.params.args, function.params.filter);
         let expr = WindowFunction { fun: WindowFunctionDefinition::AggregateUDF(function.func), params }.into();

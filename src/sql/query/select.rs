@@ -1,9 +1,11 @@
-//! One SELECT, in the order in which it runs: FROM, WHERE, groups, HAVING, window functions, set-returning
-//! functions, outputs, DISTINCT and ORDER BY.
+//! One SELECT, in the order in which it runs: FROM, WHERE, groups, HAVING, window functions, QUALIFY,
+//! set-returning functions, outputs, DISTINCT and ORDER BY.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Operator, Sort, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, SelectItem, SelectItemQualifiedWildcardKind, Value};
 
@@ -12,7 +14,7 @@ use super::naming::{column_name, start, unnested};
 use super::operator::{balanced, chain};
 use super::scope::{Field, missing_table};
 use super::typed::Typed;
-use super::{over, precedence};
+use super::{precedence, ties};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{fold, fold_name};
 
@@ -68,7 +70,6 @@ fn check_clauses(select: &ast::Select) -> Result<&[ast::Expr]> {
         (select.top.is_some(), "TOP"),
         (select.exclude.is_some(), "EXCLUDE"),
         (select.prewhere.is_some(), "PREWHERE"),
-        (select.qualify.is_some(), "QUALIFY"),
         (select.select_modifiers.is_some() || select.value_table_mode.is_some(), "a modifier after SELECT"),
         (select.flavor != ast::SelectFlavor::Standard, "FROM before SELECT"),
         (!select.lateral_views.is_empty(), "LATERAL VIEW"),
@@ -96,6 +97,7 @@ impl Binder<'_> {
         self.nodes += SELECT_NODES;
         let source = self.from(&select.from)?;
         self.block().scope = source.fields;
+        self.block().is_ordered = is_ordered(&source.plan);
         self.define_windows(&select.named_window)?;
 
         let mut outputs = self.in_clause(Clause::SELECT, |binder| binder.outputs(&select.projection))?;
@@ -104,6 +106,8 @@ impl Binder<'_> {
         let mut plan = filter(source.plan, selection);
         let having = Clause { aggregates: true, ..Clause::plain("HAVING") };
         let mut having = select.having.as_ref().map(|expr| self.predicate(having, expr)).transpose()?;
+        let mut qualify =
+            select.qualify.as_ref().map(|expr| self.qualification(expr, &select.projection)).transpose()?;
 
         let is_distinct = select.distinct == Some(ast::Distinct::Distinct);
         let distinct_on = if let Some(ast::Distinct::On(keys)) = &select.distinct { &keys[..] } else { &[] };
@@ -135,12 +139,16 @@ impl Binder<'_> {
         if !group_by.is_empty() || having.is_some() || !block.aggregates.is_empty() || !block.groupings.is_empty() {
             plan = self.plan_sets(plan, sets.extract_if(.., |set| grouping.uses(set)).collect())?;
             let calls = windows.iter_mut().chain(&mut sets).map(|call| &mut call.expr);
-            for expr in outputs.iter_mut().map(|(_, value)| &mut value.expr).chain(&mut having).chain(calls) {
+            for expr in
+                outputs.iter_mut().map(|(_, value)| &mut value.expr).chain(&mut having).chain(&mut qualify).chain(calls)
+            {
                 *expr = self.regroup(&mut grouping, &plan, std::mem::take(expr))?;
             }
             plan = filter(self.plan_groups(plan, self.nodes - nodes_before, &grouping)?, having);
         }
-        let plan = self.plan_sets(over::plan(plan, &windows)?, sets)?;
+        let others = outputs.iter().map(|(_, value)| &value.expr).chain(&qualify).chain(sets.iter().map(|it| &it.expr));
+        let plan = filter(ties::plan_windows(plan, windows, others)?, qualify);
+        let plan = self.plan_sets(plan, sets)?;
 
         let mut rows = self.project(plan, outputs)?;
         if is_distinct {
@@ -180,6 +188,27 @@ impl Binder<'_> {
             };
             Ok(balanced(conjuncts.into_iter().map(bind).collect::<Result<_>>()?, Operator::And))
         })
+    }
+
+    /// The condition of a QUALIFY, in which a name that is no column's may be the alias of one of `items`.
+    fn qualification(&mut self, expr: &ast::Expr, items: &[SelectItem]) -> Result<Expr> {
+        let (mut expr, mut copied) = (expr.clone(), 0);
+        let outcome = ast::visit_expressions_mut(&mut expr, |node| {
+            let ast::Expr::Identifier(name) = node else { return ControlFlow::Continue(()) };
+            let name = fold(name);
+            let aliased = items.iter().find_map(|item| match item {
+                SelectItem::ExprWithAlias { expr, alias } if fold(alias) == name => Some(expr),
+                _ => None,
+            });
+            if let Some(aliased) = aliased.filter(|_| self.block().scope.iter().all(|field| field.name != name)) {
+                copied = aliased.to_string().len();
+                *node = ast::Expr::Nested(Box::new(aliased.clone()));
+            }
+            self.count_copies(std::mem::take(&mut copied)).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        });
+        outcome.break_value().map_or(Ok(()), Err)?;
+        let clause = Clause { name: "QUALIFY", sets: false, ..Clause::SELECT };
+        self.in_clause(clause, |binder| binder.condition(&expr, clause.name))
     }
 
     fn outputs(&mut self, items: &[SelectItem]) -> Result<Vec<Output>> {
@@ -270,10 +299,14 @@ impl Binder<'_> {
         }
         let values = rows.values();
         keys.iter().try_for_each(|key| values[*key].check_comparable(false))?;
-        let partition_by = keys.iter().map(|key| values[*key].clone().sort_key()).collect();
-        let (numbered, number) =
-            self.number_rows(rows.plan.clone(), partition_by, order_exprs(&values, &order[leading..]))?;
-        project(filter(numbered, Some(number.eq(Expr::Literal(1u64.into(), None)))), columns_of(&rows.plan))
+        let partition_by: Vec<_> = keys.iter().map(|key| values[*key].clone().sort_key()).collect();
+        let order_by = ties::completed(&rows.plan, order_exprs(&values, &order[leading..]), &partition_by);
+        self.first_rows(
+            rows.plan.clone(),
+            row_number_udwf(),
+            (partition_by, order_by),
+            Expr::Literal(1i64.into(), None),
+        )
     }
 }
 
@@ -284,6 +317,14 @@ fn follows_input_order(call: &Expr) -> bool {
         Expr::WindowFunction(call) => call.params.order_by.is_empty(),
         _ => false,
     }
+}
+
+fn is_ordered(mut plan: &LogicalPlan) -> bool {
+    use LogicalPlan::*;
+    while let Projection(_) | Filter(_) | SubqueryAlias(_) | Limit(_) = plan {
+        plan = plan.inputs()[0];
+    }
+    matches!(plan, Sort(_))
 }
 
 /// DataFusion drops the ORDER BY of a subquery, unless it has a limit. So this gives it one that is never reached.

@@ -4,20 +4,21 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, JoinType, TableReference};
+use datafusion::common::{DFSchema, JoinType, ScalarValue, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder, Operator, Values, binary_expr};
+use datafusion::functions_window::rank::rank_udwf;
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder, Operator, Sort, Values, binary_expr};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use recursive::recursive;
 
 use super::binder::{Binder, Clause, Rows, SELECT_NODES, check_width, columns_of, project, refuse, syntax};
 use super::from::{Source, join, rename};
 use super::grouping::union_all;
-use super::limits;
 use super::naming::start;
 use super::operator::balanced;
 use super::typed::Typed;
+use super::{limits, ties};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::cast::{self, Context};
@@ -132,17 +133,39 @@ impl Binder<'_> {
             self.require(value, &SqlType::BigInt, clause).map(Box::new).map_err(|error| error.at(start(expr)))
         };
         let skip = offset.map(|offset| count(offset, "OFFSET")).transpose()?;
-        let fetch = match (limit, &query.fetch) {
+        let mut fetch = match (limit, &query.fetch) {
             (None, None) => None,
             (Some(limit), None) => Some(count(limit, "LIMIT")?),
             (Some(_), Some(_)) => return Err(syntax("multiple LIMIT clauses not allowed")),
             (None, Some(fetch)) => {
-                refuse(&[(fetch.with_ties, "WITH TIES"), (fetch.percent, "PERCENT")])?;
+                refuse(&[(fetch.percent, "PERCENT")])?;
                 let one = || Ok(Box::new(Expr::Literal(1i64.into(), None)));
                 Some(fetch.quantity.as_ref().map_or_else(one, |quantity| count(quantity, "LIMIT"))?)
             }
         };
+        if let Some(count) = fetch.take_if(|_| query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties)) {
+            let mut last = Typed::new(*count, SqlType::BigInt);
+            if let Some(skip) = &skip {
+                last = self.call("+", vec![last, Typed::new(*skip.clone(), SqlType::BigInt)])?;
+            }
+            if matches!(last.expr, Expr::Literal(ScalarValue::Int64(None | Some(..0)), _)) {
+                return Err(Error::new(SqlState::INVALID_ROW_COUNT_IN_LIMIT, "LIMIT must not be negative or null"));
+            }
+            let first = ties::with_sort(&rows.plan, |sort| {
+                let input =
+                    self.first_rows((*sort.input).clone(), rank_udwf(), (Vec::new(), sort.expr.clone()), last.expr)?;
+                Ok(LogicalPlan::Sort(Sort { input: Arc::new(input), ..sort.clone() }))
+            })?;
+            rows.plan = first.ok_or_else(|| syntax("WITH TIES cannot be specified without ORDER BY clause"))?;
+        }
         if skip.is_some() || fetch.is_some() {
+            let total = ties::with_sort(&rows.plan, |sort| {
+                Ok(LogicalPlan::Sort(Sort {
+                    expr: ties::completed(&sort.input, sort.expr.clone(), &[]),
+                    ..sort.clone()
+                }))
+            })?;
+            rows.plan = total.unwrap_or(rows.plan);
             rows.plan = LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(rows.plan) });
         }
         Ok(rows)

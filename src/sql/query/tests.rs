@@ -107,7 +107,7 @@ macro_rules! oracle {
 mod as_in_postgresql {
     use super::answer;
 
-    oracle!(numbers, types, strings, arrays, queries, grouping, json, formats, library);
+    oracle!(numbers, types, strings, arrays, queries, grouping, json, formats, library, ranking);
 }
 
 #[tokio::test]
@@ -197,10 +197,9 @@ async fn what_is_not_supported_is_refused() {
         "SELECT * FROM events FOR UPDATE",
         "SELECT * INTO copy FROM events",
         "SELECT k COLLATE \"en_US\" FROM events",
-        "SELECT * FROM events ORDER BY v FETCH FIRST 1 ROW WITH TIES",
+        "SELECT * FROM events ORDER BY v FETCH FIRST 1 PERCENT ROWS ONLY",
         "SELECT 'a'::char(3)",
         "SELECT ARRAY[[1]]",
-        "SELECT '[1]'::jsonb || '2'",
         "SELECT lag(v, v) OVER () FROM events",
         "SELECT pg_sleep(v) FROM events",
         "SELECT k FROM events e WHERE EXISTS (SELECT count(*) FROM events WHERE v = e.v + 1)",

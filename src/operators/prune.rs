@@ -1,0 +1,122 @@
+//! Before a ranking of input that only grows: drops the rows that can never be among the first N.
+//!
+//! It looks only at the start of each row's first sort key, and remembers the N least of those for each partition.
+//! A row that all of them beat is dropped before it is encoded or sent to another worker. What is remembered is only
+//! a cache: with less of it more rows pass, and the ranking is the same.
+
+use std::collections::BinaryHeap;
+
+use arrow::array::BooleanArray;
+
+use super::clock::Clock;
+use super::exchange::keys_of;
+use super::partials::GroupIndex;
+use super::partitions::times_of;
+use super::{Operator, Output, Port, Start, Watermarks};
+use crate::data::Changes;
+use crate::error::Result;
+use crate::functions::order::sort_keys;
+use crate::plan::{Numbering, Sorting, Top};
+use crate::state::Key;
+
+const CACHE_BYTES_MAX: usize = 8 << 20;
+/// About what a partition costs beside its key and its prefixes.
+const GROUP_BYTES: usize = 112;
+/// When a full cache has dropped under a quarter of its rows, this many times as many pass without a look.
+const REST_FACTOR: usize = 8;
+
+pub struct Prune {
+    sorting: Sorting,
+    top: Top,
+    clock: Option<Clock>,
+    cache: Cache,
+    rest_rows: usize,
+}
+
+#[derive(Default)]
+struct Cache {
+    groups: GroupIndex,
+    /// By group.
+    least: Vec<BinaryHeap<u128>>,
+    bytes: usize,
+    rows_in: usize,
+    rows_out: usize,
+}
+
+fn prefix(key: &[u8]) -> u128 {
+    let (mut bytes, len) = ([0; 16], key.len().min(16));
+    bytes[..len].copy_from_slice(&key[..len]);
+    u128::from_be_bytes(bytes)
+}
+
+impl Prune {
+    pub fn new(sorting: &Sorting, top: Top, start: &Start) -> Self {
+        let clock = sorting.closing.as_ref().map(|closing| Clock::new(&closing.windowed, start));
+        Self { sorting: sorting.clone(), top, clock, cache: Cache::default(), rest_rows: 0 }
+    }
+}
+
+impl Operator for Prune {
+    fn push(&mut self, _: Port, rows: Changes, out: &mut Output) -> Result<()> {
+        if self.rest_rows > 0 {
+            self.rest_rows = self.rest_rows.saturating_sub(rows.len());
+            out.push(rows);
+            return Ok(());
+        }
+        let Self { sorting, top, cache, .. } = self;
+        let (wanted, is_dense) = (top.last as usize, top.numbering == Numbering::DenseRank);
+        let first = sorting.order.iter().take(1).map(|key| (rows.rows.column(key.column).clone(), key.options()));
+        let prefixes: Vec<u128> = sort_keys(&first.collect::<Vec<_>>(), rows.len()).iter().map(prefix).collect();
+        let time_of = times_of(sorting, &rows);
+        let groups: Vec<u32> = match sorting.partition[..] {
+            [] => vec![cache.groups.number(Key::new(0, &[])); rows.len()],
+            _ => {
+                let keys = keys_of(&rows, &sorting.partition);
+                let known = cache.groups.len();
+                let groups = keys.iter().map(|key| cache.groups.number(Key::new(0, key))).collect();
+                cache.bytes += (known..cache.groups.len()).map(|it| cache.groups.key(it).bytes.len()).sum::<usize>();
+                groups
+            }
+        };
+        cache.bytes += (cache.groups.len() - cache.least.len()) * GROUP_BYTES;
+        cache.least.resize_with(cache.groups.len(), BinaryHeap::new);
+
+        for (group, prefix) in groups.iter().zip(&prefixes) {
+            let least = &mut cache.least[*group as usize];
+            let is_full = least.len() >= wanted;
+            if (is_full && least.peek() <= Some(prefix)) || (is_dense && least.iter().any(|known| known == prefix)) {
+                continue;
+            }
+            if is_full {
+                least.pop();
+            } else {
+                cache.bytes += size_of::<u128>();
+            }
+            least.push(*prefix);
+        }
+
+        // A late row goes on, to be counted.
+        let first_kept = self.clock.as_ref().map_or(i64::MIN, |clock| clock.first_kept);
+        let passes = |row: usize| {
+            let least = &cache.least[groups[row] as usize];
+            least.len() < wanted || least.peek() >= Some(&prefixes[row]) || time_of(row) < first_kept
+        };
+        let passed = rows.filter(&BooleanArray::new((0..rows.len()).map(passes).collect(), None))?;
+        (cache.rows_in, cache.rows_out) = (cache.rows_in + rows.len(), cache.rows_out + passed.len());
+        if cache.bytes > CACHE_BYTES_MAX {
+            self.rest_rows = if 4 * cache.rows_out > 3 * cache.rows_in { REST_FACTOR * cache.rows_in } else { 0 };
+            *cache = Cache::default();
+        }
+        out.push(passed);
+        Ok(())
+    }
+
+    fn end_step(&mut self, moved: &Watermarks, _: &mut Output) -> Result<()> {
+        self.clock.iter_mut().for_each(|clock| clock.advance(moved));
+        Ok(())
+    }
+
+    fn cache_bytes(&self) -> usize {
+        self.cache.bytes
+    }
+}

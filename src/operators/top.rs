@@ -1,0 +1,257 @@
+//! The rows of each partition whose `row_number`, `rank` or `dense_rank` lies within bounds.
+//!
+//! One walk goes through a partition's rows and its changes together, numbers each row as it was and as it now is,
+//! and outputs the difference. It ends at the last number that is wanted. Where nothing differs for a while, it jumps
+//! by the bag's counts to the next change or the next bound, so a change costs the rows that it changes. Only
+//! `dense_rank` cannot jump, as a bag does not count distinct keys.
+//!
+//! State: every row; or if none is ever retracted, only those up to the last number.
+
+use std::ops::{Bound, ControlFlow, Range};
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+use arrow::datatypes::SchemaRef;
+
+use super::Output;
+use super::partitions::{Part, Ranker, Writes, unpack};
+use crate::data::{BATCH_ROWS, Changes, Strings, batch_of};
+use crate::error::Result;
+use crate::functions::packed::{past, split};
+use crate::plan::{Numbering, Top};
+use crate::state::{Item, Layers};
+
+/// A jump costs about as much as walking this far.
+const IDLE_ROWS_MAX: usize = 32;
+
+pub struct TopRows {
+    top: Top,
+    /// The output has the number as its last column.
+    numbered: bool,
+    output: SchemaRef,
+}
+
+#[derive(Default)]
+struct Emitted {
+    items: Strings,
+    numbers: Vec<i64>,
+    weights: Vec<i64>,
+}
+
+/// How far a walk has counted, in the partition as it was or as it is.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    rows: i64,
+    /// The rank or dense rank of the current peers.
+    rank: i64,
+    /// None of those has been counted yet.
+    vacant: bool,
+}
+
+/// Some copies of a row: `each` for every number in a range.
+#[derive(PartialEq)]
+struct Copies {
+    numbers: Range<i64>,
+    each: i64,
+}
+
+impl Count {
+    fn start_peers(&mut self, numbering: Numbering) {
+        self.rank = if numbering == Numbering::Rank { self.rows + 1 } else { self.rank + i64::from(!self.vacant) };
+        self.vacant = true;
+    }
+
+    fn take(&mut self, numbering: Numbering, weight: i64) -> Copies {
+        self.rows += weight;
+        self.vacant &= weight == 0;
+        match numbering {
+            Numbering::RowNumber => Copies { numbers: self.rows - weight + 1..self.rows + 1, each: 1 },
+            _ => Copies { numbers: self.rank..self.rank + 1, each: weight },
+        }
+    }
+}
+
+impl Copies {
+    fn within(&self, skip: i64, last: i64) -> Self {
+        let numbers = self.numbers.start.max(skip.saturating_add(1))..self.numbers.end.min(last.saturating_add(1));
+        if numbers.is_empty() || self.each == 0 { Self { numbers: 0..0, each: 0 } } else { Self { numbers, ..*self } }
+    }
+
+    fn total(&self) -> i64 {
+        (self.numbers.end - self.numbers.start) * self.each
+    }
+}
+
+struct Walk<'a> {
+    top: Top,
+    numbered: bool,
+    part: &'a Part<'a>,
+    index: usize,
+    /// Those not yet reached.
+    changes: &'a [Item<'a>],
+    old: Count,
+    new: Count,
+    /// The sort key of the current peers, once `started`.
+    key: &'a mut Vec<u8>,
+    started: bool,
+    idle_rows: usize,
+    emitted: &'a mut Emitted,
+    writes: &'a mut Writes,
+}
+
+impl Walk<'_> {
+    /// Takes the next row in order. Breaks if neither it nor any later one is within the bounds.
+    fn visit(&mut self, bytes: &[u8], old_weight: i64, change: i64) -> ControlFlow<()> {
+        let Top { numbering, skip, last, retractions } = self.top;
+        if numbering != Numbering::RowNumber && (!self.started || split(bytes).0 != &self.key[..]) {
+            self.enter(split(bytes).0);
+            self.old.start_peers(numbering);
+            self.new.start_peers(numbering);
+        }
+        let (old, new) = (self.old.take(numbering, old_weight), self.new.take(numbering, old_weight + change));
+        if old.numbers.start > last && new.numbers.start > last {
+            return ControlFlow::Break(());
+        }
+        let stored = if retractions { 0 } else { new.within(0, last).total() - old_weight };
+        if stored != 0 {
+            self.writes.push(self.index, Item { bytes, weight: stored, note: &[] });
+        }
+        let (old, new) = (old.within(skip, last), new.within(skip, last));
+        let differs = if self.numbered { old != new } else { old.total() != new.total() };
+        self.idle_rows = if differs || stored != 0 || change != 0 { 0 } else { self.idle_rows + 1 };
+        if differs && self.part.shown {
+            let mut emit = |number, weight| {
+                self.emitted.items.push(bytes);
+                self.emitted.numbers.push(number);
+                self.emitted.weights.push(weight);
+            };
+            if !self.numbered {
+                emit(0, new.total() - old.total());
+                return ControlFlow::Continue(());
+            }
+            for (own, other, sign) in [(&old, &new, -1), (&new, &old, 1)] {
+                let unmatched = |number: &i64| own.each != other.each || !other.numbers.contains(number);
+                own.numbers.clone().filter(unmatched).for_each(|number| emit(number, sign * own.each));
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn enter(&mut self, key: &[u8]) {
+        self.key.clear();
+        self.key.extend_from_slice(key);
+        self.started = true;
+    }
+
+    /// Takes the changes up to a stored row, and then that row; or without one, all that are left.
+    fn advance(&mut self, stored: Option<Item>) -> ControlFlow<()> {
+        while let [change, rest @ ..] = self.changes
+            && stored.is_none_or(|stored| change.bytes <= stored.bytes)
+        {
+            self.changes = rest;
+            match stored.filter(|stored| stored.bytes == change.bytes) {
+                Some(stored) => return self.visit(stored.bytes, stored.weight, change.weight),
+                None => self.visit(change.bytes, 0, change.weight)?,
+            }
+        }
+        stored.map_or(ControlFlow::Break(()), |stored| self.visit(stored.bytes, stored.weight, 0))
+    }
+
+    fn run(&mut self, layers: &Layers) -> Result<()> {
+        let (bag, mut from) = (self.part.bag, Vec::new());
+        loop {
+            let (mut is_done, mut is_idle) = (false, false);
+            bag.walk(layers, if from.is_empty() { Bound::Unbounded } else { Bound::Included(&from) }, false, |item| {
+                is_done = self.advance(Some(item)).is_break();
+                is_idle = self.idle_rows >= IDLE_ROWS_MAX && self.top.numbering != Numbering::DenseRank;
+                if is_done || is_idle { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+            if is_done || (!is_idle && self.advance(None).is_break()) {
+                return Ok(());
+            }
+            let Some(next) = self.jump(layers)? else { return Ok(()) };
+            from = next;
+        }
+    }
+
+    /// Counts on to the next place where something may differ, if there is one, and returns it.
+    fn jump(&mut self, layers: &Layers) -> Result<Option<Vec<u8>>> {
+        let (bag, Top { numbering, skip, last, .. }) = (self.part.bag, self.top);
+        let (here, shift) = (self.old.rows, self.new.rows - self.old.rows);
+        // Counted as they were, these rows cross a bound, or if the number is shown, get another.
+        let crossing = |from: i64, to: i64| from.saturating_sub(shift.max(0))..to.saturating_sub(shift.min(0));
+        let zones = [crossing(skip, if self.numbered { last } else { skip }), crossing(last, last)];
+        let zone = zones.into_iter().find(|zone| shift != 0 && here < zone.end);
+        let crosser = zone.map(|zone| bag.item_at(layers, zone.start.max(here))).transpose()?.flatten();
+        let crosser = crosser.map(|(item, _)| match split(&item).0 {
+            _ if numbering == Numbering::RowNumber => item,
+            key if key == &self.key[..] => past(key),
+            key => [key, &[0]].concat(),
+        });
+        let change = self.changes.first().filter(|it| crosser.as_ref().is_none_or(|crosser| it.bytes < &crosser[..]));
+        if let Some(key) =
+            change.map(|it| split(it.bytes).0).filter(|it| numbering == Numbering::Rank && *it != &self.key[..])
+        {
+            self.enter(key);
+            self.old.rank = bag.weight_before(layers, key)? + 1;
+            self.new.rank = self.old.rank + shift;
+        }
+        let Some(next) = change.map(|change| change.bytes.to_vec()).or(crosser) else { return Ok(None) };
+        self.old.rows = bag.weight_before(layers, &next)?;
+        (self.new.rows, self.idle_rows) = (self.old.rows + shift, 0);
+        Ok(Some(next))
+    }
+}
+
+impl TopRows {
+    pub fn new(top: Top, kept_columns: usize, output: SchemaRef) -> Self {
+        Self { top, numbered: output.fields().len() > kept_columns, output }
+    }
+}
+
+impl Ranker for TopRows {
+    fn change(&mut self, layers: &Layers, parts: &[Part], writes: &mut Writes, out: &mut Output) -> Result<()> {
+        let (mut emitted, mut key) = (Emitted::default(), Vec::new());
+        for (index, part) in parts.iter().enumerate() {
+            if self.top.retractions {
+                part.changes.iter().for_each(|change| writes.push(index, *change));
+            }
+            if part.shown || !self.top.retractions {
+                let (top, numbered, changes, (old, new)) = (self.top, self.numbered, part.changes, Default::default());
+                let (key, emitted, writes) = (&mut key, &mut emitted, &mut *writes);
+                Walk {
+                    top,
+                    numbered,
+                    part,
+                    index,
+                    changes,
+                    old,
+                    new,
+                    key,
+                    started: false,
+                    idle_rows: 0,
+                    emitted,
+                    writes,
+                }
+                .run(layers)?;
+            }
+        }
+
+        let kept = &self.output.fields()[..self.output.fields().len() - usize::from(self.numbered)];
+        let mut items = emitted.items.iter();
+        for (numbers, weights) in emitted.numbers.chunks(BATCH_ROWS).zip(emitted.weights.chunks(BATCH_ROWS)) {
+            let mut columns = unpack(items.by_ref().take(weights.len()), kept.iter().map(|field| field.data_type()))?;
+            columns.extend(self.numbered.then(|| Arc::new(Int64Array::from(numbers.to_vec())) as _));
+            out.push(Changes::weighted(batch_of(&self.output, columns, weights.len())?, weights.to_vec()));
+        }
+        Ok(())
+    }
+
+    fn takes_any_lots(&self) -> bool {
+        true
+    }
+
+    fn takes_appended_lots(&self) -> bool {
+        true
+    }
+}
