@@ -2,6 +2,7 @@
 
 mod demo;
 mod health;
+mod memory;
 
 use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -19,11 +20,7 @@ use tracing_subscriber::EnvFilter;
 use weir::coordinator::{Config, Database};
 use weir::error::{Error, Result, SqlState};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const DEFAULT_DATA: &str = "./weir-data";
-const DEFAULT_MEMORY_PERCENT: u64 = 70;
 const WORKERS_MAX: i64 = 256;
 /// Room to plan the deepest statement that the parser allows. Pages are only used once touched.
 const STACK_BYTES: usize = 64 << 20;
@@ -114,7 +111,8 @@ fn run(command: Command) -> Result<()> {
     let files = if flags.files.is_empty() { vec![data.join("files")] } else { flags.files.clone() };
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let workers = flags.workers.map_or(cores.min(WORKERS_MAX as usize), usize::from);
-    let memory_limit_bytes = flags.memory_limit.unwrap_or_else(default_memory_limit_bytes);
+    let memory_limit_bytes = flags.memory_limit.unwrap_or_else(memory::default_limit_bytes);
+    memory::fit_allocator_to(memory_limit_bytes);
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.enable_all().thread_name("weir-session").thread_stack_size(STACK_BYTES).build();
@@ -194,13 +192,6 @@ fn make_directories(directories: &[PathBuf]) -> Result<()> {
         std::fs::create_dir_all(directory)
             .map_err(|error| failed(what, error).with_hint("Choose another with --files."))
     })
-}
-
-fn default_memory_limit_bytes() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let container_bytes = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    system.total_memory().min(container_bytes) / 100 * DEFAULT_MEMORY_PERCENT
 }
 
 /// Under the usual soft limit of 1,024, connections could leave the log no file to write to.

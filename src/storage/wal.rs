@@ -17,6 +17,8 @@ use crate::error::Result;
 
 const KIND: &[u8; 4] = b"WLOG";
 const ZEROS_AHEAD_BYTES: usize = 1 << 20;
+/// Linux caches a file in pieces as large as the writes that made it, and goes over a whole piece at each sync.
+const ZEROS: [u8; 16 << 10] = [0; 16 << 10];
 
 pub struct Wal {
     disk: Arc<dyn FileSystem>,
@@ -138,13 +140,8 @@ impl Wal {
         self.buffer.shrink_to(4 * ZEROS_AHEAD_BYTES);
         frame::append_salted_frame(&mut self.buffer, self.end, write)?;
         let end = self.end + self.buffer.len() as u64;
-        if end + FRAME_HEADER_BYTES as u64 > self.size {
-            // Large commits would gain nothing from being written twice.
-            let ahead = if self.buffer.len() < ZEROS_AHEAD_BYTES / 16 { ZEROS_AHEAD_BYTES } else { FRAME_HEADER_BYTES };
-            self.buffer.resize(self.buffer.len() + ahead, 0);
-            self.size = end + ahead as u64;
-        }
-        let written = self.file.write_at(self.end, &self.buffer).at(&self.path, "write");
+        let written =
+            self.file.write_at(self.end, &self.buffer).and_then(|()| self.fill_ahead(end)).at(&self.path, "write");
         if let Err(error) = written.and_then(|()| self.file.sync().at(&self.path, "sync")) {
             self.repair = Some(Repair::CutTail);
             // The next append tries again.
@@ -154,6 +151,21 @@ impl Wal {
         self.end = end;
         self.next_position += 1;
         self.mark_synced();
+        Ok(())
+    }
+
+    /// Makes sure that there is room after `end` for the mark, and usually for many more frames.
+    fn fill_ahead(&mut self, end: u64) -> std::io::Result<()> {
+        if end + FRAME_HEADER_BYTES as u64 <= self.size {
+            return Ok(());
+        }
+        // Large commits would gain nothing from being written twice.
+        let pieces = if self.buffer.len() < ZEROS_AHEAD_BYTES / 16 { ZEROS_AHEAD_BYTES / ZEROS.len() } else { 1 };
+        self.size = end;
+        for _ in 0..pieces {
+            self.file.write_at(self.size, &ZEROS)?;
+            self.size += ZEROS.len() as u64;
+        }
         Ok(())
     }
 
