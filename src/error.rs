@@ -217,6 +217,18 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Held by code that others wait on. If a bug unwinds through it the process ends, as a restart
+/// recovers everything and a hang recovers nothing.
+pub struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            std::process::abort();
+        }
+    }
+}
+
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
         DataFusionError::External(Box::new(error))

@@ -70,7 +70,7 @@ const VALUES: [(&str, Type, &str, &str); 20] = [
     ("numeric(6,2)", Type::NUMERIC, "0.50", "0001ffff000000021388"),
     ("text", Type::TEXT, "é", "c3a9"),
     // A length is checked on the way in; within a query the value is text.
-    ("varchar(3)", Type::TEXT, "abc", "616263"),
+    ("varchar(3)", Type::VARCHAR, "abc", "616263"),
     ("bytea", Type::BYTEA, "\\x00ff", "00ff"),
     ("date", Type::DATE, "1999-12-31", "ffffffff"),
     ("time", Type::TIME, "00:00:01.5", "000000000016e360"),

@@ -18,7 +18,7 @@ use super::engine::{Engine, now_us, shutting_down};
 use super::expiry;
 use super::registry::{Entry, Life};
 use crate::catalog::Definition;
-use crate::error::Result;
+use crate::error::{AbortOnPanic, Result};
 use crate::relations::{SavedHistory, Sealing, Status};
 use crate::runtime::{Graph, StoreId};
 use crate::state::{Cut, SavedStore, Store};
@@ -117,6 +117,7 @@ impl Checkpointer {
 
     /// The checkpointer's thread, which also expires and sweeps. `saved` is the manifest's position.
     pub fn run(&self, engine: &Engine, mut saved: u64) {
+        let _guard = AbortOnPanic;
         let Debt { signals, wake, paid, .. } = &*self.debt;
         let mut last = Instant::now();
         loop {

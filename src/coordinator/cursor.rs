@@ -62,7 +62,10 @@ impl Cursors {
     pub fn close(&mut self, name: Option<&Word>) -> Result<()> {
         match name {
             Some(name) => self.open.remove(&name.text).map(drop).ok_or_else(|| missing(name)),
-            None => Ok(self.open.clear()),
+            None => {
+                self.open.clear();
+                Ok(())
+            }
         }
     }
 

@@ -175,7 +175,8 @@ impl Session {
 
     pub(super) fn create_schema(&mut self, name: &Word, if_not_exists: bool, namespace: &Namespace) -> Result<()> {
         if if_not_exists && namespace.catalog.has_schema(&name.text) {
-            return Ok(self.note_existing(SqlState::DUPLICATE_SCHEMA, format!("schema \"{}\"", name.text)));
+            self.note_existing(SqlState::DUPLICATE_SCHEMA, format!("schema \"{}\"", name.text));
+            return Ok(());
         }
         if name.text.starts_with("pg_") || name.text == "information_schema" {
             let message = format!("unacceptable schema name \"{}\"", name.text);
@@ -221,7 +222,8 @@ impl Session {
             && old.columns.iter().any(|stored| stored.column.name == column.name.text)
         {
             let what = format!("column \"{}\" of relation \"{}\"", column.name.text, old.name);
-            return Ok(self.note_existing(SqlState::DUPLICATE_COLUMN, what));
+            self.note_existing(SqlState::DUPLICATE_COLUMN, what);
+            return Ok(());
         }
         let has_rows = match self.transaction.tables.get(&old.id) {
             Some(table) => table.indexes(&old)[0].scan(Vec::new()).next().is_some(),

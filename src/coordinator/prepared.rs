@@ -29,6 +29,7 @@ pub(super) struct Planned {
 }
 
 /// What planning found. For COPY and DECLARE, it is that of the statement inside.
+#[expect(clippy::large_enum_variant, reason = "there is one for a statement, behind an Arc")]
 pub(super) enum Work {
     Select(Select),
     /// The query of a subscription or of an EXPLAIN.

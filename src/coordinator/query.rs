@@ -34,8 +34,8 @@ impl Session {
         let catalog = self.catalog()?;
         let reads_own_writes =
             |view: &&Arc<Definition>| catalog.upstream(view).keys().any(|id| self.transaction.has_written(*id));
-        let views = relations.iter().map(|(definition, _)| definition).filter(|_| self.transaction.has_writes());
-        if let Some(view) = views.filter(reads_own_writes).next() {
+        let mut views = relations.iter().map(|(definition, _)| definition).filter(|_| self.transaction.has_writes());
+        if let Some(view) = views.find(reads_own_writes) {
             let what = format!(
                 "reading materialized view \"{}\" after writing to its input in the same transaction",
                 view.name

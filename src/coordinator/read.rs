@@ -158,9 +158,9 @@ pub fn pin(engine: &Engine, wanted: Vec<Wanted>, staleness: Duration) -> oneshot
         let early = |it: Wanted| match (it.definition.object_kind(), &unsound) {
             (ObjectKind::Table, Some(error)) => Ok(Err(error.clone())),
             (ObjectKind::Table, None) => Ok(it.take(position)),
-            _ => Err(it),
+            _ => Err(Box::new(it)),
         };
-        let wanted: Vec<Result<Result<Source>, Wanted>> = wanted.into_iter().map(early).collect();
+        let wanted: Vec<Result<Result<Source>, Box<Wanted>>> = wanted.into_iter().map(early).collect();
         let send = move |position| {
             let sources = wanted.into_iter().map(|it| it.unwrap_or_else(|it| it.take(position)));
             let _ = reply.send((position, sources.collect()));

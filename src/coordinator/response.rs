@@ -40,11 +40,13 @@ impl Rows {
     }
 }
 
+type Encodings = Mutex<Vec<(String, Bytes)>>;
+
 #[derive(Clone)]
 pub struct Batch {
     pub rows: RecordBatch,
     /// For a batch that many subscribers get: its bytes in each form that one of them has needed.
-    encodings: Option<Arc<Mutex<Vec<(String, Bytes)>>>>,
+    encodings: Option<Arc<Encodings>>,
 }
 
 impl From<RecordBatch> for Batch {

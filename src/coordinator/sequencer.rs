@@ -17,7 +17,7 @@ use super::locks::{InFlight, SessionId};
 use super::record::{Epoch, Write};
 use super::stamp::stamp;
 use crate::catalog::{Catalog, Edit, ObjectKind, changed_concurrently};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{AbortOnPanic, Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{Delta, Rows};
 use crate::storage::{Segment, Wal};
@@ -168,6 +168,7 @@ impl Sequencer {
     }
 
     fn commit_next(&self, engine: &Engine, log: &mut Option<Log>) {
+        let _guard = AbortOnPanic;
         let fail = |(request, reply): Waiting, error: Error| {
             for write in &request.writes {
                 if let Some(writes) = &write.in_flight {

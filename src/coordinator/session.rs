@@ -137,6 +137,13 @@ impl Session {
         if local { Ok(()) } else { change(on_commit) }
     }
 
+    fn reset_settings(&mut self) -> Result<()> {
+        self.change_settings(false, |settings| {
+            settings.reset_all();
+            Ok(())
+        })
+    }
+
     fn environment(&mut self) -> Arc<Environment> {
         let settings = self.settings.clone();
         Arc::new(Environment {
@@ -309,13 +316,13 @@ impl Session {
                     .map_err(|error| error.at(name.span))?;
                 tag
             }
-            Statement::ResetAll => self.change_settings(false, |it| Ok(it.reset_all())).map(|()| "RESET")?,
+            Statement::ResetAll => self.reset_settings().map(|()| "RESET")?,
             Statement::Deallocate(name) => {
                 let tag = if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" };
                 return Ok(Response::Deallocate { name: name.as_ref().map(|name| name.text.clone()), tag });
             }
             Statement::DiscardAll => {
-                self.change_settings(false, |it| Ok(it.reset_all())).and_then(|()| self.cursors.close(None))?;
+                self.reset_settings().and_then(|()| self.cursors.close(None))?;
                 return Ok(Response::Deallocate { name: None, tag: "DISCARD ALL" });
             }
             Statement::Checkpoint => {

@@ -92,7 +92,8 @@ impl GroupStore {
                 (0..head.pieces).map(|n| with_piece_key(key, n, |it| it.bytes.to_vec())).collect();
             layers.get(names.iter().map(|name| key.beside(name)), |_, piece| {
                 targets.push(slots[group]);
-                Ok(totals.push(&piece[1..]))
+                totals.push(&piece[1..]);
+                Ok(())
             })?;
         }
         drop(layers);

@@ -73,7 +73,10 @@ impl Builder {
     }
 
     pub fn copy(&mut self, partial: Partial, out: &mut Output) -> Result<()> {
-        self.push(partial.key, out, |states| Ok(states.extend_from_slice(partial.states)))
+        self.push(partial.key, out, |states| {
+            states.extend_from_slice(partial.states);
+            Ok(())
+        })
     }
 
     pub fn finish(self, out: &mut Output) -> Result<()> {

@@ -254,7 +254,12 @@ impl ContentsScan {
             let Some(scan) = self.scans.last_mut() else { break };
             let more = scan.step(|key, value| {
                 let mut hidden = false;
-                above.iter().try_for_each(|layers| layers.get([key].into_iter(), |_, _| Ok(hidden = true)))?;
+                above.iter().try_for_each(|layers| {
+                    layers.get([key].into_iter(), |_, _| {
+                        hidden = true;
+                        Ok(())
+                    })
+                })?;
                 let (count, rest) = split_count(value)?;
                 if !hidden && count != 0 && wanted(count) {
                     found.push(key.bytes, count, rest);

@@ -21,6 +21,7 @@ use timely::worker::Worker;
 
 use super::graph::{Envelope, Graph, Pass};
 use super::lane::{Next, Report, Round, Shared};
+use crate::error::AbortOnPanic;
 
 const STAGE_BITS: u32 = 16;
 const STAGE_MASK: u64 = (1 << STAGE_BITS) - 1;
@@ -79,6 +80,7 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
             // A worker that is ahead can send for a stage, though not for a round, that this one has not reached.
             let mut share = Share::default();
             move |frontiers| {
+                let _guard = AbortOnPanic;
                 input.for_each(|_, envelopes| envelopes.drain(..).for_each(|envelope| share.file(envelope)));
                 let Some(lane) = lane.upgrade() else { return capability = None };
                 while let Some(held) = &mut capability {

@@ -200,6 +200,15 @@ impl Resolver<'_> {
 }
 
 impl Relations for Resolver<'_> {
+    fn declared_type(&self, source: &dyn TableSource, column: usize) -> Option<SqlType> {
+        let Source { schema, scanned: Some(Scanned::Stored(definition)), .. } = (source as &dyn Any).downcast_ref()?
+        else {
+            return None;
+        };
+        let is_stored = !schema.field(column).metadata().contains_key(HIDDEN);
+        is_stored.then(|| definition.columns[column].column.sql_type.clone())
+    }
+
     fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>> {
         let Namespace { catalog, search_path, .. } = self.namespace;
         let fixed = self.fixed.map(|fixed| fixed.iter().find(|it| it.schema.as_deref() == schema && it.name == name));

@@ -142,13 +142,15 @@ impl VisitorMut for Renamer<'_> {
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
         let names: Vec<_> = query.with.iter().flat_map(|it| &it.cte_tables).map(|it| it.alias.name.clone()).collect();
         let in_sight = if query.with.as_ref().is_some_and(|with| with.recursive) { names.len() } else { 0 };
-        ControlFlow::Continue(self.scopes.push((names, in_sight)))
+        self.scopes.push((names, in_sight));
+        ControlFlow::Continue(())
     }
 
     /// The first queries inside another are those of its WITH.
     fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<()> {
         self.scopes.pop();
-        ControlFlow::Continue(self.scopes.last_mut().into_iter().for_each(|(_, in_sight)| *in_sight += 1))
+        self.scopes.last_mut().into_iter().for_each(|(_, in_sight)| *in_sight += 1);
+        ControlFlow::Continue(())
     }
 
     /// A subquery cannot hide columns, so a `*` that would take them in is spelled out.

@@ -186,7 +186,12 @@ fn push_literal(expr: &ast::Expr, sql_type: &SqlType, column: &mut ColumnBuilder
 /// The index of a parameter that can be assigned to `sql_type`, which it takes if it has no type yet.
 fn parameter(expr: &ast::Expr, sql_type: &SqlType, parameters: &mut Parameters) -> Option<usize> {
     let index = parameter_index(expr)?;
-    cast::context(parameters.settle(index, &SqlType::from_arrow(&sql_type.arrow()).ok()?), sql_type)
+    let unlimited = if let SqlType::Varchar(_) = sql_type {
+        SqlType::Varchar(None)
+    } else {
+        SqlType::from_arrow(&sql_type.arrow()).ok()?
+    };
+    cast::context(parameters.settle(index, &unlimited), sql_type)
         .filter(|context| *context <= Context::Assignment)
         .map(|_| index)
 }

@@ -45,6 +45,7 @@ pub enum Action {
     Delete(Select),
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for a statement, behind an Arc")]
 pub enum NewRows {
     Values(Values),
     /// And the columns that its outputs are for.
@@ -94,7 +95,10 @@ impl Parameters {
         targets: Option<&[Column]>,
     ) -> Result<Bound> {
         let mut used = BTreeSet::new();
-        let _ = ast::visit_expressions(query, |expr| ControlFlow::<()>::Continue(used.extend(parameter_index(expr))));
+        let _ = ast::visit_expressions(query, |expr| {
+            used.extend(parameter_index(expr));
+            ControlFlow::<()>::Continue(())
+        });
         let count = self.0.len().max(used.last().map_or(0, |last| last + 1));
         let known =
             |index: usize| self.0.get(index).cloned().flatten().or((!used.contains(&index)).then_some(SqlType::Text));

@@ -94,7 +94,10 @@ impl<'a> Bag<'a> {
     fn child(&self, layers: &Layers, entry: Item) -> Result<Vec<u8>> {
         let mut page = Vec::new();
         with_page_key(self.key, entry.note, |key| {
-            layers.get([key].into_iter(), |_, value| Ok(page.extend_from_slice(value)))
+            layers.get([key].into_iter(), |_, value| {
+                page.extend_from_slice(value);
+                Ok(())
+            })
         })?;
         if page.is_empty() { Err(Error::internal("a page of a bag is missing")) } else { Ok(page) }
     }
@@ -234,7 +237,8 @@ impl Writer<'_> {
                     put_entry(item, out);
                 }
             }
-            return Ok(old.for_each(|entry| put_entry(entry, out)));
+            old.for_each(|entry| put_entry(entry, out));
+            return Ok(());
         }
         let mut merged = Vec::new();
         while let Some(entry) = old.next() {
@@ -297,7 +301,13 @@ mod tests {
         let (store, key) = (Store::new(&Pool::new(storage.segments.clone(), 100_000)), Key::new(0, b"key"));
         let root = || {
             let mut root = Vec::new();
-            store.read().get([key].into_iter(), |_, value| Ok(root.extend_from_slice(value))).unwrap();
+            store
+                .read()
+                .get([key].into_iter(), |_, value| {
+                    root.extend_from_slice(value);
+                    Ok(())
+                })
+                .unwrap();
             root
         };
         let update = |changes: &BTreeMap<Vec<u8>, i64>| {
@@ -330,7 +340,8 @@ mod tests {
             let walked = |from, backwards| {
                 let mut found = Vec::new();
                 bag.walk(&layers, from, backwards, |it| {
-                    ControlFlow::Continue(found.push((it.bytes.to_vec(), it.weight)))
+                    found.push((it.bytes.to_vec(), it.weight));
+                    ControlFlow::Continue(())
                 })
                 .unwrap();
                 found

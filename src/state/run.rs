@@ -331,7 +331,10 @@ impl<'a> RunWriter<'a> {
         let Some((first, last)) = self.span else { return Ok(None) };
         let blocks = self.start..self.write_frames()?;
         let write_frame = |payload: Vec<u8>, this: &mut Self| {
-            append_frame(&mut this.frames, |out| Ok(out.extend(payload)))?;
+            append_frame(&mut this.frames, |out| {
+                out.extend(payload);
+                Ok(())
+            })?;
             this.write_frames()
         };
         let filter = write_frame(std::mem::take(&mut self.fences), &mut self)?

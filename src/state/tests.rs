@@ -45,7 +45,13 @@ fn a_store_is_a_map_whatever_is_in_memory() {
                 let key = Key::new(time, bytes.as_bytes());
                 let store = &stores[owner(key.place.hash, stores.len())];
                 let mut found = None;
-                store.read().get([key].into_iter(), |_, value| Ok(found = Some(value.to_vec()))).unwrap();
+                store
+                    .read()
+                    .get([key].into_iter(), |_, value| {
+                        found = Some(value.to_vec());
+                        Ok(())
+                    })
+                    .unwrap();
                 assert_eq!(found, model.remove(&(time, bytes.clone().into())));
                 let value = random.random_bool(0.8).then(|| vec![random.random(); random.random_range(0..20)]);
                 store.write(|layers| layers.put(key, value.as_deref()));
@@ -88,7 +94,13 @@ fn filters_hide_no_key() {
     assert!(store.pool().used_bytes() < 20_000, "the entries were spilled");
     let mut found = Vec::new();
     let keys = names.iter().map(|name| Key::new(0, name));
-    store.read().get(keys, |index, value| Ok(found.push((index, value.to_vec())))).unwrap();
+    store
+        .read()
+        .get(keys, |index, value| {
+            found.push((index, value.to_vec()));
+            Ok(())
+        })
+        .unwrap();
     found.sort();
     assert_eq!(found, (0..20_000).step_by(2).map(|index| (index, names[index].to_vec())).collect::<Vec<_>>());
 }

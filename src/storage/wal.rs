@@ -228,7 +228,11 @@ mod tests {
     fn two_records(directory: &Path) -> (Vec<u8>, PathBuf) {
         let mut wal = open(directory).unwrap().1;
         for byte in [1, 2] {
-            wal.append(|out| Ok(out.extend([byte; 40]))).unwrap();
+            wal.append(|out| {
+                out.extend([byte; 40]);
+                Ok(())
+            })
+            .unwrap();
         }
         let mut bytes = std::fs::read(&wal.path).unwrap();
         bytes.truncate(wal.end as usize + FRAME_HEADER_BYTES);
@@ -243,7 +247,11 @@ mod tests {
             std::fs::write(&path, [&bytes[..cut], &vec![0; zeros]].concat()).unwrap();
             let (records, mut wal) = open(directory.path()).unwrap();
             assert_eq!(records, [[1; 40]]);
-            wal.append(|out| Ok(out.push(3))).unwrap();
+            wal.append(|out| {
+                out.push(3);
+                Ok(())
+            })
+            .unwrap();
             assert_eq!(open(directory.path()).unwrap().0, [vec![1; 40], vec![3]]);
         }
     }

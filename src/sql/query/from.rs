@@ -353,7 +353,10 @@ impl Binder<'_> {
         let relations = self.relations.ok_or_else(super::subquery::not_here)?;
         let source = relations.source(schema, name)?;
         let fields = source.schema().fields().clone();
-        let columns = fields.iter().map(|field| Ok(Column::new(field.name(), SqlType::from_arrow(field.data_type())?)));
+        let columns = fields.iter().enumerate().map(|(index, field)| {
+            let declared = relations.declared_type(&*source, index);
+            Ok(Column::new(field.name(), declared.map_or_else(|| SqlType::from_arrow(field.data_type()), Ok)?))
+        });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let reference =
             schema.map_or_else(|| TableReference::bare(name), |schema| TableReference::partial(schema, name));

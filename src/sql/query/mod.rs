@@ -63,6 +63,11 @@ pub const HIDDEN: &str = "weir.hidden";
 /// The relations that a query can name.
 pub trait Relations: Send + Sync {
     fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>>;
+
+    /// The type of a source's column, where it is known better than its Arrow type tells: a `varchar`.
+    fn declared_type(&self, _source: &dyn TableSource, _column: usize) -> Option<SqlType> {
+        None
+    }
 }
 
 /// A query that is typed but not optimized.
