@@ -55,6 +55,7 @@ impl Sink for Collector {
         let mut update = self.update.lock();
         let update = update.get_or_insert_with(|| ViewUpdate::new(self.view.clone(), &self.pool));
         update.add(own.into_iter().chain([Produced { broken, ..Produced::default() }]), step.position);
+        update.apply_unseen();
     }
 }
 

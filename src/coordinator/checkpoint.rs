@@ -115,7 +115,7 @@ impl Checkpointer {
         self.debt.paid.notify_waiters();
     }
 
-    /// The checkpointer's thread, which also expires and sweeps. `saved` is the manifest's position.
+    /// The checkpointer's thread, which also expires, spills and sweeps. `saved` is the manifest's position.
     pub fn run(&self, engine: &Engine, mut saved: u64) {
         let _guard = AbortOnPanic;
         let Debt { signals, wake, paid, .. } = &*self.debt;
@@ -125,6 +125,7 @@ impl Checkpointer {
             wake.wait_while_for(&mut signals.lock(), |it| !it.closed && it.asked.is_empty() && !in_debt(it), TICK);
             let mut asked = std::mem::take(&mut signals.lock().asked);
             expiry::expire(engine);
+            engine.pool.relieve(true);
 
             let mut now = signals.lock();
             if now.closed {

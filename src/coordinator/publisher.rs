@@ -36,7 +36,8 @@ pub struct Finished {
 impl ViewUpdate {
     pub fn new(entry: Entry, pool: &Arc<Pool>) -> Self {
         let append_only = entry.definition.materialized().is_some_and(|view| view.traits.append_only);
-        let delta = Delta::new(entry.definition.shape(), append_only, pool);
+        let shape = entry.definition.shape();
+        let delta = Delta::new(shape, append_only && shape.indexes.is_empty(), pool);
         Self { entry, delta, failures: None, late_rows: 0, broken: None }
     }
 
@@ -52,6 +53,13 @@ impl ViewUpdate {
         if !failed_rows.is_empty() {
             let failures = self.failures.get_or_insert_with(|| self.entry.relation.status.lock().failures.clone());
             Arc::make_mut(failures).add(failed_rows, position);
+        }
+    }
+
+    /// For a view that nobody can read yet, and so needs no history: puts the changes so far in its contents.
+    pub fn apply_unseen(&mut self) {
+        if let Some(contents) = self.entry.relation.indexes(self.entry.definition.shape()).first() {
+            self.broken = self.broken.take().or(self.delta.drain(|changes| contents.apply(changes)).err());
         }
     }
 

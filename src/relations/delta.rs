@@ -89,6 +89,15 @@ impl Delta {
     }
 
     fn stage_net(&mut self) -> Result<()> {
+        self.take_net(Self::stage)
+    }
+
+    /// Hands over the net changes so far, in place of keeping them. Not for a relation that only grows.
+    pub fn drain(&mut self, take: impl Fn(&Changes) -> Result<()>) -> Result<()> {
+        self.take_net(|_, changes| take(&changes))
+    }
+
+    fn take_net(&mut self, take: impl Fn(&mut Self, Changes) -> Result<()>) -> Result<()> {
         if self.sums.is_some() {
             self.fold()?;
         }
@@ -96,11 +105,12 @@ impl Delta {
             for removals in [true, false] {
                 let mut scan = sums.scan(self.shape.stored_fields());
                 while let Some(changes) = scan.next_where(|count| (count < 0) == removals)? {
-                    self.stage(changes)?;
+                    take(self, changes)?;
                 }
             }
         }
-        net(std::mem::take(&mut self.unsummed))?.into_iter().try_for_each(|changes| self.stage(changes))
+        self.unsummed_bytes = 0;
+        net(std::mem::take(&mut self.unsummed))?.into_iter().try_for_each(|changes| take(self, changes))
     }
 }
 

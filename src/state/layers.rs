@@ -32,6 +32,8 @@ pub struct Layers {
     /// The runs have every write up to this generation.
     pub(super) flushed: u32,
     shard_bytes: usize,
+    /// In the current write.
+    pub(super) puts: usize,
     /// The cuts that are still being written.
     cuts: Vec<Weak<Dirty>>,
 }
@@ -49,6 +51,7 @@ impl Layers {
             generation: 1,
             flushed: 0,
             shard_bytes: 0,
+            puts: 0,
             cuts: Vec::new(),
         }
     }
@@ -127,6 +130,7 @@ impl Layers {
             self.tidy(index);
             index = self.shard_of(key.place);
         }
+        self.puts += 1;
         self.take_back(index);
         self.shard_bytes -= self.shards[index].memory_bytes();
         let shard = Arc::make_mut(&mut self.shards[index]);

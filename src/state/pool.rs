@@ -1,7 +1,7 @@
 //! The memory that all stores share.
 //!
-//! Whoever takes the pool over its budget spills the largest store before going on, which slows the
-//! writers to the pace of the disk. Runs are merged in the background.
+//! A bulk write that takes the pool over its budget spills the largest store before going on, which slows
+//! it to the pace of the disk. Small writes leave that to a background thread. Another merges runs.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -68,9 +68,11 @@ impl Pool {
         self.used_bytes.fetch_sub(bytes, Relaxed);
     }
 
-    /// Spills until the pool is within its budget. The caller holds no store's lock.
-    pub fn relieve(&self) {
-        if self.used_bytes() <= self.budget_bytes {
+    /// Spills until the pool is within its budget. A caller that is not `patient` does so only once the
+    /// pool is well over it. The caller holds no store's lock.
+    pub fn relieve(&self, patient: bool) {
+        let slack_bytes = if patient { 0 } else { self.budget_bytes / 4 };
+        if self.used_bytes() <= self.budget_bytes.saturating_add(slack_bytes) {
             return;
         }
         let mut not_before = self.spilling.lock();

@@ -15,6 +15,8 @@ use super::{Layers, Place, Pool};
 use crate::error::Result;
 use crate::storage::{Segment, SegmentWriter};
 
+/// A write of fewer entries is one that someone is waiting for, and leaves spilling to others.
+const BULK_PUTS_MIN: usize = 256;
 /// This many runs of like size are merged, which rewrites an entry once each time that the store
 /// grows by this factor.
 const MERGE_RUNS_MIN: usize = 4;
@@ -77,13 +79,15 @@ impl Store {
 
     /// Changes the store, then makes room if the pool is over its budget.
     pub fn write<T>(&self, change: impl FnOnce(&mut Layers) -> T) -> T {
-        let result = self.write_within_budget(change);
-        self.0.pool.relieve();
+        let (result, puts) = self.write_within_budget(|layers| {
+            layers.puts = 0;
+            (change(layers), layers.puts)
+        });
+        self.0.pool.relieve(puts >= BULK_PUTS_MIN);
         result
     }
 
-    /// For a small change under a lock that others wait for: room is made at some later write.
-    pub fn write_within_budget<T>(&self, change: impl FnOnce(&mut Layers) -> T) -> T {
+    fn write_within_budget<T>(&self, change: impl FnOnce(&mut Layers) -> T) -> T {
         let mut layers = self.0.layers.write();
         let result = change(&mut layers);
         let bytes = layers.memory_bytes();

@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 
@@ -27,6 +28,8 @@ pub trait File: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes the contents and the size durable.
     fn sync(&self) -> io::Result<()>;
+    /// A hint that these bytes will not change, so the disk may start on them.
+    fn start_writing(&self, _bytes: Range<u64>) {}
 }
 
 pub struct LocalDisk;
@@ -93,5 +96,16 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    /// Linux starts to write the dirty pages, and keeps those in its cache.
+    #[cfg(target_os = "linux")]
+    fn start_writing(&self, bytes: Range<u64>) {
+        let _ = rustix::fs::fadvise(
+            self,
+            bytes.start,
+            (bytes.end - bytes.start).try_into().ok(),
+            rustix::fs::Advice::DontNeed,
+        );
     }
 }

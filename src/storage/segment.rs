@@ -15,6 +15,8 @@ use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
 use super::{File, FileSystem, IoContext, damaged};
 use crate::error::{Error, Result};
 
+/// Left to pile up, dirty pages make the final sync long, and the log's syncs wait behind it.
+const WRITE_BACK_BYTES: u64 = 2 << 20;
 const KIND: &[u8; 4] = b"SEGM";
 
 /// Random, as the index may remember a segment that no manifest ever named.
@@ -124,6 +126,10 @@ impl SegmentWriter {
         for part in parts {
             self.file.write_at(end, part).at(&self.segment.path, "write")?;
             end += part.len() as u64;
+        }
+        let whole = |offset: u64| offset / WRITE_BACK_BYTES * WRITE_BACK_BYTES;
+        if whole(end) > whole(self.end) {
+            self.file.start_writing(whole(self.end)..whole(end));
         }
         Ok(std::mem::replace(&mut self.end, end))
     }
