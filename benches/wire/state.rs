@@ -13,6 +13,7 @@ const LIMIT_BYTES: usize = 512_000_000;
 const STATE_BYTES: usize = 2_000_000_000;
 const PERIOD: Duration = Duration::from_millis(4);
 const QUIET_MS: usize = 5_000;
+const CHECKPOINTS: usize = 8;
 
 fn peak_resident_mb(server: &Server) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
@@ -83,10 +84,14 @@ pub fn background(bench: &Bench) -> Vec<Row> {
     let data = tempfile::tempdir().unwrap();
     let server = serve(data.path(), None);
     let mut client = server.connect();
-    Visits::create(&mut client).load_until(&mut client, bench.scaled(STATE_BYTES));
+    let mut visits = Visits::create(&mut client);
+    let mut checkpoint = Vec::new();
+    // One checkpoint is over too soon to give a 99th percentile. Each follows half a million new rows.
+    for _ in 0..CHECKPOINTS {
+        visits.load_until(&mut client, bench.scaled(STATE_BYTES));
+        checkpoint.extend(latencies_ms(&server, || drop(client.run("CHECKPOINT"))));
+    }
     let state_mb = Visits::state_bytes(&mut client) / 1_000_000;
-
-    let checkpoint = latencies_ms(&server, || drop(client.run("CHECKPOINT")));
     let quiet = latencies_ms(&server, || std::thread::sleep(Duration::from_millis(bench.scaled(QUIET_MS) as u64)));
     let backfill = latencies_ms(&server, || drop(client.run(&format!("CREATE MATERIALIZED VIEW again AS {TOTALS}"))));
     let row = |(what, latencies_ms): (&str, Vec<f64>)| Row {
