@@ -1,7 +1,7 @@
 //! Weir through the wire, beside PostgreSQL in the same run. Prints a Markdown table.
 //!
 //! ```text
-//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|start|spill|restart|background|keys|fanout …]
+//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|join|interval|start|spill|restart|background|keys|fanout …]
 //! ```
 //!
 //! Weir maintains an hourly view of every row that it takes. PostgreSQL has its default settings, so
@@ -17,6 +17,7 @@ pub mod harness;
 mod copy;
 mod fanout;
 mod insert;
+mod joins;
 mod keys;
 mod latency;
 mod measure;
@@ -30,12 +31,14 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
     ("hop", windows::hop),
     ("steady", windows::steady),
+    ("join", joins::with_table),
+    ("interval", joins::interval),
     ("start", start::run),
     ("spill", state::spill),
     ("restart", state::restart),

@@ -15,6 +15,7 @@ const VIEWS: usize = 24;
 const COLUMNS: [&str; 6] = ["id", "k", "x", "f", "w", "ts"];
 const STREAMS: [(&str, i64); 2] = [("s", 0), ("u", 15)];
 const KINDS: [&str; 4] = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"];
+const ASOF_KEYS: [&str; 4] = ["", "ON a.k = b.k", "ON b.k = a.x + 1", "ON a.f = b.f AND a.w = b.w"];
 const CONDITIONS: [&str; 17] = [
     "a.k = b.k",
     "b.k = a.k",
@@ -73,8 +74,12 @@ fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
 }
 
 fn view(name: String, random: &mut StdRng) -> View {
-    let (body, reference) = if random.random_bool(0.4) {
+    let (body, reference) = if random.random_bool(0.3) {
         in_time(random)
+    } else if random.random_bool(0.25) {
+        asof_in_time(random)
+    } else if random.random_bool(0.2) {
+        lookup(random)
     } else {
         let (depth, kept) = (random.random_range(1..=2), random.random_range(1..=3));
         let columns: Vec<&str> = COLUMNS.choose_multiple(random, kept).copied().collect();
@@ -95,7 +100,43 @@ fn relation(depth: usize, random: &mut StdRng) -> String {
     let (a, b, count) = (relation(a, random), relation(b, random), random.random_range(1..=3));
     let on = CONDITIONS.choose_multiple(random, count).copied().collect::<Vec<_>>().join(" AND ");
     let columns = COLUMNS.map(|column| format!("{}.{column}", pick(random, &["a", "b"]))).join(", ");
-    format!("(SELECT {columns} FROM {a} a {} {b} b ON {on})", pick(random, &KINDS))
+    match random.random_range(0..8) {
+        0 | 1 => {
+            let (kind, keys) = (pick(random, &["", "LEFT"]), pick(random, &ASOF_KEYS));
+            let [column, test] = [["x", "f", "ts", "id"], ["<", "<=", ">", ">="]].map(|it| pick(random, &it));
+            format!(
+                "(SELECT {columns} FROM {a} a ASOF {kind} JOIN {b} b MATCH_CONDITION (a.{column} {test} b.{column}) {keys})"
+            )
+        }
+        _ => format!("(SELECT {columns} FROM {a} a {} {b} b ON {on})", pick(random, &KINDS)),
+    }
+}
+
+/// An ASOF join that releases its rows.
+fn asof_in_time(random: &mut StdRng) -> (String, String) {
+    let (on_close, lateness_s) = (random.random_bool(0.4), pick(random, &[0, 0, 12]));
+    let (kind, test, keys) = (pick(random, &["", "LEFT"]), pick(random, &[">", ">="]), pick(random, &ASOF_KEYS));
+    let streams = [(); 2].map(|()| pick(random, &STREAMS).0);
+    let timely = streams.map(|it| format!("(SELECT * FROM {it} WHERE ts >= to_timestamp(stamp - {lateness_s}))"));
+    let columns = pick(random, &["a.id, b.id AS other", "a.w, b.ts", "b.k", "a.k, a.f, b.x"]);
+    let [query, mut reference] = [streams.map(String::from), timely].map(|[a, b]| {
+        format!("SELECT {columns} FROM {a} a ASOF {kind} JOIN {b} b MATCH_CONDITION (a.ts {test} b.ts) {keys}")
+    });
+    if on_close {
+        reference += &format!(" WHERE NOT a.ts {test} to_timestamp(${} - {lateness_s})", streams[1]);
+    }
+    let emit = if on_close { "ON WINDOW CLOSE" } else { "CHANGES" };
+    (format!("WITH (allowed_lateness = '{lateness_s} s') AS {query} EMIT {emit}"), reference)
+}
+
+/// The reference reads `versions`, to which each commit adds all that it leaves in `heap`.
+fn lookup(random: &mut StdRng) -> (String, String) {
+    let (kind, on, stream) = (pick(random, &KINDS[..2]), pick(random, &CONDITIONS), pick(random, &STREAMS).0);
+    let select = format!("SELECT a.id, b.x, b.w FROM {stream} a {kind}");
+    (
+        format!("AS {select} heap FOR SYSTEM_TIME AS OF a._time AS b ON {on}"),
+        format!("{select} versions b ON a._pos = b._pos AND {on}"),
+    )
 }
 
 /// A join that releases its rows, perhaps under a window. The reference leaves out late rows, and what is not final.
@@ -161,6 +202,7 @@ impl Data {
     fn create(client: &mut Client) -> Self {
         let columns = "id int, k int, x int, f float8, w text, ts timestamptz, stamp bigint";
         client.run(&format!("CREATE TABLE keyed ({columns}, PRIMARY KEY (id)); CREATE TABLE heap ({columns})"));
+        client.run(&format!("CREATE STREAM versions ({columns})"));
         for (name, delay_s) in STREAMS {
             client.run(&format!("CREATE STREAM {name} ({columns}, WATERMARK FOR ts AS ts - INTERVAL '{delay_s} s')"));
         }
@@ -207,6 +249,6 @@ impl Data {
                 _ => format!("INSERT INTO {table} VALUES {} ON CONFLICT DO NOTHING", self.rows(0, random).0),
             });
         }
-        client.run(&format!("{}; COMMIT", statements.join("; ")));
+        client.run(&format!("{}; INSERT INTO versions SELECT * FROM heap; COMMIT", statements.join("; ")));
     }
 }

@@ -23,7 +23,7 @@ const NOT_SUPPORTED: &[(&[&str], &str)] = &[
         &["latency_target", "shed", "priority", "keep", "max_gap", "repair"],
         "Every view is exact; overload slows writers.",
     ),
-    (&["expected_rate", "partial_history"], "Leave the option out."),
+    (&["expected_rate"], "Leave the option out."),
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +31,8 @@ pub struct Options {
     /// As they were given, for SHOW CREATE.
     pub written: BTreeMap<String, String>,
     pub skip_errors: bool,
+    #[serde(default)]
+    pub partial_history: bool,
     pub allowed_lateness_us: i64,
     pub max_future_us: i64,
     pub retention_us: Option<i64>,
@@ -43,6 +45,7 @@ impl Default for Options {
         Self {
             written: BTreeMap::new(),
             skip_errors: false,
+            partial_history: false,
             allowed_lateness_us: 0,
             max_future_us: 0,
             retention_us: None,
@@ -58,7 +61,9 @@ impl Options {
             ObjectKind::Stream => &["retention", "max_future", "fillfactor"],
             ObjectKind::Table => &["history", "fillfactor"],
             ObjectKind::View => &[],
-            ObjectKind::MaterializedView => &["on_error", "allowed_lateness", "retention", "history", "fillfactor"],
+            ObjectKind::MaterializedView => {
+                &["on_error", "allowed_lateness", "retention", "history", "partial_history", "fillfactor"]
+            }
         }
     }
 
@@ -91,6 +96,10 @@ impl Options {
                 Some("fail") | None => self.skip_errors = false,
                 Some(_) => return Err(invalid("It is 'fail' or 'skip'.")),
             },
+            "partial_history" => {
+                let parsed = value.map_or(Ok(false), |text| text.to_lowercase().parse());
+                self.partial_history = parsed.map_err(|_| invalid("It is true or false."))?;
+            }
             "allowed_lateness" => self.allowed_lateness_us = duration()?.unwrap_or(0),
             "max_future" => self.max_future_us = duration()?.unwrap_or(0),
             "retention" => match duration()? {

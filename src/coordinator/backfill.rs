@@ -8,6 +8,9 @@
 //! many commits to a step, but a commit with late rows starts a step, so that they are judged as they
 //! were. A table or view is read as it stands, and then followed. Only where that would hide from a
 //! window which rows were late is the view in between replayed too, on a private copy.
+//!
+//! A table that is looked up is taken back to where its streams start, by undoing its history, and then
+//! replayed with them. Each of its commits starts a step.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -21,6 +24,7 @@ use super::publisher::ViewUpdate;
 use super::read::{Access, Source, Wanted, pin};
 use super::registry::Entry;
 use crate::catalog::{Catalog, ObjectKind};
+use crate::data::Changes;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{Chunk, Commit, HistoryScan, Hold};
@@ -64,6 +68,8 @@ struct Feed {
     /// It has been read up to here.
     position: u64,
     hold: Hold,
+    /// The streams for whose rows this table is looked up.
+    looked_up_by: Vec<RelationId>,
 }
 
 struct Backfill {
@@ -85,17 +91,23 @@ pub fn build(engine: &Arc<Engine>, catalog: &Catalog, view: &Entry, progress: Ar
     let collector = Arc::new(Collector { view: view.clone(), pool: engine.pool.clone(), update: Mutex::default() });
     let workers = engine.lane.workers();
     let lane = Lane::start(workers, Priority::Background, collector.clone())?;
-    let mut has_windows = false;
+    let (mut has_windows, mut lookups) = (false, BTreeMap::<RelationId, Vec<RelationId>>::new());
     for definition in copies.iter().chain([view]).map(|entry| &entry.definition) {
         let plan = &definition.materialized().ok_or_else(|| Error::internal("only a view is built"))?.plan;
         has_windows |= !plan.clocks().is_empty();
+        plan.lookups().for_each(|(table, streams)| lookups.entry(table).or_default().extend(streams));
         let fragment =
             |worker| Fragment::new(definition.id, plan, (worker, workers), &|_| Store::new(&engine.pool), None);
         let fragments: Vec<Fragment> = (0..workers).map(fragment).collect::<Result<_>>()?;
         lane.between_rounds(|graphs| graphs.iter_mut().zip(fragments).for_each(|(graph, it)| graph.add(it)));
     }
-    let feeds =
-        inputs.into_iter().map(|entry| Feed { hold: entry.relation.history.hold(0), position: 0, entry }).collect();
+    let feed = |entry: Entry| Feed {
+        hold: entry.relation.history.hold(0),
+        position: 0,
+        looked_up_by: lookups.remove(&entry.definition.id).unwrap_or_default(),
+        entry,
+    };
+    let feeds = inputs.into_iter().map(feed).collect();
     let time_us = engine.publisher.published.lock().1;
     let mut backfill = Backfill {
         engine: engine.clone(),
@@ -132,7 +144,9 @@ fn sources(engine: &Engine, catalog: &Catalog, view: &Entry) -> Result<(Vec<Entr
     let clocks = |entry: &Entry| entry.definition.materialized().map(|view| view.plan.clocks()).unwrap_or_default();
     let streams = || entries.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
     let had_late_rows = streams().any(|stream| stream.relation.status.lock().rows_late > 0);
-    let is_whole = streams().all(|stream| stream.relation.history.expired_through() == 0);
+    let lookups = upstream.values().filter_map(|it| it.materialized()).flat_map(|view| view.plan.lookups());
+    let looked_up = lookups.filter_map(|(table, _)| entries.get(&table));
+    let is_whole = streams().chain(looked_up).all(|entry| entry.relation.history.expired_through() == 0);
     let replays = !clocks(view).is_empty() && had_late_rows && is_whole;
 
     let (mut copies, mut inputs) = (BTreeSet::new(), BTreeSet::new());
@@ -177,11 +191,41 @@ impl Backfill {
                 let chunks = batches.by_ref().take(GROUP_CHUNKS / 2).map(|it| it.map(chunk)).collect::<Result<_>>()?;
                 self.submit(position, vec![Input { relation: definition.id, shape: shape.clone(), chunks }])?;
             }
+            self.rewind(index)?;
         }
         // The main lane has to be as far as what was read.
         let (reached, wait) = mpsc::channel();
         self.engine.publisher.gate.at(position, move |_| _ = reached.send(()));
         wait.recv().map_err(|_| shutting_down())
+    }
+
+    /// Takes a table that has been fed in back to the first row for which it is looked up.
+    fn rewind(&mut self, index: usize) -> Result<()> {
+        let Feed { entry: Entry { definition, relation, .. }, position, looked_up_by, .. } = &self.feeds[index];
+        let mut first = *position;
+        for stream in self.feeds.iter().map(|feed| &feed.entry).filter(|it| looked_up_by.contains(&it.definition.id)) {
+            let (mut chunks, _) = stream.relation.history.scan_retained(0, first, stream.definition.shape());
+            let with_rows = |chunk: Chunk| chunk.commits.iter().find(|it| it.rows > 0).map(|it| it.position);
+            first = chunks.find_map(|chunk| chunk.map(with_rows).transpose()).unwrap_or(Ok(first))?.min(first);
+        }
+        if first == *position {
+            return Ok(());
+        }
+        let (id, shape, position) = (definition.id, definition.shape().clone(), *position);
+        let (changes, reached) = relation.history.scan_retained(first, position, &shape);
+        if reached > first && !self.collector.view.definition.options.partial_history {
+            let message = format!("table \"{}\" no longer has the versions that the oldest rows need", definition.name);
+            return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                .with_hint("Use WITH (partial_history = true) to give those rows the oldest version that is left."));
+        }
+        self.feeds[index].position = reached;
+        for chunk in changes.collect::<Result<Vec<_>>>()?.into_iter().rev() {
+            let done = chunk.load_all(&shape)?;
+            let undone = Changes::weighted(done.rows.clone(), (0..done.len()).map(|row| -done.weight(row)).collect());
+            let chunks = vec![Chunk::new(Arc::new([Commit::pending(&undone, &shape)]), undone)];
+            self.submit(position, vec![Input { relation: id, shape: shape.clone(), chunks }])?;
+        }
+        Ok(())
     }
 
     /// Catches up to the main lane's position, and stores the result in the view.
@@ -238,15 +282,17 @@ impl Backfill {
         let Some(first) = queues().filter_map(VecDeque::front).map(|chunk| chunk.first().position).min() else {
             return Ok(None);
         };
-        let end_of = |ahead: &VecDeque<Chunk>| {
-            let mut commits = ahead.iter().flat_map(|chunk| chunk.commits.iter()).filter(|_| self.has_windows);
-            let late = commits.find(|commit| commit.position > first && commit.has_late_rows());
+        let end_of = |(ahead, feed): (&VecDeque<Chunk>, &Feed)| {
+            let is_looked_up = !feed.looked_up_by.is_empty();
+            let mut commits =
+                ahead.iter().flat_map(|chunk| chunk.commits.iter()).filter(|_| self.has_windows || is_looked_up);
+            let late = commits.find(|commit| commit.position > first && (is_looked_up || commit.has_late_rows()));
             // A position that goes on past the chunks in hand may have its late rows there.
             let last = ahead.back()?.last().position;
             let seen_whole = if ahead.len() < GROUP_CHUNKS { last } else { first.max(last - 1) };
             Some(late.map_or(seen_whole, |commit| commit.position - 1))
         };
-        Ok(queues().filter_map(end_of).min())
+        Ok(queues().zip(&self.feeds).filter_map(end_of).min())
     }
 
     fn submit(&mut self, position: u64, inputs: Vec<Input>) -> Result<()> {

@@ -86,7 +86,8 @@ impl Session {
         // Expired input could not be read again.
         let input_expires =
             namespace.catalog.upstream(&definition).values().any(|it| it.options.retention_us.is_some());
-        if input_expires || started.elapsed() > REBUILD_MAX {
+        let looks_up = definition.materialized().is_some_and(|view| view.plan.lookups().next().is_some());
+        if input_expires || looks_up || started.elapsed() > REBUILD_MAX {
             self.engine.checkpointer.checkpoint().await?;
         }
         if let Some((failure, _)) = Health::of(&self.engine, &namespace.catalog, &definition).failure() {

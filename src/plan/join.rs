@@ -12,11 +12,16 @@ pub const RIGHT: usize = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub kind: JoinKind,
+    #[serde(default)]
+    pub matching: Matching,
     pub keys: Vec<JoinKey>,
     pub band: Option<Band>,
     /// These two are over the left side's columns, then the right's, then the mark.
     pub conditions: Vec<Scalar>,
     pub outputs: Vec<usize>,
+    /// A side whose rows may be left unfiled until the other side asks for them.
+    #[serde(default)]
+    pub backlog: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +35,16 @@ pub enum JoinKind {
     Anti,
     /// Every left row, and whether it has one.
     Mark,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Matching {
+    #[default]
+    All,
+    /// ASOF: only the right row that is nearest to the band's one bound, and then first by all its columns.
+    Nearest,
+    /// The rows of `streams` meet `table` as it is at their position, and are not kept.
+    Lookup { table: RelationId, streams: Vec<RelationId> },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,7 +62,7 @@ pub struct Band {
     pub high: Option<i64>,
     /// Equal keys imply it.
     pub keyed: bool,
-    /// Only for a band of times that has both bounds.
+    /// Only for a band of times that has both bounds, or an ASOF join that looks back.
     pub release: Option<Release>,
 }
 
@@ -95,6 +110,12 @@ impl Join {
         self.band.as_ref()?.release.as_ref()
     }
 
+    /// Whether rows of `side` are held back until the watermark says that they are final.
+    pub fn waits(&self, side: usize) -> bool {
+        let can_change = self.kind.shows_alone(side, false) || (self.matching == Matching::Nearest && side == LEFT);
+        can_change && self.release().is_some_and(|release| release.on_close)
+    }
+
     pub fn key_of(&self, side: usize) -> Vec<usize> {
         self.keys.iter().map(|key| key.columns[side]).collect()
     }
@@ -122,15 +143,29 @@ impl Join {
         let names = sides.concat();
         tests.extend(self.conditions.iter().map(|condition| condition.display(&names)));
         let on = if tests.is_empty() { String::new() } else { format!(" on {}", tests.join(" AND ")) };
-        let state = if self.release().is_some() { "bounded by the watermark" } else { "grows with both inputs" };
-        format!("{:?} Join{on} (state: {state})", self.kind)
+        let (name, state) = match (&self.matching, self.release()) {
+            (Matching::All, Some(_)) => ("Join", "bounded by the watermark"),
+            (Matching::Nearest, Some(_)) => ("ASOF Join", "grows with the keys"),
+            (Matching::All, None) => ("Join", "grows with both inputs"),
+            (Matching::Nearest, None) => ("ASOF Join", "grows with both inputs"),
+            (Matching::Lookup { .. }, _) => ("Lookup Join", "grows with the table"),
+        };
+        format!("{:?} {name}{on} (state: {state})", self.kind)
     }
 }
 
 impl Plan {
+    /// The tables that it looks up, each with the streams for whose rows it does.
+    pub fn lookups(&self) -> impl Iterator<Item = (RelationId, &[RelationId])> {
+        self.nodes.iter().filter_map(|node| match &node.operation {
+            Operation::Join(Join { matching: Matching::Lookup { table, streams }, .. }) => Some((*table, &streams[..])),
+            _ => None,
+        })
+    }
+
     /// For each join that releases nothing, the relations whose rows reach each side one by one.
     pub fn unbounded_joins(&self) -> impl Iterator<Item = [Vec<RelationId>; 2]> {
-        let is_unbounded = |node: &&Node| matches!(&node.operation, Operation::Join(join) if join.release().is_none());
+        let is_unbounded = |node: &&Node| matches!(&node.operation, Operation::Join(join) if join.matching == Matching::All && join.release().is_none());
         self.nodes.iter().filter(is_unbounded).map(|node| {
             [LEFT, RIGHT].map(|side| {
                 let (mut reached, mut relations) = (std::collections::BTreeSet::from([node.inputs[side]]), Vec::new());

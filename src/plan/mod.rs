@@ -12,7 +12,7 @@ mod scalar;
 mod watermark;
 mod window;
 
-pub use self::join::{Band, Join, JoinKey, JoinKind, LEFT, RIGHT, Release};
+pub use self::join::{Band, Join, JoinKey, JoinKind, LEFT, Matching, RIGHT, Release};
 pub use self::node::{Call, Field, Grouping, Node, NodeId, Operation, Plan, RelationId, Windowed};
 pub use self::now::Crossing;
 pub use self::ranking::{Closing, FrameEdge, Numbering, OverCall, SortKey, Sorting, Top};

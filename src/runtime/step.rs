@@ -40,16 +40,23 @@ impl Step {
     pub fn cut(position: u64, time_us: i64, inputs: Vec<Input>, last: bool) -> Vec<Self> {
         let mut queues: Vec<_> =
             inputs.into_iter().map(|input| (input.relation, input.shape, with_watermarks(input.chunks))).collect();
+        // A stream's rows wait until the tables have all their changes, which a look-up has to see.
+        queues.sort_by_key(|(_, shape, _)| shape.indexes.is_empty());
         let mut steps = Vec::new();
         loop {
             let (mut chunks, mut watermarks) = (Vec::new(), Watermarks::new());
+            let mut tables_lag = false;
             for (relation, shape, queue) in &mut queues {
+                if tables_lag && shape.indexes.is_empty() {
+                    break;
+                }
                 let (mut rows, mut bytes) = (0, 0);
                 while let Some((chunk, watermark)) = queue.pop_front_if(|_| rows < STEP_ROWS && bytes < STEP_BYTES) {
                     (rows, bytes) = (rows + chunk.rows(), bytes + chunk.bytes());
                     watermarks.extend(watermark.map(|watermark| (*relation, watermark)));
                     chunks.push((*relation, shape.clone(), chunk));
                 }
+                tables_lag |= !shape.indexes.is_empty() && !queue.is_empty();
             }
             let done = queues.iter().all(|(.., queue)| queue.is_empty());
             steps.push(Self {

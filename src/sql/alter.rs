@@ -47,6 +47,9 @@ pub fn alter(
     if new.options.allowed_lateness_us != old.options.allowed_lateness_us {
         return Err(Error::unsupported("changing allowed_lateness", "Drop the view and create it again."));
     }
+    if new.options.partial_history != old.options.partial_history {
+        return Err(Error::unsupported("changing partial_history", "Drop the view and create it again."));
+    }
     check_columns(&new.columns, kind)?;
     check_retention(&new).map(|()| new)
 }

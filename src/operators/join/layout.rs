@@ -12,7 +12,7 @@ use crate::data::{Changes, batch_of};
 use crate::error::{Error, Result};
 use crate::functions::rows;
 use crate::operators::Output;
-use crate::plan::{Join, LEFT, RIGHT, Scalar};
+use crate::plan::{Join, LEFT, Matching, RIGHT, Scalar};
 
 /// Some rows of one side, as a choice among those of its columns that are in use.
 pub struct Picked<'a> {
@@ -68,11 +68,13 @@ impl Layout {
         plan.conditions.iter().for_each(|it| it.for_each_column(&mut |column| _ = tested.insert(all[column])));
         let outputs: Vec<_> = plan.outputs.iter().map(|column| all.get(*column).copied()).collect();
         let mut used: BTreeSet<_> = outputs.iter().flatten().chain(&tested).copied().collect();
-        // A row that waits is filed under its key and time.
-        if let Some(band) = plan.band.as_ref().filter(|band| band.release.as_ref().is_some_and(|it| it.on_close)) {
-            for side in [LEFT, RIGHT].into_iter().filter(|side| plan.kind.counts(*side)) {
-                used.extend(plan.key_of(side).into_iter().chain([band.columns[side]]).map(|column| (side, column)));
-            }
+        // A row that waits is filed under its key and time, and an ASOF join looks its left rows up again.
+        for side in [LEFT, RIGHT]
+            .into_iter()
+            .filter(|it| plan.waits(*it) || (plan.matching == Matching::Nearest && *it == LEFT))
+        {
+            let time = plan.band.as_ref().map(|band| band.columns[side]);
+            used.extend(plan.key_of(side).into_iter().chain(time).map(|column| (side, column)));
         }
 
         let tested: Vec<_> = tested.into_iter().collect();

@@ -7,29 +7,34 @@
 //! zero. Where keys decide a match, that is the weight of the other side's bag, and no pair is looked
 //! at. Otherwise each stored row carries the number.
 //!
-//! State: each side's rows (`side`), and on close those that wait to be shown alone (`waiting`). A row
+//! A look-up is the same, but for its left rows not being stored. An ASOF join is in `nearest`.
+//!
+//! State: each side's rows (`side`, `backlog`), and on close those that wait to be shown alone (`waiting`). A row
 //! that can match nothing, for a NULL, is not stored.
 //! Cost: one probe and one write for each key in a batch, plus the rows within its bands (`probe`).
 
+mod backlog;
 mod band;
 mod layout;
+mod nearest;
 mod probe;
 mod side;
 mod waiting;
 
 use std::collections::VecDeque;
 
-use arrow::array::{Array, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 
-use self::layout::Layout;
+use self::backlog::Backlog;
+use self::layout::{Layout, Picked};
 use self::probe::Probe;
-use self::side::Side;
+use self::side::{Delta, Side};
 use self::waiting::Waiting;
 use super::{Operator, Output, Port, Start, Watermarks};
-use crate::data::{BATCH_ROWS, Changes};
+use crate::data::{BATCH_ROWS, Changes, Strings};
 use crate::error::Result;
-use crate::plan::{self, JoinKind, LEFT, NO_WATERMARK, RIGHT};
+use crate::plan::{self, LEFT, Matching, NO_WATERMARK, RIGHT};
 use crate::state::Store;
 
 /// Small batches are gathered up to this size, so that more rows share each key's probe and write.
@@ -50,7 +55,9 @@ struct Parts {
     plan: plan::Join,
     layout: Layout,
     sides: [Side; 2],
+    /// No join has both of these.
     waiting: [Option<Waiting>; 2],
+    backlog: Option<Backlog>,
 }
 
 impl Join {
@@ -58,15 +65,14 @@ impl Join {
         let layout = Layout::new(plan, &inputs, output)?;
         let sides =
             [LEFT, RIGHT].map(|side| Side::new(plan, side, &inputs[side], layout.used(side), (start.store)(side)));
-        let waits = plan.release().is_some_and(|release| release.on_close) && plan.kind != JoinKind::Semi;
         let waiting = [LEFT, RIGHT].map(|side| {
-            (waits && plan.kind.counts(side))
-                .then(|| Waiting::new(&sides[side], layout.used(side), (start.store)(2 + side)))
+            plan.waits(side).then(|| Waiting::new(&sides[side], layout.used(side), (start.store)(2 + side)))
         });
+        let backlog = plan.backlog.map(|side| Backlog { side, store: (start.store)(2) });
         let streams = plan.release().into_iter().flat_map(|release| &release.watermarks).flat_map(|it| it.streams());
         let mut join = Self {
             streams: streams.map(|stream| (stream, NO_WATERMARK)).collect(),
-            parts: Parts { plan: plan.clone(), layout, sides, waiting },
+            parts: Parts { plan: plan.clone(), layout, sides, waiting, backlog },
             pending: Default::default(),
             probe: None,
             horizons: [NO_WATERMARK; 2],
@@ -84,7 +90,8 @@ impl Join {
             release.watermarks.each_ref().map(|it| it.value(&|id| self.streams[&id], release.allowed_lateness_us));
     }
 
-    /// The right side goes first, so that a left row whose match comes with it is never padded.
+    /// The right side goes first, so that a left row whose match comes with it is never padded, and
+    /// a look-up sees the table as the step leaves it.
     fn next_batch(&mut self) -> Result<Option<(usize, Changes)>> {
         let Some(side) = [RIGHT, LEFT].into_iter().find(|side| !self.pending[*side].is_empty()) else {
             return Ok(None);
@@ -99,15 +106,19 @@ impl Join {
 
     /// Lets go of the rows that nothing can match any more.
     fn release(&mut self, out: &mut Output) -> Result<()> {
-        let Parts { plan, layout, sides, waiting } = &mut self.parts;
-        let Some(band) = plan.band.as_ref().filter(|band| band.release.is_some()) else { return Ok(()) };
+        let Some(band) = self.parts.plan.band.clone().filter(|band| band.release.is_some()) else { return Ok(()) };
         for side in [LEFT, RIGHT] {
-            let settled = self.horizons[1 - side].saturating_sub(band.reach(side)[1].unwrap_or(i64::MAX));
-            if let Some(waiting) = &mut waiting[side] {
-                waiting.release(settled, |rows| layout.alone(side, rows, out))?;
+            let Some(reach_us) = band.reach(side)[1] else { continue };
+            let settled = self.horizons[1 - side].saturating_sub(reach_us);
+            let parts = &mut self.parts;
+            for rows in parts.waiting[side].as_mut().map_or(Ok(Vec::new()), |waiting| waiting.release(settled))? {
+                match parts.plan.matching {
+                    Matching::Nearest => parts.look_up(&parts.left_rows(rows.columns, rows.weights)?, 1, out)?,
+                    _ => parts.layout.alone(side, rows, out)?,
+                }
             }
             // Counting by key needs a side's total for as long as that can change.
-            sides[side].expire(if band.keyed { settled.min(self.horizons[side]) } else { settled });
+            parts.sides[side].expire(if band.keyed { settled.min(self.horizons[side]) } else { settled });
         }
         Ok(())
     }
@@ -132,6 +143,10 @@ impl Operator for Join {
             let mut probe = match self.probe.take() {
                 Some(probe) => probe,
                 None => match self.next_batch()? {
+                    Some((side, changes)) if self.parts.plan.matching == Matching::Nearest => {
+                        self.parts.match_nearest(side, changes, self.horizons, out)?;
+                        continue;
+                    }
                     Some((side, changes)) => Probe::new(&self.parts, side, changes)?,
                     None => {
                         self.advance(moved);
@@ -149,8 +164,9 @@ impl Operator for Join {
     }
 
     fn stores(&self) -> Vec<&Store> {
-        let Parts { sides, waiting, .. } = &self.parts;
-        sides.iter().map(|side| &side.store).chain(waiting.iter().flatten().map(|it| &it.store)).collect()
+        let Parts { sides, waiting, backlog, .. } = &self.parts;
+        let others = waiting.iter().flatten().map(|it| &it.store).chain(backlog.iter().map(|it| &it.store));
+        sides.iter().map(|side| &side.store).chain(others).collect()
     }
 }
 
@@ -158,6 +174,19 @@ impl Parts {
     /// Whether rows match just when their keys do.
     fn counts_by_key(&self) -> bool {
         self.plan.conditions.is_empty() && self.plan.band.as_ref().is_none_or(|band| band.keyed)
+    }
+
+    /// The columns in use of some stored rows of `side`. Their keys are those of the `rows` of `delta` that found them.
+    fn decode(&self, side: usize, items: &Strings, delta: &Delta, rows: Vec<u32>) -> Result<Vec<Option<ArrayRef>>> {
+        let mut columns = self.sides[side].decode(items)?;
+        let finders: Vec<_> = delta.changes.rows.columns().iter().cloned().map(Some).collect();
+        let finders = Picked::new(&finders, rows);
+        for (own, theirs) in self.sides[side].key.iter().zip(&self.sides[1 - side].key) {
+            if self.layout.used(side).contains(own) {
+                columns[*own] = Some(finders.column(*theirs)?);
+            }
+        }
+        Ok(columns)
     }
 
     fn show_alone(&mut self, side: usize, rows: layout::Alone, out: &mut Output) -> Result<()> {

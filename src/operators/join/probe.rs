@@ -7,14 +7,14 @@ use std::ops::{Bound, ControlFlow, Range};
 
 use arrow::array::ArrayRef;
 
-use super::Parts;
 use super::band::{self, EVERYTHING, Reach, Span};
 use super::layout::{Alone, Picked};
 use super::side::{BagName, Delta, Roots, count_in, note};
+use super::{Parts, backlog};
 use crate::data::{BATCH_ROWS, Changes, Strings};
 use crate::error::{Error, Result, SqlState};
 use crate::operators::Output;
-use crate::plan::{JoinKind, LEFT};
+use crate::plan::{JoinKind, LEFT, Matching};
 use crate::state::{Bag, Item};
 
 pub struct Probe {
@@ -85,7 +85,17 @@ impl Probe {
                 visits.push((bags.len() - 1, span));
             }
         }
-        let (roots, homes) = (other.roots(&delta, bags.iter().copied())?, own.homes(&delta));
+        let mut is_kept = side != LEFT || !matches!(parts.plan.matching, Matching::Lookup { .. });
+        match &parts.backlog {
+            Some(backlog) if backlog.side != side => backlog.file(&delta, other)?,
+            Some(backlog) if delta.rows.len() >= backlog::ROWS_MIN => {
+                backlog.add(&delta)?;
+                is_kept = false;
+            }
+            _ => {}
+        }
+        let homes = if is_kept { own.homes(&delta) } else { Vec::new() };
+        let roots = other.roots(&delta, bags.iter().copied())?;
         visits.retain(|(bag, _)| !roots.get(*bag).is_empty());
         visits.reverse();
         Ok(Self {
@@ -113,15 +123,8 @@ impl Probe {
             return Ok(false);
         }
         let other = 1 - self.side;
-        let mut stored = parts.sides[other].decode(&items)?;
-        // A stored row's key is that of the entries which found it.
-        for (own, theirs) in parts.sides[self.side].key.iter().zip(&parts.sides[other].key) {
-            if parts.layout.used(other).contains(theirs) {
-                let row = |it: &Found| self.delta.rows[self.delta.groups[self.bags[it.bag].group].entries.start];
-                let keys = [Some(self.delta.changes.rows.column(*own).clone())];
-                stored[*theirs] = Some(Picked::new(&keys, found.iter().map(row).collect()).column(0)?);
-            }
-        }
+        let finder = |it: &Found| self.delta.rows[self.delta.groups[self.bags[it.bag].group].entries.start];
+        let stored = parts.decode(other, &items, &self.delta, found.iter().map(finder).collect())?;
 
         if !parts.plan.conditions.is_empty() {
             let passed = parts.layout.test(self.picked(&pairs, &stored), &pairs.weights, out)?;
@@ -270,6 +273,9 @@ impl Probe {
             if !parts.counts_by_key() {
                 notes = counts.iter().map(|count| count.to_le_bytes()).collect();
             }
+        }
+        if self.homes.is_empty() {
+            return Ok(());
         }
         let change = |(entry, weight): (usize, &i64)| Item {
             bytes: delta.item(entry),

@@ -5,18 +5,23 @@
 //! item:  the ordinal of the band's column, if there is a band | the columns in use, but for the key's
 //! note:  the weight of the row's matches if it is kept, little-endian without trailing zeros
 //! ```
+//!
+//! On the right of an ASOF join, the ordinal is followed by all the row's columns as descending sort keys,
+//! and the item ends with the length of the columns in use, as a u32.
 
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
+use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 
 use super::band::{self, Span};
 use crate::data::{Changes, Keys, Strings, batch_of, hash_key};
 use crate::error::Result;
+use crate::functions::order::sort_keys;
 use crate::operators::exchange::keys_of;
-use crate::plan::Join;
+use crate::plan::{Join, Matching, RIGHT};
 use crate::state::{Bag, Item, Key, Place, Store};
 
 /// So that a narrow band does not make an entry of every row.
@@ -34,6 +39,9 @@ pub struct Side {
     /// Of the ordinal that an item starts with.
     pub prefix_bytes: usize,
     bucket_us: Option<i64>,
+    /// These two are for ASOF joins.
+    inverts: bool,
+    breaks_ties: bool,
 }
 
 /// A batch, sorted by key and item, in which equal rows are one *entry*.
@@ -53,7 +61,7 @@ pub struct Delta {
 
 /// The entries of one key.
 pub struct Group {
-    hash: u64,
+    pub hash: u64,
     pub entries: Range<usize>,
 }
 
@@ -74,6 +82,11 @@ impl Roots {
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[self.places[index].clone()]
     }
+
+    /// If these are the roots of the [timeless](Delta::timeless) bags of all the groups of `delta`.
+    pub fn bag<'a>(&'a self, delta: &'a Delta, group: usize) -> Bag<'a> {
+        Bag { key: delta.key(Delta::timeless(group)), root: self.get(group) }
+    }
 }
 
 pub fn note(count: &[u8; 8]) -> &[u8] {
@@ -85,6 +98,11 @@ pub fn count_in(note: &[u8]) -> i64 {
 }
 
 impl Delta {
+    /// A group's one bag in a side that has no buckets.
+    pub fn timeless(group: usize) -> BagName {
+        BagName { group, time: 0 }
+    }
+
     pub fn key(&self, BagName { group, time }: BagName) -> Key<'_> {
         let Group { hash, entries } = &self.groups[group];
         Key { place: Place { time, hash: *hash }, bytes: self.keys.get(self.rows[entries.start] as usize) }
@@ -107,6 +125,8 @@ impl Side {
             required: required.chain(band_column).collect(),
             prefix_bytes: band_column.map_or(0, |column| band::width(schema.field(column).data_type())),
             bucket_us: released.and_then(|band| Some((band.high? - band.low?).max(BUCKET_US_MIN))),
+            inverts: plan.matching == Matching::Nearest && plan.band.as_ref().is_some_and(|band| band.high.is_none()),
+            breaks_ties: plan.matching == Matching::Nearest && side == RIGHT,
             key,
             band_column,
         }
@@ -139,11 +159,25 @@ impl Side {
         let column = |column: &usize| changes.rows.column(*column);
         let keys = keys_of(&changes, &self.key);
         let mut items = Keys::new(&self.stored.iter().map(column).cloned().collect::<Vec<_>>(), changes.len());
-        let ordinals = self.band_column.as_ref().map(|it| band::ordinals(column(it))).transpose()?.unwrap_or_default();
+        let mut ordinals =
+            self.band_column.as_ref().map(|it| band::ordinals(column(it))).transpose()?.unwrap_or_default();
+        if self.inverts {
+            ordinals.iter_mut().for_each(|ordinal| *ordinal = !*ordinal);
+        }
         if self.band_column.is_some() {
-            for (ordinal, rest) in ordinals.iter().zip(std::mem::take(&mut items).iter()) {
-                items.bytes.extend_from_slice(&band::encode(*ordinal, self.prefix_bytes)[..self.prefix_bytes]);
-                items.push(rest);
+            let descending = |it: &ArrayRef| (it.clone(), SortOptions { descending: true, nulls_first: true });
+            let ties = self
+                .breaks_ties
+                .then(|| sort_keys(&Vec::from_iter(changes.rows.columns().iter().map(descending)), changes.len()));
+            for (row, rest) in std::mem::take(&mut items).iter().enumerate() {
+                items.bytes.extend_from_slice(&band::encode(ordinals[row], self.prefix_bytes)[..self.prefix_bytes]);
+                match &ties {
+                    Some(ties) => {
+                        [ties.get(row), rest].iter().for_each(|part| items.bytes.extend_from_slice(part));
+                        items.push(&(rest.len() as u32).to_le_bytes());
+                    }
+                    None => items.push(rest),
+                }
             }
         }
 
@@ -201,8 +235,12 @@ impl Side {
     }
 
     pub fn roots(&self, delta: &Delta, bags: impl ExactSizeIterator<Item = BagName>) -> Result<Roots> {
-        let (mut bytes, mut places) = (Vec::new(), vec![0..0; bags.len()]);
-        self.store.read().get(bags.map(|name| delta.key(name)), |index, root| {
+        self.roots_of(bags.map(|name| delta.key(name)))
+    }
+
+    pub fn roots_of<'k>(&self, keys: impl ExactSizeIterator<Item = Key<'k>>) -> Result<Roots> {
+        let (mut bytes, mut places) = (Vec::new(), vec![0..0; keys.len()]);
+        self.store.read().get(keys, |index, root| {
             places[index] = bytes.len()..bytes.len() + root.len();
             bytes.extend_from_slice(root);
             Ok(())
@@ -218,7 +256,11 @@ impl Side {
 
     /// The columns in `items`, by their number in this side.
     pub fn decode(&self, items: &Strings) -> Result<Vec<Option<ArrayRef>>> {
-        let mut rests: Vec<&[u8]> = items.iter().map(|item| &item[self.prefix_bytes..]).collect();
+        let rests = items.iter().map(|item| match item.split_last_chunk().filter(|_| self.breaks_ties) {
+            Some((before, length)) => &before[before.len() - u32::from_le_bytes(*length) as usize..],
+            None => &item[self.prefix_bytes..],
+        });
+        let mut rests: Vec<&[u8]> = rests.collect();
         let mut columns = vec![None; self.schema.fields().len()];
         for column in &self.stored {
             columns[*column] = Some(Keys::decode_column(&mut rests, self.schema.field(*column).data_type())?);

@@ -1,4 +1,4 @@
-//! Under EMIT ON WINDOW CLOSE, the rows that would be shown alone, until no match can come.
+//! Under EMIT ON WINDOW CLOSE, the rows whose output a later match could change, until none can come.
 //!
 //! ```text
 //! time:   the row's
@@ -41,8 +41,8 @@ impl Waiting {
         self.arrived.push(rows);
     }
 
-    /// Shows the rows whose time is before `settled_us`, or NULL, and stores the others.
-    pub fn release(&mut self, settled_us: i64, mut show: impl FnMut(Alone) -> Result<()>) -> Result<()> {
+    /// Returns the rows whose time is before `settled_us`, or NULL, and stores the others.
+    pub fn release(&mut self, settled_us: i64) -> Result<Vec<Alone>> {
         let (mut names, mut places) = (Strings::default(), Vec::<(Place, i64)>::new());
         for Alone { columns, matched, weights } in std::mem::take(&mut self.arrived) {
             let pick = |wanted: &[usize]| Vec::from_iter(wanted.iter().filter_map(|it| columns[*it].clone()));
@@ -75,7 +75,6 @@ impl Waiting {
         changes.dedup_by(|next, kept| (next.0 == kept.0).then(|| kept.1 += next.1).is_some());
         changes.retain(|(_, weight)| *weight != 0);
         let mut kept = changes.split_off(changes.partition_point(|(key, _)| key.place.time < settled_us));
-        changes.chunks(BATCH_ROWS).try_for_each(|rows| show(self.decode(rows)?))?;
 
         let keys: Vec<Key> = kept.iter().map(|(key, _)| *key).collect();
         self.store
@@ -85,7 +84,7 @@ impl Waiting {
             layers.expire(settled_us);
             kept.iter().for_each(|(key, weight)| layers.put(*key, (*weight != 0).then_some(&weight.to_le_bytes())));
         });
-        Ok(())
+        changes.chunks(BATCH_ROWS).map(|rows| self.decode(rows)).collect()
     }
 
     fn decode(&self, rows: &[(Key, i64)]) -> Result<Alone> {

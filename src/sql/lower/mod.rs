@@ -179,6 +179,9 @@ impl Lowering<'_> {
                 let input = self.tree(input)?;
                 self.group(input, columns.len(), Vec::new())
             }
+            LogicalPlan::Extension(extension) if let Some(join) = extension.node.as_any().downcast_ref() => {
+                self.time_join(join)
+            }
             LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<Windowing>() {
                 Some(Windowing { input, time, window, .. }) => Ok(Self::assign(self.tree(input)?, *time, *window)),
                 None => Err(not_maintained("a set-returning function")),

@@ -194,3 +194,32 @@ fn calls_with_the_same_window_share_an_operator() {
           Scan bids [item, price, ts]
     ");
 }
+
+#[test]
+fn a_join_reads_only_what_is_used_and_shuffles_both_sides() {
+    assert_snapshot!(explain("SELECT seller FROM bids LEFT JOIN items ON id = item AND bidder <> seller"), @r"
+    Left Join on item = id AND bidder <> seller (state: grows with both inputs)
+      Exchange by [item]
+        Scan bids [item, bidder]
+      Exchange by [id]
+        Scan items [id, seller]
+    ");
+}
+
+#[test]
+fn bounds_between_watermarked_times_release_a_join() {
+    let on = "a.item = b.item AND b.ts > a.ts AND b.ts - a.ts <= INTERVAL '1 minute'";
+    assert_snapshot!(explain(&format!("SELECT b.price FROM bids a JOIN bids b ON {on}")), @r"
+    Inner Join on item = item AND right.ts > left.ts AND right.ts <= left.ts + 00:01:00 (state: bounded by the watermark)
+      Exchange by [item]
+        Scan bids [item, ts]
+      Exchange by [item]
+        Scan bids [item, price, ts]
+    ");
+}
+
+#[test]
+fn one_edge_of_a_joined_window_closes_the_other() {
+    let join = "minutes a JOIN TUMBLE(bids, ts, INTERVAL '1 minute') b ON a.window_start = b.window_start";
+    assert!(plan(&format!("SELECT window_end, count(*) FROM {join} GROUP BY 1 EMIT FINAL")).is_ok());
+}

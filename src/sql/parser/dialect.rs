@@ -19,11 +19,13 @@ pub const SYMMETRIC: &str = "SYMMETRIC";
 pub struct WeirDialect {
     /// sqlparser tries one reading after another, which on nested nonsense takes exponential time.
     operands_left: Cell<usize>,
+    /// Set only for text that has SYSTEM_TIME, as with it `at` and `before` can no longer be bare aliases.
+    pub has_versions: Cell<bool>,
 }
 
 impl WeirDialect {
     pub fn for_text(text: &str) -> Self {
-        Self { operands_left: Cell::new(10_000 + 4 * text.len()) }
+        Self { operands_left: Cell::new(10_000 + 4 * text.len()), has_versions: Cell::new(false) }
     }
 
     pub fn gave_up(&self) -> bool {
@@ -150,6 +152,10 @@ impl Dialect for WeirDialect {
 
     fn supports_named_fn_args_with_assignment_operator(&self) -> bool {
         true
+    }
+
+    fn supports_table_versioning(&self) -> bool {
+        self.has_versions.get()
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {

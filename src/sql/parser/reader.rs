@@ -24,6 +24,7 @@ impl<'a> Reader<'a> {
         let tokens = tokenize(text, dialect)?;
         limits::check_shape(&tokens)?;
         refusal::check_phrases(&tokens)?;
+        dialect.has_versions.set(tokens.iter().any(|it| is_word(&it.token, "system_time")));
         // Out of the way of our own limit, as sqlparser may answer its own by trying another reading.
         let parser =
             Parser::new(dialect).with_recursion_limit(4 * limits::DEPTH_MAX).with_tokens_with_locations(tokens);

@@ -63,11 +63,7 @@ pub fn check_phrases(tokens: &[TokenWithSpan]) -> Result<()> {
     for (index, found) in tokens.iter().enumerate().filter(|(_, found)| matches!(found.token, Token::Word(_))) {
         let word = |ahead: usize, word: &str| is_word(token(index + ahead), word);
         let opens = *token(index + 1) == Token::LParen;
-        let (what, hint) = if word(0, "for") && word(1, "system_time") && word(2, "as") {
-            ("FOR SYSTEM_TIME AS OF".to_owned(), "Join the relations in an ordinary SELECT.")
-        } else if word(0, "asof") && (word(1, "join") || word(1, "left")) {
-            ("ASOF JOIN".into(), "Use a join and a window function in an ordinary SELECT.")
-        } else if word(0, "match_recognize") && opens {
+        let (what, hint) = if word(0, "match_recognize") && opens {
             ("MATCH_RECOGNIZE".into(), "Compare neighbouring rows with lag() and lead() in an ordinary SELECT.")
         } else if opens && is_window(&found.token) && (word(3, "partition") || word(5, "partition")) {
             (

@@ -260,7 +260,6 @@ fn refusals_name_what_they_refuse() {
         ("BEGIN ISOLATION LEVEL SERIALIZABLE", "isolation level SERIALIZABLE"),
         ("FETCH BACKWARD 1 c", "FETCH BACKWARD"),
         ("SELECT * FROM SESSION(s PARTITION BY k, ts, INTERVAL '1 m')", "SESSION(… PARTITION BY …)"),
-        ("SELECT * FROM s JOIN t FOR SYSTEM_TIME AS OF s._time ON true", "FOR SYSTEM_TIME AS OF"),
     ] {
         let error = error(text);
         assert_eq!(

@@ -38,6 +38,13 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
             Token::Word(_) if is_word(&token, "isnull") && *back(1) != Token::Period && !is_word(back(1), "as") => {
                 vec![Token::make_keyword("IS"), Token::make_keyword("NULL")]
             }
+            // sqlparser has no ASOF LEFT JOIN, but has a flag for GLOBAL.
+            Token::Word(word) if is_word(back(1), "asof") && matches!(word.keyword, Keyword::LEFT | Keyword::OUTER) => {
+                if word.keyword == Keyword::LEFT {
+                    tokens.insert(tokens.len() - 1, TokenWithSpan::new(Token::make_keyword("GLOBAL"), span));
+                }
+                continue;
+            }
             Token::Word(word) if is_foreign(word.keyword) => {
                 vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() })]
             }

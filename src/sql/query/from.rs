@@ -103,7 +103,7 @@ fn check_clauses(factor: &TableFactor) -> Result<()> {
             ..
         } => refuse(&[
             (sample.is_some(), "TABLESAMPLE"),
-            (version.is_some(), "FOR SYSTEM_TIME AS OF"),
+            (version.is_some(), "FOR SYSTEM_TIME AS OF anywhere but on the right of a JOIN"),
             (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
             (!partitions.is_empty(), "PARTITION after a table"),
             (json_path.is_some(), "a path after a table"),
@@ -124,7 +124,6 @@ fn join_kind(join: &ast::Join) -> Result<(JoinType, &ast::JoinConstraint)> {
         J::Left(constraint) | J::LeftOuter(constraint) => (JoinType::Left, constraint),
         J::Right(constraint) | J::RightOuter(constraint) => (JoinType::Right, constraint),
         J::FullOuter(constraint) => (JoinType::Full, constraint),
-        J::AsOf { .. } => return Err(Error::unsupported("ASOF JOIN", "Use a join and DISTINCT ON.")),
         _ => {
             return Err(Error::unsupported(
                 "this kind of join",
@@ -164,7 +163,23 @@ impl Binder<'_> {
 
     fn join_each(&mut self, first: Source, joins: &[ast::Join]) -> Result<Source> {
         joins.iter().try_fold(first, |left, join| {
+            if let JoinOperator::AsOf { match_condition, constraint } = &join.join_operator {
+                // The tokenizer respells ASOF LEFT as GLOBAL ASOF.
+                let (kind, right) =
+                    (if join.global { JoinType::Left } else { JoinType::Inner }, self.factor(&join.relation)?);
+                return self.asof_join([left, right], kind, match_condition, constraint);
+            }
             let (kind, constraint) = join_kind(join)?;
+            if let TableFactor::Table { version: Some(ast::TableVersion::ForSystemTimeAsOf(as_of)), .. } =
+                &join.relation
+            {
+                let mut table = join.relation.clone();
+                if let TableFactor::Table { version, .. } = &mut table {
+                    *version = None;
+                }
+                let right = self.factor(&table)?;
+                return self.lookup_join([left, right], kind, as_of, constraint);
+            }
             self.join_factor(left, &join.relation, kind, constraint)
         })
     }
@@ -220,7 +235,7 @@ impl Binder<'_> {
         Ok(Source { plan: super::select::filter(right.plan, condition), fields })
     }
 
-    fn in_scope<T>(&mut self, fields: &[Field], bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn in_scope<T>(&mut self, fields: &[Field], bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let outer = std::mem::replace(&mut self.block().scope, fields.to_vec());
         let result = bind(self);
         self.block().scope = outer;
@@ -240,7 +255,7 @@ impl Binder<'_> {
     }
 
     /// The fields of a join, and its condition.
-    fn join_condition(
+    pub fn join_condition(
         &mut self,
         mut left: Vec<Field>,
         mut right: Vec<Field>,

@@ -34,6 +34,7 @@ mod subquery;
 #[cfg(test)]
 mod tests;
 mod ties;
+mod time_join;
 mod typed;
 mod windowing;
 
@@ -50,6 +51,7 @@ pub use self::execute::{Executor, explain, run};
 pub use self::rewrite::fold_constants;
 use self::scope::Field;
 pub use self::ties::is_positional;
+pub use self::time_join::TimeJoin;
 pub use self::windowing::Windowing;
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};

@@ -103,6 +103,9 @@ pub fn prepare(plan: LogicalPlan, environment: &Arc<Environment>) -> Result<(Log
                 if let Some(windowing) = extension.node.as_any().downcast_ref::<Windowing>() {
                     return Ok(Transformed::yes(windowing.lower()?));
                 }
+                if let Some(join) = extension.node.as_any().downcast_ref::<super::TimeJoin>() {
+                    return Ok(Transformed::yes(join.lower()?));
+                }
             }
             LogicalPlan::Limit(limit) => {
                 check_count(&mut limit.skip, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET)?;

@@ -4,6 +4,7 @@
 //! A right join is a left join with its sides exchanged.
 
 mod band;
+mod in_time;
 mod traits;
 
 use datafusion::common::{JoinType, NullEquality};
@@ -12,7 +13,7 @@ use datafusion::logical_expr::{self, Expr};
 use super::{Lowering, Source, Tree, columns_of, not_maintained};
 use crate::data::{Column, SqlType};
 use crate::error::Result;
-use crate::plan::{Band, Comparison, Join, JoinKey, JoinKind, LEFT, RIGHT, Release, Scalar, ScalarOperation};
+use crate::plan::{Band, Comparison, Join, JoinKey, JoinKind, LEFT, Matching, RIGHT, Release, Scalar, ScalarOperation};
 use crate::sql::mapping::Mapping;
 
 /// Its columns are the left side's, the right's and the mark. It has yet to be told its outputs.
@@ -111,6 +112,15 @@ impl Sides {
 
 impl Lowering<'_> {
     pub fn join(&mut self, join: &logical_expr::Join) -> Result<Tree> {
+        self.join_matching(join, |_| Ok(Matching::All))
+    }
+
+    /// `matching` is given the left side.
+    fn join_matching(
+        &mut self,
+        join: &logical_expr::Join,
+        matching: impl FnOnce(&Tree) -> Result<Matching>,
+    ) -> Result<Tree> {
         if join.null_aware {
             return Err(not_maintained("this form of NOT IN"));
         }
@@ -151,7 +161,7 @@ impl Lowering<'_> {
         }
 
         let widths = inputs.each_ref().map(|input| input.columns.len());
-        let (tree, right_start) = self.join_trees(kind, inputs, conjuncts)?;
+        let (tree, right_start) = self.join_trees((kind, matching(&inputs[LEFT])?), inputs, conjuncts)?;
         let shown = written.into_iter().filter(|side| kind.makes_pairs() || *side == LEFT);
         let outputs = shown.flat_map(|side| (0..widths[side]).map(move |column| side * right_start + column));
         let outputs = outputs.chain((kind == JoinKind::Mark).then_some(tree.columns.len() - 1)).map(Scalar::Column);
@@ -159,23 +169,35 @@ impl Lowering<'_> {
     }
 
     /// The join with all its columns, and where the right side's start.
-    fn join_trees(&mut self, kind: JoinKind, inputs: [Tree; 2], mut conjuncts: Vec<Scalar>) -> Result<(Tree, usize)> {
+    fn join_trees(
+        &mut self,
+        (kind, matching): (JoinKind, Matching),
+        inputs: [Tree; 2],
+        mut conjuncts: Vec<Scalar>,
+    ) -> Result<(Tree, usize)> {
         if let Some(function) = conjuncts.iter().find_map(Scalar::volatile_name) {
             return Err(not_maintained(&format!("{function}() in a join's condition")));
         }
         let columns = inputs.iter().flat_map(|input| input.columns.clone()).collect();
         let mut sides = Sides { columns, left_width: inputs[LEFT].columns.len(), computed: Default::default() };
+        let is_nearest = matching == Matching::Nearest;
         let watermarks: Vec<_> = inputs.iter().flat_map(|input| input.traits().times).map(|it| it.watermark).collect();
         let watermark =
             |operand: &Scalar| if let Scalar::Column(it) = operand { watermarks[*it].clone() } else { None };
 
-        let band = band::choose(&sides, &mut conjuncts, |operand| watermark(operand).is_some()).map(|found| {
+        let bounds = match is_nearest {
+            true => conjuncts.pop().and_then(in_time::nearest),
+            false => band::choose(&sides, &mut conjuncts, |operand| watermark(operand).is_some()),
+        };
+        let band = bounds.map(|found| {
             let watermarks = watermark(&found.operands[LEFT]).zip(watermark(&found.operands[RIGHT]));
             let release =
-                watermarks.filter(|_| found.low.is_some() && found.high.is_some()).map(|watermarks| Release {
-                    watermarks: watermarks.into(),
-                    allowed_lateness_us: self.request.allowed_lateness_us,
-                    on_close: self.request.on_close,
+                watermarks.filter(|_| (is_nearest || found.low.is_some()) && found.high.is_some()).map(|watermarks| {
+                    Release {
+                        watermarks: watermarks.into(),
+                        allowed_lateness_us: self.request.allowed_lateness_us,
+                        on_close: self.request.on_close,
+                    }
                 });
             let columns = [LEFT, RIGHT].map(|side| sides.column(side, &found.operands[side]));
             Band { columns, low: found.low, high: found.high, keyed: found.keyed, release }
@@ -191,16 +213,27 @@ impl Lowering<'_> {
             }
         }
 
+        if is_nearest && !conditions.is_empty() {
+            return Err(not_maintained("an ASOF JOIN on keys of this type"));
+        }
+
         let ([left, right], [left_filters, right_filters]) = (inputs, filters);
         let inputs = [sides.prepare(LEFT, left, left_filters)?, sides.prepare(RIGHT, right, right_filters)?];
         let right_start = inputs[LEFT].columns.len();
         let moved = sides.range(LEFT).chain(right_start..right_start + sides.range(RIGHT).len());
         let moved: Vec<Scalar> = moved.map(Scalar::Column).collect();
-        let conditions = conditions.iter().map(|condition| condition.substitute(&moved)).collect();
-        let join = Join { kind, keys, band, conditions, outputs: Vec::new() };
+        let conditions: Vec<_> = conditions.iter().map(|condition| condition.substitute(&moved)).collect();
+        let traits = inputs.each_ref().map(Tree::traits);
+        // It takes a stream and a table, and no match counts that a stream's row would have to carry or add to.
+        let is_plain = matching == Matching::All && band.is_none() && !keys.is_empty();
+        let backlog = [LEFT, RIGHT].into_iter().filter(|_| is_plain).find(|side| {
+            let has_counts = kind.counts(1 - side) || (kind.counts(*side) && !conditions.is_empty());
+            traits[*side].append_only && !traits[1 - side].append_only && !has_counts
+        });
+        let join = Join { kind, matching, keys, band, conditions, outputs: Vec::new(), backlog };
         self.closes_windows |= join.release().is_some();
 
-        let traits = traits::of(&join, inputs.each_ref().map(Tree::traits));
+        let traits = traits::of(&join, traits);
         let mark = Column::new("matched", SqlType::Boolean);
         let columns = inputs.iter().flat_map(|input| input.columns.clone()).chain([mark]).collect();
         Ok((Tree::new(Source::Join(Box::new(Joining { sides: inputs, join })), columns, traits), right_start))
@@ -217,6 +250,7 @@ impl Joining {
         let mut pairs: Vec<&mut [usize; 2]> = join.keys.iter_mut().map(|key| &mut key.columns).collect();
         pairs.extend(join.band.as_mut().map(|band| &mut band.columns));
         kept.extend(pairs.iter().flat_map(|pair| [pair[LEFT], starts[RIGHT] + pair[RIGHT]]));
+        kept.extend((starts[RIGHT]..mark).filter(|_| join.matching == Matching::Nearest));
         kept.sort_unstable();
         kept.dedup();
 

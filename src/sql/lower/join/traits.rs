@@ -1,16 +1,16 @@
 //! What is known of a join's output.
 
 use crate::catalog::{TimeTrait, Traits};
-use crate::plan::{Join, JoinKind, LEFT, RIGHT, Watermark};
+use crate::plan::{Join, JoinKind, LEFT, Matching, RIGHT, Watermark};
 
 /// Each join could multiply them.
 const KEYS_MAX: usize = 8;
 
 pub fn of(join: &Join, sides: [Traits; 2]) -> Traits {
-    let waits = join.release().is_some_and(|release| release.on_close);
-    let only_adds = waits || matches!(join.kind, JoinKind::Inner | JoinKind::Semi);
+    let is_final = matches!(join.kind, JoinKind::Inner | JoinKind::Semi) && join.matching == Matching::All;
+    let only_adds = (is_final || join.waits(LEFT)) && sides.iter().all(|side| side.append_only);
     Traits {
-        append_only: only_adds && sides.iter().all(|side| side.append_only),
+        append_only: only_adds || matches!(join.matching, Matching::Lookup { .. }),
         keys: keys(join, &sides),
         times: [times(join, &sides, LEFT), times(join, &sides, RIGHT), vec![TimeTrait::default()]].concat(),
     }
@@ -25,6 +25,8 @@ fn keys(join: &Join, sides: &[Traits; 2]) -> Vec<Vec<usize>> {
     let moved = |key: &Vec<usize>| key.iter().map(|column| sides[LEFT].times.len() + column).collect();
     let right: Vec<Vec<usize>> = sides[RIGHT].keys.iter().map(moved).collect();
     let mut keys = match join.kind {
+        _ if join.matching == Matching::Nearest => left.clone(),
+        _ if join.matching != Matching::All => Vec::new(),
         JoinKind::Full => Vec::new(),
         JoinKind::Inner if is_unique(LEFT) && is_unique(RIGHT) => [&left[..], &right].concat(),
         JoinKind::Inner if is_unique(LEFT) => right,
@@ -40,19 +42,21 @@ fn keys(join: &Join, sides: &[Traits; 2]) -> Vec<Vec<usize>> {
 /// A stored row can be output at any time until it is released, so only a band that releases gives watermarks.
 fn times(join: &Join, sides: &[Traits; 2], side: usize) -> Vec<TimeTrait> {
     let (own, is_padded) = (&sides[side].times, join.kind.shows_alone(1 - side, false));
+    if side == LEFT && matches!(join.matching, Matching::Lookup { .. }) {
+        return own.clone();
+    }
     // Grouping by window would leave out the NULLs of padded rows.
     let mut times: Vec<_> =
         own.iter().map(|time| TimeTrait { watermark: None, window_edge: time.window_edge && !is_padded }).collect();
     let Some((band, release)) = join.band.as_ref().zip(join.release()) else { return times };
-    let waited_us =
-        if release.on_close && join.kind.shows_alone(side, false) { release.allowed_lateness_us } else { 0 };
-    let behind_us = band.reach(side)[1].unwrap_or(0) + waited_us;
+    let Some(reach_us) = band.reach(side)[1] else { return times };
+    let behind_us = reach_us + if join.waits(side) { release.allowed_lateness_us } else { 0 };
     let least = |lead_us: i64| {
         Watermark::least([(&release.watermarks[side], lead_us), (&release.watermarks[1 - side], lead_us - behind_us)])
     };
 
     // The edges of one window are a fixed distance apart. So are those of two that an exact band joins, but no others.
-    let (column, is_exact) = (band.columns[side], band.low == band.high);
+    let (column, is_exact) = (band.columns[side], band.low == band.high || join.matching == Matching::Nearest);
     for (time, before) in times.iter_mut().zip(own).filter(|(_, before)| before.window_edge && own[column].window_edge)
     {
         time.watermark = before.watermark.as_ref().and_then(|it| it.lead_over(&release.watermarks[side])).map(least);
