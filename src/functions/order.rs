@@ -1,17 +1,24 @@
 //! Rows as byte strings that sort as ORDER BY does. Values that SQL calls equal get equal bytes.
 //!
-//! The encoding is stored, so it never changes, and it is not read back. A value is a byte that puts
+//! The encoding is stored, so it never changes. A value is a byte that puts
 //! NULL first or last, then its own bytes, inverted if it descends. No row's bytes begin another's.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, IntervalMonthDayNanoType};
 
 use super::interval::span_us;
-use crate::data::{Strings, canonical, for_each_bytes};
+use crate::data::{Keys, Strings, canonical, for_each_bytes};
+use crate::error::Result;
 
 pub fn sort_keys(columns: &[(ArrayRef, SortOptions)], rows: usize) -> Strings {
-    let encoded: Vec<Strings> = columns.iter().map(|(array, options)| encode(&canonical(array), *options)).collect();
+    let mut encoded: Vec<Strings> =
+        columns.iter().map(|(array, options)| encode(&canonical(array), *options)).collect();
+    if encoded.len() == 1 {
+        return encoded.remove(0);
+    }
     let mut keys = Strings::default();
     for row in 0..rows {
         encoded.iter().for_each(|column| keys.bytes.extend_from_slice(column.get(row)));
@@ -35,7 +42,9 @@ fn encode(array: &ArrayRef, SortOptions { descending, nulls_first }: SortOptions
         if is_valid {
             write(&mut out.bytes);
         }
-        out.bytes[start..].iter_mut().filter(|_| descending).for_each(|byte| *byte = !*byte);
+        if descending {
+            out.bytes[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        }
         out.end();
     };
     let rows = 0..array.len();
@@ -68,15 +77,62 @@ fn encode(array: &ArrayRef, SortOptions { descending, nulls_first }: SortOptions
         }
         _ => for_each_bytes(array, |row, bytes| {
             add(row, &mut |out| {
-                for part in bytes.unwrap_or_default().split_inclusive(|byte| *byte == 0) {
-                    out.extend_from_slice(part);
-                    out.extend((part.last() == Some(&0)).then_some(0xff));
+                let mut rest = bytes.unwrap_or_default();
+                while let Some(zero) = memchr::memchr(0, rest) {
+                    out.extend_from_slice(&rest[..=zero]);
+                    out.push(0xff);
+                    rest = &rest[zero + 1..];
                 }
+                out.extend_from_slice(rest);
                 out.extend([0, 0]);
             });
         }),
     }
     out
+}
+
+/// Whether [`take_key`] gives values of this type back. It cannot for those that can be equal and yet differ.
+pub fn is_readable(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Utf8View | DataType::BinaryView => true,
+        DataType::Interval(_) => false,
+        other => other.primitive_width().is_some() && !other.is_floating(),
+    }
+}
+
+/// Takes a value that is not an array off the front of each of `keys`.
+pub fn take_key(keys: &mut [&[u8]], data_type: &DataType, options: SortOptions) -> Result<Option<ArrayRef>> {
+    let (mask, is_wanted) = (if options.descending { 0xff } else { 0 }, is_readable(data_type));
+    if let Some(width) = data_type.primitive_width().or((*data_type == DataType::Boolean).then_some(1)) {
+        let mut cells = vec![0; keys.len() * (1 + width)];
+        for (key, cell) in keys.iter_mut().zip(cells.chunks_exact_mut(1 + width)) {
+            let value;
+            (value, *key) = key[1..].split_at(if key[0] == 1 { width } else { 0 });
+            cell[0] = u8::from(!value.is_empty());
+            cell[1..].iter_mut().zip(value.iter().rev()).for_each(|(to, byte)| *to = byte ^ mask);
+            cell[width] ^= cell[0] << 7;
+        }
+        let decode = || Keys::decode_column(&mut Vec::from_iter(cells.chunks_exact(1 + width)), data_type);
+        return is_wanted.then(decode).transpose();
+    }
+    let (mut values, mut value) = (BinaryViewBuilder::with_capacity(keys.len()), Vec::new());
+    for key in keys {
+        let is_valid = key.split_off_first() == Some(&1);
+        value.clear();
+        while let Some(zero) = memchr::memchr(mask, key).filter(|_| is_valid) {
+            let is_end = key[zero + 1] == mask;
+            value.extend(key[..zero + usize::from(!is_end)].iter().map(|byte| byte ^ mask));
+            *key = &key[zero + 2..];
+            if is_end {
+                break;
+            }
+        }
+        values.append_option((is_valid && is_wanted).then_some(&value));
+    }
+    Ok(match data_type {
+        DataType::Utf8View => Some(Arc::new(values.finish().to_string_view()?)),
+        _ => is_wanted.then(|| Arc::new(values.finish()) as _),
+    })
 }
 
 #[cfg(test)]
@@ -85,7 +141,7 @@ mod tests {
     use crate::data::{ColumnBuilder, SqlType, Zone};
 
     #[test]
-    fn bytes_sort_as_values_do() {
+    fn bytes_sort_as_values_do_and_can_be_read_back() {
         let ascending: [(SqlType, &[&str]); 7] = [
             (SqlType::Boolean, &["f", "t"]),
             (SqlType::Integer, &["-300", "-1", "0", "1", "256"]),
@@ -104,6 +160,13 @@ mod tests {
                 let keys =
                     sort_keys(&[(array.clone(), SortOptions { descending, nulls_first: descending })], array.len());
                 assert!(keys.iter().is_sorted_by(|a, b| a != b && (a > b) == descending), "{sql_type}");
+                if !array.data_type().is_nested() {
+                    let (mut rest, options) =
+                        (Vec::from_iter(keys.iter()), SortOptions { descending, nulls_first: descending });
+                    let read = take_key(&mut rest, array.data_type(), options).unwrap();
+                    assert_eq!(read.as_ref(), is_readable(array.data_type()).then_some(&array));
+                    assert!(rest.iter().all(|rest| rest.is_empty()), "{sql_type}");
+                }
             }
         }
     }

@@ -19,6 +19,7 @@ mod partitions;
 mod prune;
 mod slide;
 mod sliding;
+mod sorted_rows;
 mod states;
 mod stretches;
 mod temporal;
@@ -127,7 +128,7 @@ pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn O
         }
         Operation::Prune { sorting, top } => Box::new(prune::Prune::new(sorting, *top, start)),
         Operation::Top { sorting, top } => {
-            let ranker = top::TopRows::new(*top, sorting.kept.len(), output);
+            let ranker = top::TopRows::new(sorting, *top, &input(), output);
             Box::new(partitions::Partitions::new(sorting, &input(), ranker, start))
         }
         Operation::Over { sorting, calls } => {

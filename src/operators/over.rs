@@ -20,7 +20,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 
 use super::Output;
 use super::frames::{Folded, Rows, Seed};
-use super::partitions::{Part, Ranker, Writes, unpack};
+use super::partitions::{Part, Ranker, Writes};
+use super::sorted_rows::RowForm;
 use super::stretches::{Axis, Sight, Stretches};
 use crate::data::{BATCH_ROWS, Changes, Keys, Strings, batch_of};
 use crate::error::{Error, Result};
@@ -32,6 +33,7 @@ use crate::state::{Item, Layers};
 pub struct Over {
     calls: Vec<OverCall>,
     sight: Sight,
+    form: RowForm,
     output: SchemaRef,
 }
 
@@ -41,13 +43,13 @@ type Numbers = [i64; 3];
 impl Over {
     pub fn new(sorting: &Sorting, calls: &[OverCall], input: &Schema, output: SchemaRef) -> Self {
         let axis = Axis::new(sorting.order.first().map(|key| input.field(key.column).data_type()));
-        Self { calls: calls.to_vec(), sight: Sight::new(calls, axis), output }
+        Self { calls: calls.to_vec(), sight: Sight::new(calls, axis), form: RowForm::new(sorting, input), output }
     }
 
     fn evaluate(&self, stretches: &Stretches, parts: &[Part], writes: &mut Writes, out: &mut Output) -> Result<()> {
         let fields = self.output.fields();
-        let (kept_fields, result_fields) = fields.split_at(fields.len() - self.calls.len());
-        let kept = unpack(stretches.items.iter(), kept_fields.iter().map(|field| field.data_type()))?;
+        let result_fields = &fields[fields.len() - self.calls.len()..];
+        let kept = self.form.unpack(stretches.items.iter())?;
         let rows = Rows::new(stretches, self.sight.axis);
         let (numbers, mut seeds) = number(stretches, &rows)?;
         // The last copy of each row as it now is has the note.

@@ -1,6 +1,6 @@
 //! What rankings and OVER share: each partition's rows in order, and the closing of partitions that are windows.
 //!
-//! State: a [`Bag`] for each partition, of rows [packed](crate::functions::packed) behind their sort keys.
+//! State: a [`Bag`] for each partition, of rows in their [`RowForm`].
 //! A step's changes are sorted and netted, and a [`Ranker`] is given them for many partitions at a time.
 //!
 //! A partition by a window's edge is filed under that time, and released by the watermark; later rows are late.
@@ -8,16 +8,16 @@
 
 use std::ops::{Bound, ControlFlow, Range};
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
 
 use super::clock::Clock;
 use super::exchange::keys_of;
 use super::partials::GroupIndex;
+use super::sorted_rows::RowForm;
 use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::{BATCH_ROWS, Changes, Keys, Strings};
 use crate::error::Result;
-use crate::functions::packed;
 use crate::plan::Sorting;
 use crate::state::{Bag, Item, Key, Layers, Store};
 
@@ -80,17 +80,9 @@ pub fn times_of<'a>(sorting: &Sorting, rows: &'a Changes) -> impl Fn(usize) -> i
     move |row| times.map_or(0, |times| if times.is_valid(row) { times.value(row) } else { i64::MAX - 1 })
 }
 
-/// The columns of packed rows.
-pub fn unpack<'a, 't>(
-    rows: impl Iterator<Item = &'a [u8]>,
-    types: impl Iterator<Item = &'t DataType>,
-) -> Result<Vec<ArrayRef>> {
-    let mut encoded: Vec<&[u8]> = rows.map(|row| packed::split(row).1).collect();
-    types.map(|data_type| Keys::decode_column(&mut encoded, data_type)).collect()
-}
-
 pub struct Partitions<R> {
     sorting: Sorting,
+    form: RowForm,
     key_types: Vec<DataType>,
     ranker: R,
     clock: Option<Clock>,
@@ -112,6 +104,7 @@ impl<R: Ranker> Partitions<R> {
     pub fn new(sorting: &Sorting, input: &Schema, ranker: R, start: &Start) -> Self {
         Self {
             sorting: sorting.clone(),
+            form: RowForm::new(sorting, input),
             key_types: sorting.partition.iter().map(|column| input.field(*column).data_type().clone()).collect(),
             ranker,
             clock: sorting.closing.as_ref().map(|closing| Clock::new(&closing.windowed, start)),
@@ -206,12 +199,9 @@ impl<R: Ranker> Partitions<R> {
 
 impl<R: Ranker> Operator for Partitions<R> {
     fn push(&mut self, _: Port, rows: Changes, out: &mut Output) -> Result<()> {
-        let Self { sorting, pending, .. } = self;
-        let column = |index: usize| rows.rows.column(index).clone();
-        let order: Vec<_> = sorting.order.iter().map(|key| (column(key.column), key.options())).collect();
-        let kept: Vec<_> = sorting.kept.iter().copied().map(column).collect();
+        let Self { sorting, form, pending, .. } = self;
         let first_item = pending.items.iter().len();
-        packed::pack(&order, &kept, rows.len(), &mut pending.items);
+        form.pack(&rows.rows, &mut pending.items);
 
         let (time_of, first_kept) =
             (times_of(sorting, &rows), self.clock.as_ref().map_or(i64::MIN, |it| it.first_kept));

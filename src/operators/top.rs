@@ -11,14 +11,15 @@ use std::ops::{Bound, ControlFlow, Range};
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 
 use super::Output;
-use super::partitions::{Part, Ranker, Writes, unpack};
+use super::partitions::{Part, Ranker, Writes};
+use super::sorted_rows::RowForm;
 use crate::data::{BATCH_ROWS, Changes, Strings, batch_of};
 use crate::error::Result;
 use crate::functions::packed::{past, split};
-use crate::plan::{Numbering, Top};
+use crate::plan::{Numbering, Sorting, Top};
 use crate::state::{Item, Layers};
 
 /// A jump costs about as much as walking this far.
@@ -28,6 +29,7 @@ pub struct TopRows {
     top: Top,
     /// The output has the number as its last column.
     numbered: bool,
+    form: RowForm,
     output: SchemaRef,
 }
 
@@ -204,8 +206,8 @@ impl Walk<'_> {
 }
 
 impl TopRows {
-    pub fn new(top: Top, kept_columns: usize, output: SchemaRef) -> Self {
-        Self { top, numbered: output.fields().len() > kept_columns, output }
+    pub fn new(sorting: &Sorting, top: Top, input: &Schema, output: SchemaRef) -> Self {
+        Self { top, numbered: output.fields().len() > sorting.kept.len(), form: RowForm::new(sorting, input), output }
     }
 }
 
@@ -237,10 +239,9 @@ impl Ranker for TopRows {
             }
         }
 
-        let kept = &self.output.fields()[..self.output.fields().len() - usize::from(self.numbered)];
         let mut items = emitted.items.iter();
         for (numbers, weights) in emitted.numbers.chunks(BATCH_ROWS).zip(emitted.weights.chunks(BATCH_ROWS)) {
-            let mut columns = unpack(items.by_ref().take(weights.len()), kept.iter().map(|field| field.data_type()))?;
+            let mut columns = self.form.unpack(items.by_ref().take(weights.len()))?;
             columns.extend(self.numbered.then(|| Arc::new(Int64Array::from(numbers.to_vec())) as _));
             out.push(Changes::weighted(batch_of(&self.output, columns, weights.len())?, weights.to_vec()));
         }
