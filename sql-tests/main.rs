@@ -13,9 +13,11 @@ mod files;
 mod now;
 #[cfg(feature = "peers")]
 mod peers;
+mod plans;
 mod protocol;
 mod random;
 mod scripts;
 mod show_create;
+mod tpch;
 mod transfers;
 mod workload;

@@ -1,7 +1,7 @@
 //! Weir through the wire, beside PostgreSQL in the same run. Prints a Markdown table.
 //!
 //! ```text
-//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|join|interval|start|spill|restart|background|keys|fanout …]
+//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|join|interval|start|spill|restart|background|keys|fanout|tpch …]
 //! ```
 //!
 //! Weir maintains an hourly view of every row that it takes. PostgreSQL has its default settings, so
@@ -24,6 +24,7 @@ mod measure;
 mod pace;
 mod start;
 mod state;
+mod tpch;
 mod visits;
 mod windows;
 
@@ -31,7 +32,7 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
@@ -45,6 +46,7 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("background", state::background),
     ("keys", keys::run),
     ("fanout", fanout::run),
+    ("tpch", tpch::run),
 ];
 
 fn main() {

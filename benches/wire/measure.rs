@@ -114,7 +114,11 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { work, unit, weir, beside: (other, theirs), target } = self;
         let show = |value: f64| format!("{value:.*} {unit}", if value >= 100.0 { 0 } else { 2 });
-        let ratio = if *theirs > 0.0 { format!("{:.2}×", weir / theirs) } else { "–".into() };
+        let ratio = if *theirs > 0.0 {
+            format!("{:.*}×", if weir / theirs < 0.01 { 5 } else { 2 }, weir / theirs)
+        } else {
+            "–".into()
+        };
         write!(f, "| {work} | {} | {other}: {} | {ratio} | {target} |", show(*weir), show(*theirs))
     }
 }

@@ -6,6 +6,7 @@ mod client;
 pub mod flights;
 mod postgres;
 mod server;
+pub mod tpch;
 
 use std::time::{Duration, Instant};
 

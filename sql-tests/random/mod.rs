@@ -9,6 +9,7 @@ mod data;
 mod expression;
 mod joins;
 mod query;
+pub mod subqueries;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -17,6 +17,8 @@ type Operator = fn(&mut Generator, usize) -> Query;
 
 /// With how often each is picked.
 const OPERATORS: &[(Operator, u32)] = &[
+    (Generator::subquery, 2),
+    (Generator::set_operation, 1),
     (Generator::filter, 2),
     (Generator::failing_filter, 1),
     (Generator::project, 2),
@@ -180,6 +182,40 @@ impl Generator {
             _ => name.into(),
         });
         input.inside(&format!("SELECT {list} FROM ? q"), input.time.clone())
+    }
+
+    /// The ways in which subqueries nest are left to [`super::subqueries`]; this is for their types and sizes.
+    fn subquery(&mut self, depth: usize) -> Query {
+        let name = COLUMNS.choose(&mut self.random).unwrap().name;
+        let tests = [
+            format!("{name} IN (SELECT {name} FROM ! s)"),
+            format!("{name} NOT IN (SELECT {name} FROM ! s WHERE s.k = q.k)"),
+            format!("b OR NOT EXISTS (SELECT 1 FROM ! s WHERE s.{name} = q.{name})"),
+            format!("n < (SELECT count(*) FROM ! s WHERE s.{name} = q.{name})"),
+            format!("{name} = (SELECT DISTINCT {name} FROM ! s WHERE s.{name} = q.{name})"),
+            "d >= ALL (SELECT d FROM ! s WHERE s.k < q.k)".into(),
+        ];
+        let outer = format!("SELECT * FROM ? q WHERE {}", tests.choose(&mut self.random).unwrap());
+        self.with_table(depth, &outer)
+    }
+
+    fn set_operation(&mut self, depth: usize) -> Query {
+        let operator =
+            ["UNION", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL"].choose(&mut self.random).unwrap();
+        let list = select_list(|name| match COLUMNS.iter().find(|column| column.name == name) {
+            Some(column) if self.random.random_bool(0.7) => format!("NULL::{}", column.sql_type),
+            Some(_) => name.into(),
+            None if name == "ts" => "NULL::timestamptz".into(),
+            None => format!("{LONG_AGO_S}::bigint"),
+        });
+        self.with_table(depth, &format!("SELECT {list} FROM ? q {operator} SELECT {list} FROM ! s"))
+    }
+
+    /// `outer`, with a table for `!`. Adding zero to the time hides its watermark, which a table would not hold back.
+    fn with_table(&mut self, depth: usize, outer: &str) -> Query {
+        let list = select_list(|name| if name == "ts" { "ts + INTERVAL '0 s'".into() } else { name.into() });
+        let input = self.query(depth).inside(&format!("SELECT {list} FROM ? q"), Time::default());
+        input.inside(&outer.replace('!', TABLES.choose(&mut self.random).unwrap()), Time::default())
     }
 
     fn union_all(&mut self, depth: usize) -> Query {

@@ -81,6 +81,11 @@ impl Session {
         if let Some(notice) = define::unbounded_join(&definition, &namespace.catalog) {
             self.notify(Notice::Notice(notice));
         }
+        let query = &statement.body.query;
+        if query.order_by.is_some() && query.limit_clause.is_none() && query.fetch.is_none() {
+            let notice = Error::new(SqlState::SUCCESSFUL_COMPLETION, "the rows of a materialized view have no order");
+            self.notify(Notice::Notice(notice.with_hint("Put the ORDER BY in the SELECT that reads the view.")));
+        }
         let started = Instant::now();
         let view = self.build(definition.clone(), Life::Provisional).await?;
         // Expired input could not be read again.

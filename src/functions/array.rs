@@ -17,12 +17,10 @@ use super::call::{BATCH_BYTES_MAX, BytesBuilder, Inputs, VALUE_BYTES_MAX, check_
 use super::comparison::key;
 use super::{Argument, Call, Overload, Parameter, Returns};
 use crate::data::{ColumnWriter, SqlType};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 
 /// The name of the function behind `ARRAY[…]`.
 pub const CONSTRUCTOR: &str = "ARRAY";
-/// The name of the function that makes a subquery's value of the array of its rows.
-pub const ONLY_ELEMENT: &str = "only element";
 /// What an element counts for against the limits on size.
 const ELEMENT_BYTES: usize = 16;
 
@@ -140,17 +138,6 @@ fn element(call: &Call<'_>) -> Result<ArrayRef> {
         Some(span(&call.arguments[0], row)?.nth(offset)? as u32)
     };
     Ok(take(values(&call.arguments[0]), &(0..call.rows).map(index).collect::<UInt32Array>(), None)?)
-}
-
-fn only_element(call: &Call<'_>) -> Result<ArrayRef> {
-    let index = |row| match span(&call.arguments[0], row).unwrap_or_default() {
-        span if span.len() > 1 => Err(Error::new(
-            SqlState::CARDINALITY_VIOLATION,
-            "more than one row returned by a subquery used as an expression",
-        )),
-        mut span => Ok(span.next().map(|index| index as u32)),
-    };
-    Ok(take(values(&call.arguments[0]), &(0..call.rows).map(index).collect::<Result<UInt32Array>>()?, None)?)
 }
 
 fn slice(call: &Call<'_>) -> Result<ArrayRef> {
@@ -281,7 +268,6 @@ pub(super) fn overloads() -> Vec<Overload> {
     let lower = |call: &Call<'_>| measure(call, |length| (length > 0).then_some(1));
     vec![
         Overload::new(CONSTRUCTOR, [Element], array_type, concatenate).variadic(),
-        Overload::new(ONLY_ELEMENT, [Array], element_type.clone(), only_element),
         Overload::new("[]", [Array, Integer.into()], element_type, element),
         Overload::new("[:]", [Array, Integer.into(), Integer.into()], argument(0), slice),
         Overload::new("||", [Array, Array], argument(0), concatenate),

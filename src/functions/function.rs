@@ -53,6 +53,11 @@ impl Function {
         Self { argument_types, ..self }
     }
 
+    /// Empty, unless the binder made the call.
+    pub fn argument_types(&self) -> &[SqlType] {
+        &self.argument_types
+    }
+
     pub fn in_environment(self, environment: Option<Arc<Environment>>) -> Self {
         Self { environment, ..self }
     }

@@ -1,9 +1,10 @@
 //! Casts as functions, and the functions that tell about the server, the session and the statement.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::Int64Type;
 
 use super::cast::{Context, cast};
-use super::{Call, Environment, Overload, Parameter, rows};
+use super::{Call, Environment, Overload, Parameter, Returns, rows};
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
 
@@ -15,6 +16,16 @@ pub const TRY_CAST: &str = "TRY_CAST";
 pub const SLEEP: &str = "pg_sleep";
 /// The names of the function that gives the time.
 pub const NOW: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
+/// Gives a subquery's value, from that and the number of its rows.
+pub const ONLY_ROW: &str = "only row";
+
+fn only_row(call: &Call<'_>) -> Result<ArrayRef> {
+    if call.arguments[1].array.as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) {
+        let message = "more than one row returned by a subquery used as an expression";
+        return Err(Error::new(SqlState::CARDINALITY_VIOLATION, message));
+    }
+    call.arguments[0].expand(call.rows)
+}
 
 fn try_cast(call: &Call<'_>) -> Result<ArrayRef> {
     let values = &call.arguments[0].array;
@@ -42,6 +53,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new(CAST, [Parameter::Any], Text, convert(Context::Explicit)).zoned(),
         Overload::new(ASSIGNMENT_CAST, [Parameter::Any], Text, convert(Context::Assignment)).zoned(),
         Overload::new(TRY_CAST, [Parameter::Any], Text, try_cast).zoned(),
+        Overload::new(ONLY_ROW, [Parameter::Any, BigInt.into()], Returns::Derived(|types| types[0].clone()), only_row),
         text("version", |_| concat!("PostgreSQL 15.0 (Weir ", env!("CARGO_PKG_VERSION"), ")")),
         text("current_schema", |_| "public"),
         Overload::new("current_setting", [Text], Text, |call| call.map(|name| setting(call, name, false))).stable(),

@@ -24,6 +24,7 @@ mod states;
 mod stretches;
 mod temporal;
 mod top;
+mod unnest;
 
 use std::sync::Arc;
 
@@ -119,6 +120,8 @@ pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn O
     Ok(Some(match &node.operation {
         Operation::Scan { .. } | Operation::Union | Operation::Exchange | Operation::Shuffle { .. } => return Ok(None),
         Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
+        Operation::Values { rows } => Box::new(unnest::Values { rows: rows.clone(), output }),
+        Operation::Unnest { arrays, padded } => Box::new(unnest::Unnest { arrays: *arrays, padded: *padded, output }),
         Operation::Map { conditions, outputs } => Box::new(map::Map::new(conditions, outputs, input(), output)?),
         Operation::Temporal { conditions, key } => Box::new(temporal::Temporal::new(conditions, key, output, start)?),
         Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),

@@ -35,6 +35,8 @@ impl Plan {
                     list(conditions, " AND ")
                 )
             }
+            Operation::Values { rows } => format!("Values [{}] rows={}", names(node).join(", "), rows.len()),
+            Operation::Unnest { arrays, .. } => format!("Unnest [{}]", input[input.len() - arrays..].join(", ")),
             Operation::Union => "Union".into(),
             Operation::Assign { time, window } => format!("Assign {} by {}", describe_window(window), input[*time]),
             Operation::Combine { grouping, keys, slices } => {

@@ -40,6 +40,16 @@ pub enum Operation {
     },
     /// One row of no columns, which is what a SELECT without FROM reads.
     OneRow,
+    /// Rows of constants, for the row of a `OneRow`.
+    Values {
+        rows: Vec<Vec<Scalar>>,
+    },
+    /// Repeats each row for each element of the longest of its last `arrays` columns, with elements in their place.
+    /// With `padded`, a row that has none is kept, with NULLs.
+    Unnest {
+        arrays: usize,
+        padded: bool,
+    },
     /// Keeps the rows that pass every condition, and computes `outputs` from them.
     Map {
         conditions: Vec<Scalar>,

@@ -115,7 +115,7 @@ impl Delta {
 }
 
 /// Only a row that is removed somewhere can cancel, so only those are hashed. Equal additions stay apart.
-fn net(mut parts: Vec<Changes>) -> Result<Vec<Changes>> {
+pub fn net(mut parts: Vec<Changes>) -> Result<Vec<Changes>> {
     if parts.iter().all(|part| part.weights.is_none()) {
         return Ok(parts);
     }

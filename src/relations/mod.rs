@@ -23,7 +23,7 @@ use tokio::sync::watch;
 
 pub use self::chunk::{Chunk, Commit, EventTimes};
 pub use self::contents::{Contents, ContentsScan};
-pub use self::delta::Delta;
+pub use self::delta::{Delta, net};
 pub use self::failures::{FailedRow, Failures};
 pub use self::history::{History, Hold, SavedHistory, Sealing, too_old};
 pub use self::scan::HistoryScan;

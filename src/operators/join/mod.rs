@@ -35,6 +35,7 @@ use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::{BATCH_ROWS, Changes, Strings};
 use crate::error::Result;
 use crate::plan::{self, LEFT, Matching, NO_WATERMARK, RIGHT};
+use crate::relations::net;
 use crate::state::Store;
 
 /// Small batches are gathered up to this size, so that more rows share each key's probe and write.
@@ -92,16 +93,22 @@ impl Join {
 
     /// The right side goes first, so that a left row whose match comes with it is never padded, and
     /// a look-up sees the table as the step leaves it.
+    ///
+    /// Changes that cancel out go no further. An aggregate makes such a pair whenever a result that is not used changes,
+    /// and each half of it might meet every row of the other side.
     fn next_batch(&mut self) -> Result<Option<(usize, Changes)>> {
-        let Some(side) = [RIGHT, LEFT].into_iter().find(|side| !self.pending[*side].is_empty()) else {
-            return Ok(None);
-        };
-        let (mut batches, mut rows) = (Vec::new(), 0);
-        while let Some(batch) = self.pending[side].pop_front_if(|_| rows < GATHERED_ROWS) {
-            rows += batch.len();
-            batches.push(batch);
+        while let Some(side) = [RIGHT, LEFT].into_iter().find(|side| !self.pending[*side].is_empty()) {
+            let (mut batches, mut rows) = (Vec::new(), 0);
+            while let Some(batch) = self.pending[side].pop_front_if(|_| rows < GATHERED_ROWS) {
+                rows += batch.len();
+                batches.push(batch);
+            }
+            let batches = net(batches)?;
+            if !batches.is_empty() {
+                return Ok(Some((side, Changes::concat(&batches.iter().collect::<Vec<_>>())?)));
+            }
         }
-        Ok(Some((side, Changes::concat(&batches.iter().collect::<Vec<_>>())?)))
+        Ok(None)
     }
 
     /// Lets go of the rows that nothing can match any more.

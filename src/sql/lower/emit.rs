@@ -1,4 +1,8 @@
 //! Writes a tree out as nodes, without the columns and aggregates that nothing uses.
+//!
+//! Equal nodes are written once, so the copies of a WITH query or a subquery share what they compute alike.
+
+use std::collections::HashMap;
 
 use recursive::recursive;
 
@@ -10,7 +14,7 @@ use crate::plan::{Call, Grouping, Node, NodeId, Operation, Plan, Scalar};
 use crate::sql::mapping::Mapping;
 
 pub fn plan(tree: &Tree, request: &Request) -> Result<Plan> {
-    let mut emitter = Emitter { request, nodes: Vec::new() };
+    let mut emitter = Emitter { request, nodes: Vec::new(), known: HashMap::new() };
     emitter.tree(tree, &Vec::from_iter(0..tree.columns.len()), false);
     Ok(Plan { nodes: emitter.nodes })
 }
@@ -18,6 +22,8 @@ pub fn plan(tree: &Tree, request: &Request) -> Result<Plan> {
 struct Emitter<'a> {
     request: &'a Request<'a>,
     nodes: Vec<Node>,
+    /// The nodes so far, by all that they hold but their ids.
+    known: HashMap<String, NodeId>,
 }
 
 fn pick<T: Clone>(all: &[T], wanted: &[usize]) -> Vec<T> {
@@ -30,9 +36,11 @@ fn sorted(columns: impl Iterator<Item = usize>) -> Vec<usize> {
 
 impl Emitter<'_> {
     fn node(&mut self, inputs: Vec<NodeId>, operation: Operation, columns: Vec<Column>) -> NodeId {
-        let id = (self.request.new_id)();
-        self.nodes.push(Node { id, inputs, operation, columns });
-        id
+        *self.known.entry(format!("{inputs:?} {operation:?} {columns:?}")).or_insert_with(|| {
+            let id = (self.request.new_id)();
+            self.nodes.push(Node { id, inputs, operation, columns });
+            id
+        })
     }
 
     /// A node with the `wanted` columns of `tree`, and where each is in it. They are all that it has, in
@@ -67,6 +75,14 @@ impl Emitter<'_> {
                 (Vec::new(), Operation::Scan { relation: *relation, fields: pick(fields, &wanted) }, wanted)
             }
             Source::OneRow => (Vec::new(), Operation::OneRow, wanted),
+            Source::Values(rows) => {
+                let rows = rows.iter().map(|row| pick(row, &wanted)).collect();
+                (vec![self.node(Vec::new(), Operation::OneRow, Vec::new())], Operation::Values { rows }, wanted)
+            }
+            Source::Unnest { input, arrays, padded } => {
+                let kept = sorted(wanted.into_iter().chain(input.columns.len() - arrays..input.columns.len()));
+                (vec![self.tree(input, &kept, false).0], Operation::Unnest { arrays: *arrays, padded: *padded }, kept)
+            }
             Source::Union(inputs) => {
                 (inputs.iter().map(|it| self.tree(it, &wanted, false).0).collect(), Operation::Union, wanted)
             }

@@ -12,15 +12,16 @@ mod over;
 mod ranking;
 #[cfg(test)]
 mod tests;
+mod unnest;
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Distinct, LogicalPlan};
+use datafusion::logical_expr::{Distinct, LogicalPlan, TableScan};
 use recursive::recursive;
 
 use self::aggregate::Aggregation;
 use super::Scanned;
 use super::mapping::Mapping;
-use super::query::{Windowing, fold_constants};
+use super::query::{Counting, Windowing, arrange, fold_constants};
 use crate::catalog::{TimeTrait, Traits};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
@@ -37,7 +38,11 @@ pub struct Request<'a> {
 /// `plan` has no parameters left.
 pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
     let mut lowering = Lowering { request, closes_windows: false };
-    let mut tree = lowering.tree(&fold_constants(plan)?)?;
+    let unique_keys = |scan: &TableScan| match Scanned::of(scan) {
+        Some(Scanned::Stored(definition)) => definition.traits().keys,
+        _ => Vec::new(),
+    };
+    let mut tree = lowering.tree(&arrange(fold_constants(plan)?, Some(&unique_keys))?)?;
     if !lowering.closes_windows && (request.on_close || request.allowed_lateness_us > 0) {
         let clause = if request.on_close { "EMIT ON WINDOW CLOSE" } else { "allowed_lateness" };
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{clause} needs windows that close"))
@@ -59,6 +64,8 @@ struct Tree {
 enum Source {
     Scan { relation: RelationId, fields: Vec<Field> },
     OneRow,
+    Values(Vec<Vec<Scalar>>),
+    Unnest { input: Box<Tree>, arrays: usize, padded: bool },
     Tree(Box<Tree>),
     Union(Vec<Tree>),
     Assign { input: Box<Tree>, time: usize, window: Window },
@@ -184,16 +191,19 @@ impl Lowering<'_> {
             }
             LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<Windowing>() {
                 Some(Windowing { input, time, window, .. }) => Ok(Self::assign(self.tree(input)?, *time, *window)),
-                None => Err(not_maintained("a set-returning function")),
+                None => match extension.node.as_any().downcast_ref::<Counting>() {
+                    Some(counting) => self.counting(counting),
+                    None => Err(not_maintained(extension.node.name())),
+                },
             },
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Sort(sort) => self.tree(&sort.input),
-            LogicalPlan::Values(_) => Err(not_maintained("VALUES")),
-            LogicalPlan::Unnest(_) => Err(not_maintained("unnest")),
+            LogicalPlan::Values(values) => Self::values(values),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::RecursiveQuery(_) => Err(not_maintained("WITH RECURSIVE")),
-            _ => Err(not_maintained("a subquery")),
+            _ => Err(not_maintained("this kind of query")),
         }
     }
 

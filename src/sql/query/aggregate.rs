@@ -43,13 +43,13 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// A plain call of one of the aggregates above.
-pub fn call(name: &str, argument: Expr, order_by: Vec<SortExpr>) -> Expr {
+pub fn call(name: &str, argument: Expr) -> Expr {
     Expr::AggregateFunction(AggregateFunction::new_udf(
         AGGREGATES[name].clone(),
         vec![argument],
         false,
         None,
-        order_by,
+        Vec::new(),
         None,
     ))
 }
@@ -71,6 +71,15 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// An array of the values in this `order`, and then in their own.
+    pub fn of_array(value: Typed, mut order: Vec<SortExpr>) -> Self {
+        order.push(value.expr.clone().sort(true, false));
+        let (arguments, sql_type) = (vec![pack(value.expr, &order)], SqlType::Array(Box::new(SqlType::Bytea)));
+        let function =
+            AggregateFunction::new_udf(AGGREGATES[COLLECT].clone(), arguments, false, None, Vec::new(), None);
+        Self { function, layout: sql_type.arrow(), sql_type, separator: None, packed: Some(value.sql_type) }
+    }
+
     /// `first_value`, `last_value` or `nth_value`, of rows in this `order`.
     pub fn of_place(name: &str, mut arguments: Vec<Expr>, sql_type: SqlType, order: &[SortExpr]) -> Self {
         arguments[0] = pack(arguments[0].clone(), order);

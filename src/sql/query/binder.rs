@@ -36,8 +36,9 @@ pub struct Binder<'a> {
     pub ctes: Vec<Cte>,
     /// Each window's start and end, of which either tells the other.
     pub window_bounds: Vec<[common::Column; 2]>,
-    /// Whether DataFusion may yet mix this query's columns with those of an outer one.
+    /// Whether a join may yet mix this query's columns with those of an outer one.
     pub in_subquery: bool,
+    pub has_subqueries: bool,
     /// The nodes made so far, copies included.
     pub nodes: usize,
     pub volatile_calls: usize,
@@ -131,6 +132,7 @@ impl<'a> Binder<'a> {
             ctes: Vec::new(),
             window_bounds: Vec::new(),
             in_subquery: false,
+            has_subqueries: false,
             nodes: 0,
             volatile_calls: 0,
             copied_nodes: 0,
@@ -140,8 +142,12 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub fn finish(self, rows: Rows) -> Result<Bound> {
+    pub fn finish(mut self, mut rows: Rows) -> Result<Bound> {
         limits::check(&rows.plan)?;
+        if self.has_subqueries {
+            rows.plan = self.decorrelate(rows.plan)?;
+            limits::check(&rows.plan)?;
+        }
         let known = |(index, parameter): (usize, Option<SqlType>)| {
             let message = || format!("could not determine data type of parameter ${}", index + 1);
             parameter.ok_or_else(|| Error::new(SqlState::INDETERMINATE_DATATYPE, message()))
@@ -194,7 +200,7 @@ impl<'a> Binder<'a> {
         self.nodes += nodes;
         self.copied_nodes += nodes;
         if self.copied_nodes > COPIED_NODES_MAX {
-            return Err(too_complex("It repeats too much, through WITH queries, grouping sets or BETWEEN."));
+            return Err(too_complex("It repeats too much, through WITH, subqueries, grouping sets or BETWEEN."));
         }
         Ok(())
     }
@@ -202,7 +208,7 @@ impl<'a> Binder<'a> {
     pub fn copy(&mut self, value: &Typed) -> Result<Typed> {
         let mut nodes = 0;
         value.expr.apply(|node| {
-            nodes += if matches!(node, Expr::ScalarSubquery(_)) { SELECT_NODES * 10 } else { 1 };
+            nodes += if super::subquery::subquery_of(node).is_some() { SELECT_NODES * 10 } else { 1 };
             Ok(TreeNodeRecursion::Continue)
         })?;
         self.count_copies(nodes)?;

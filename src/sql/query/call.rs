@@ -105,7 +105,7 @@ impl Binder<'_> {
         ])?;
         let name = builtin_name(&function.name);
         match &function.args {
-            FunctionArguments::Subquery(query) if name == "array" => return self.array_subquery(query, true),
+            FunctionArguments::Subquery(query) if name == "array" => return self.array_subquery(query),
             FunctionArguments::Subquery(_) => {
                 return Err(syntax("a subquery as an argument needs parentheses of its own"));
             }

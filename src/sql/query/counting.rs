@@ -30,7 +30,7 @@ use crate::functions::series::zero_step;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Counting {
-    input: LogicalPlan,
+    pub input: LogicalPlan,
     schema: DFSchemaRef,
 }
 

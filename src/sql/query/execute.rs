@@ -19,14 +19,20 @@ use super::counting::CountingPlanner;
 use super::{Environment, guard, rewrite};
 use crate::error::{Error, Result};
 
-/// DataFusion's logical rules that are left out. The first three would move an expression that may fail to where
-/// more rows reach it, or would apply DataFusion's own arithmetic; the others serve only what the binder never builds.
-const UNWANTED_RULES: [&str; 7] = [
+/// DataFusion's logical rules that are left out. The first six would move an expression that may fail to where more
+/// rows reach it, or would apply DataFusion's own arithmetic; the others serve only what a bound plan never has.
+const UNWANTED_RULES: [&str; 13] = [
+    "push_down_filter",
+    "eliminate_cross_join",
+    "eliminate_outer_join",
     "simplify_expressions",
     "common_sub_expression_eliminate",
     "single_distinct_aggregation_to_group_by",
     "extract_leaf_expressions",
     "push_down_leaf_projections",
+    "decorrelate_predicate_subquery",
+    "decorrelate_lateral_join",
+    "scalar_subquery_to_join",
     "rewrite_set_comparison",
     "unions_to_filter",
 ];
@@ -67,7 +73,7 @@ impl Executor {
         plan.check_invariants(InvariantLevel::Executable)?;
         let context = OptimizerContext::new_with_config_options(self.state.config_options().clone());
         let plan = self.optimizer.optimize(plan, &context, |_, _| {})?;
-        Ok((guard::protect(plan, &environment)?, sleep))
+        Ok((guard::protect(rewrite::hide_constants(plan)?, &environment)?, sleep))
     }
 }
 

@@ -200,15 +200,7 @@ impl Binder<'_> {
             }
             self.expand(Source::unit()?.plan, rows, false)?
         } else if let TableFactor::Derived { lateral: true, subquery, alias, .. } = factor {
-            let mut rows = self.in_scope(&left.fields, |binder| binder.inner_query(subquery))?;
-            let lateral = self.in_scope(&left.fields, |binder| binder.subquery(rows.plan.clone(), true))?;
-            if !lateral.outer_ref_columns.is_empty() {
-                refuse(&[(
-                    !matches!(kind, JoinType::Inner | JoinType::Left),
-                    "a RIGHT or FULL join to a LATERAL subquery",
-                )])?;
-                rows.plan = LogicalPlan::Subquery(lateral);
-            }
+            let rows = self.in_scope(&left.fields, |binder| binder.inner_query(subquery))?;
             self.derived(rows, alias.as_ref())?
         } else {
             self.factor(factor)?

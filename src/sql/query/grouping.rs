@@ -250,13 +250,13 @@ impl Binder<'_> {
         for key in keys {
             if key.value.sql_type == SqlType::Interval {
                 by.push(key.value.clone().equality_key().alias(self.fresh("length")));
-                calls.push(key.output(aggregate::call("min", key.value.expr.clone(), Vec::new())));
+                calls.push(key.output(aggregate::call("min", key.value.expr.clone())));
             } else {
                 by.push(key.output(key.value.expr.clone()));
             }
         }
         if by.is_empty() && calls.is_empty() {
-            calls.push(aggregate::call("count", aggregate::every_row(), Vec::new()).alias(self.fresh("count")));
+            calls.push(aggregate::call("count", aggregate::every_row()).alias(self.fresh("count")));
         }
         Ok(LogicalPlan::Aggregate(Aggregate::try_new(input, by, calls)?))
     }
@@ -267,11 +267,17 @@ impl Binder<'_> {
         if values.iter().all(|value| value.sql_type != SqlType::Interval) {
             return Ok(Rows::new(LogicalPlan::Distinct(Distinct::All(Arc::new(rows.plan))), rows.columns));
         }
-        let keys: Vec<_> = values.into_iter().map(|value| self.key(value, "key", true)).collect();
+        let columns = rows.columns.clone();
+        let (groups, outputs) = self.group_rows(rows, &[])?;
+        Ok(Rows::new(project(groups, outputs)?, columns))
+    }
+
+    /// Groups of equal rows with `aggregates`, and the outputs over them that give the rows' columns back.
+    pub fn group_rows(&mut self, rows: Rows, aggregates: &[Computed]) -> Result<(LogicalPlan, Vec<Expr>)> {
+        let keys: Vec<_> = rows.values().into_iter().map(|value| self.key(value, "key", true)).collect();
         let restore = |(key, column): (&Key, Expr)| named(&key.column.name).alias(column.qualified_name().1);
         let outputs = keys.iter().zip(columns_of(&rows.plan)).map(restore).collect();
-        let groups = self.aggregate(Arc::new(rows.plan), &keys.iter().collect::<Vec<_>>(), &[])?;
-        Ok(Rows::new(project(groups, outputs)?, rows.columns))
+        Ok((self.aggregate(Arc::new(rows.plan), &keys.iter().collect::<Vec<_>>(), aggregates)?, outputs))
     }
 }
 

@@ -1,9 +1,8 @@
 //! Makes an ordinary SELECT fail for the same rows as a view does.
 //!
 //! An operand of AND, OR or COALESCE that fails raises its error only for rows that need it. DataFusion promises no
-//! such thing. So before it optimizes, a conjunct that can fail is [tied](tie) to the others, lest it be pushed
-//! down without them. Afterwards each such expression is [protected](protect): it becomes one opaque function that
-//! holds the compiled [`Scalar`].
+//! such thing. So once it has optimized, each such expression is [protected](protect): it becomes one opaque function
+//! that holds the compiled [`Scalar`].
 
 use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
@@ -13,24 +12,21 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{self, DFSchema};
-use datafusion::logical_expr::utils::{merge_schema, split_conjunction};
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, binary_expr,
+    Volatility,
 };
 use datafusion::physical_expr::PhysicalExpr;
 use indexmap::IndexSet;
 use recursive::recursive;
 
 use super::Environment;
+use super::conjuncts::{has, is_true};
 use super::operator::balanced;
 use crate::error::Result;
 use crate::functions::{Function, comparison};
 use crate::plan::Scalar;
-
-fn has(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
-    expr.exists(|node| Ok(test(node))).unwrap_or(true)
-}
 
 /// Comparisons and logic never fail; nearly any function may.
 pub fn can_fail(expr: &Expr) -> bool {
@@ -39,26 +35,11 @@ pub fn can_fail(expr: &Expr) -> bool {
     })
 }
 
-/// Whether DataFusion has to see `expr` as a conjunct of its own, to make a join of it.
-fn is_correlated(expr: &Expr) -> bool {
-    has(expr, |node| matches!(node, Expr::OuterReferenceColumn(..) | Expr::Exists(_) | Expr::InSubquery(_)))
-}
-
-fn is_join_key(expr: &Expr) -> bool {
-    let Expr::BinaryExpr(test) = expr else { return false };
-    test.op == Operator::Eq && test.left.any_column_refs() && test.right.any_column_refs()
-}
-
 fn is_lazy(expr: &Expr) -> bool {
     match expr {
         Expr::BinaryExpr(binary) => matches!(binary.op, Operator::And | Operator::Or),
         _ => Function::of(expr).is_some_and(|(function, _)| function.overload.name == "coalesce"),
     }
-}
-
-/// In a filter a NULL rejects a row, just as FALSE does.
-fn is_true(expr: Expr) -> Expr {
-    binary_expr(expr, Operator::IsNotDistinctFrom, Expr::Literal(true.into(), None))
 }
 
 fn predicate(node: &mut LogicalPlan) -> Option<&mut Expr> {
@@ -69,25 +50,7 @@ fn predicate(node: &mut LogicalPlan) -> Option<&mut Expr> {
     }
 }
 
-/// Makes one conjunct of all of a node's, if any can fail. Those that cannot, and the keys of joins, also stay apart.
-pub fn tie(node: &mut LogicalPlan) -> Result<()> {
-    if !predicate(node).is_some_and(|predicate| is_lazy(predicate) && can_fail(predicate)) {
-        return Ok(());
-    }
-    let joins = node.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?;
-    let Some(predicate) = predicate(node) else { return Ok(()) };
-    let conjuncts = split_conjunction(predicate);
-    let stays_apart =
-        |conjunct: &&Expr| is_correlated(conjunct) || (joins && is_join_key(conjunct)) || !can_fail(conjunct);
-    if !conjuncts.iter().all(stays_apart) {
-        let tied = conjuncts.iter().copied().filter(|conjunct| !is_correlated(conjunct)).cloned().collect();
-        let apart = conjuncts.into_iter().filter(stays_apart).cloned();
-        *predicate = balanced(apart.chain([is_true(balanced(tied, Operator::And))]).collect(), Operator::And);
-    }
-    Ok(())
-}
-
-/// The conjuncts of a predicate, those that were tied too, each once unless it is volatile.
+/// The conjuncts of a predicate, those under IS TRUE too, each once unless it is volatile.
 fn untie(predicate: &Expr) -> Vec<Expr> {
     let (mut pending, mut seen, mut conjuncts) = (vec![predicate], HashSet::new(), Vec::new());
     while let Some(next) = pending.pop() {

@@ -14,7 +14,7 @@ use super::binder::too_complex;
 use crate::error::Result;
 
 const HEIGHT_MAX: usize = 128;
-/// DataFusion's planning takes time that is exponential in this.
+/// A plan can grow exponentially with this.
 const NESTING_MAX: usize = 8;
 const DEPTH_MAX: usize = 160;
 /// The nodes that a condition may gain when it is pushed down to the scans.

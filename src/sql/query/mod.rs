@@ -1,23 +1,28 @@
 //! Queries: from sqlparser's tree to a DataFusion plan with PostgreSQL's meaning, and from that plan to rows.
 //!
 //! ```text
-//! ast::Query ─ bind ─► LogicalPlan ─┬─ fold_constants ─► lowered to a view's operators
-//!                                   └─ run: rewrite, optimize, execute ─► batches
+//! ast::Query ─ bind ─► LogicalPlan ─┬─ fold_constants, arrange ─► lowered to a view's operators
+//!                                   └─ run: rewrite, arrange, optimize, execute ─► batches
 //! ```
 //!
 //! Binding resolves names and types in one pass, by PostgreSQL's rules, and writes out every cast, so that
 //! DataFusion's analyzer is never run. It builds DataFusion's plan nodes directly: `SqlToRel` cannot hide a
 //! column from `*` or repeat a name, and settles the types of literals, parameters and unions too early.
+//! Its last step turns every subquery into joins. Arranging moves conditions down and orders inner joins.
 
 mod aggregate;
 mod binder;
 mod call;
+mod conjuncts;
 mod counting;
+mod decorrelate;
+mod domain;
 mod execute;
 mod expression;
 mod from;
 mod grouping;
 mod guard;
+mod join_order;
 mod json;
 mod limits;
 mod literal;
@@ -25,6 +30,7 @@ mod naming;
 mod operator;
 mod over;
 mod precedence;
+mod pushdown;
 mod rewrite;
 mod scope;
 mod select;
@@ -47,7 +53,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableSource};
 use datafusion::sql::sqlparser::ast;
 
 use self::binder::{Binder, Clause};
+pub use self::counting::Counting;
 pub use self::execute::{Executor, explain, run};
+pub use self::pushdown::arrange;
 pub use self::rewrite::fold_constants;
 use self::scope::Field;
 pub use self::ties::is_positional;

@@ -149,7 +149,7 @@ impl Binder<'_> {
         self.compare_rows(left, operator, right).map(Typed::boolean)
     }
 
-    fn compare_rows(&mut self, left: Vec<Typed>, operator: Operator, right: Vec<Typed>) -> Result<Expr> {
+    pub fn compare_rows(&mut self, left: Vec<Typed>, operator: Operator, right: Vec<Typed>) -> Result<Expr> {
         if left.len() != right.len() {
             return Err(syntax("unequal number of entries in row expressions"));
         }
@@ -245,9 +245,13 @@ impl Binder<'_> {
 
     /// `value symbol ANY (array or subquery)`, or ALL.
     pub fn quantified(&mut self, value: &ast::Expr, symbol: &str, quantifier: &str, set: &ast::Expr) -> Result<Typed> {
+        if let (ast::Expr::Subquery(query), Some(operator)) = (set, comparison_operator(symbol)) {
+            // All rows pass if none is found to fail.
+            let opposite = operator.negate().filter(|_| quantifier == "ALL");
+            return Ok(negate_if(opposite.is_some(), self.any_row(value, opposite.unwrap_or(operator), query)?));
+        }
         let value = self.expr(value)?;
-        let array =
-            if let ast::Expr::Subquery(query) = set { self.array_subquery(query, false)? } else { self.expr(set)? };
+        let array = if let ast::Expr::Subquery(query) = set { self.array_subquery(query)? } else { self.expr(set)? };
         self.quantify(value, symbol, quantifier, array)
     }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility};
+use datafusion::common::{DFSchema, JoinType, ScalarValue};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, lit};
 
-use super::{Environment, Windowing, guard};
+use super::binder::{columns_of, project};
+use super::{Counting, Environment, Windowing, arrange};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::{Function, system};
 use crate::plan::Scalar;
@@ -116,10 +117,26 @@ pub fn prepare(plan: LogicalPlan, environment: &Arc<Environment>) -> Result<(Log
             }
             _ => {}
         }
-        guard::tie(&mut node)?;
         Ok(Transformed::yes(node))
     })?;
-    Ok((prepared.data, sleep))
+    Ok((arrange(prepared.data, None)?, sleep))
+}
+
+/// DataFusion takes a column that is constant on one side of an outer join for constant above it too, though the join
+/// adds NULLs, and then neither sorts nor groups by it. It knows nothing about rows that have been counted out, so
+/// this counts each row of such a side once.
+pub fn hide_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let hidden = plan.transform_up(|mut node| {
+        let LogicalPlan::Join(join) = &mut node else { return Ok(Transformed::no(node)) };
+        for (side, kind) in [(&mut join.left, JoinType::Right), (&mut join.right, JoinType::Left)] {
+            if [kind, JoinType::Full].contains(&join.join_type) && !matches!(**side, LogicalPlan::TableScan(_)) {
+                let once = Counting::plan((**side).clone(), [1i64; 3].map(lit), "once#")?;
+                *side = Arc::new(project(once, columns_of(side))?);
+            }
+        }
+        Ok(Transformed::yes(node))
+    })?;
+    Ok(hidden.data)
 }
 
 fn check_count(count: &mut Option<Box<Expr>>, clause: &str, state: SqlState) -> Result<()> {

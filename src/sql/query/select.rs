@@ -6,15 +6,14 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Operator, Sort, SortExpr};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, SelectItem, SelectItemQualifiedWildcardKind, Value};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Sort, SortExpr};
+use datafusion::sql::sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind, Value};
 
 use super::binder::{Binder, Clause, Rows, SELECT_NODES, check_width, columns_of, project, refuse, syntax};
 use super::naming::{column_name, start, unnested};
-use super::operator::{balanced, chain};
 use super::scope::{Field, missing_table};
+use super::ties;
 use super::typed::Typed;
-use super::{precedence, ties};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{fold, fold_name};
 
@@ -176,18 +175,9 @@ impl Binder<'_> {
         })
     }
 
-    /// The condition of a WHERE or HAVING, in which a subquery that stands as a conjunct becomes a join.
+    /// The condition of a WHERE or HAVING.
     fn predicate(&mut self, clause: Clause, expr: &ast::Expr) -> Result<Expr> {
-        let repaired = precedence::repair(unnested(expr));
-        let conjuncts = chain(repaired.as_ref().unwrap_or(expr), &BinaryOperator::And);
-        let construct = if conjuncts.len() > 1 { "AND" } else { clause.name };
-        self.in_clause(clause, |binder| {
-            let bind = |conjunct| match binder.semi_join(conjunct).map_err(|error| error.at(start(conjunct)))? {
-                Some(test) => Ok(test),
-                None => binder.condition(conjunct, construct),
-            };
-            Ok(balanced(conjuncts.into_iter().map(bind).collect::<Result<_>>()?, Operator::And))
-        })
+        self.in_clause(clause, |binder| binder.condition(expr, clause.name))
     }
 
     /// The condition of a QUALIFY, in which a name that is no column's may be the alias of one of `items`.

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, JoinType, ScalarValue, TableReference};
+use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_window::rank::rank_udwf;
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder, Operator, Sort, Values, binary_expr};
+use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder, Sort, Values};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use recursive::recursive;
 
-use super::binder::{Binder, Clause, Rows, SELECT_NODES, check_width, columns_of, project, refuse, syntax};
-use super::from::{Source, join, rename};
+use super::aggregate;
+use super::binder::{Binder, Clause, Computed, Rows, SELECT_NODES, check_width, named, project, refuse, syntax};
+use super::conjuncts::filtered;
+use super::counting::Counting;
+use super::from::{Source, rename};
 use super::grouping::union_all;
 use super::naming::start;
-use super::operator::balanced;
+use super::series::append;
+use super::subquery::has_subquery;
 use super::typed::Typed;
 use super::{limits, ties};
 use crate::data::{Column, SqlType};
@@ -196,12 +199,8 @@ impl Binder<'_> {
             columns.push(Column::new(format!("column{}", index + 1), cells[0].sql_type.clone()));
             rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell.expr));
         }
-        // DataFusion evaluates VALUES while it plans, before any subquery has run.
-        if rows
-            .iter()
-            .flatten()
-            .any(|cell| cell.exists(|node| Ok(matches!(node, Expr::ScalarSubquery(_)))).unwrap_or(true))
-        {
+        // Only a projection can be joined to a subquery or to an outer query.
+        if rows.iter().flatten().any(|cell| has_subquery(cell) || cell.contains_outer()) {
             self.count_copies(rows.len() * SELECT_NODES)?;
             let select = |row: Vec<Expr>| {
                 let outputs = row.into_iter().zip(&columns).map(|(cell, column)| cell.alias(&column.name));
@@ -259,29 +258,32 @@ impl Binder<'_> {
         if all { Ok(rows) } else { self.distinct(rows) }
     }
 
-    /// INTERSECT and EXCEPT. With ALL, equal rows are numbered, so that the nth on the left meets the nth on the right.
+    /// INTERSECT and EXCEPT: one aggregate counts each row on either side, and with ALL, it is then repeated.
     fn difference(&mut self, sides: Vec<Rows>, operator: SetOperator, all: bool) -> Result<Rows> {
-        let mut keyed = Vec::new();
-        for (index, mut side) in self.align(sides, operator)?.into_iter().enumerate() {
-            if index == 0 && !all {
-                side = self.distinct(side)?;
+        let (sides, on_left) = (self.align(sides, operator)?, self.fresh("left"));
+        sides[0].values().iter().try_for_each(|value| value.check_comparable(false))?;
+        let columns = sides[0].columns.clone();
+        let marks = [Some(true), None].map(|mark| Expr::Literal(mark.into(), None).alias(&on_left));
+        let marked = sides.into_iter().zip(marks).map(|(side, mark)| append(side.plan, [mark]));
+        let both = Rows::new(union_all(marked.collect::<Result<_>>()?)?, columns.clone());
+
+        let counts = [named(&on_left), aggregate::every_row()]
+            .map(|counted| Computed { name: self.fresh("count"), expr: aggregate::call("count", counted) });
+        let [left, total] = counts.each_ref().map(|count| Typed::new(count.column(), SqlType::BigInt));
+        let (groups, outputs) = self.group_rows(both, &counts)?;
+        let right = self.call("-", vec![total.clone(), left.clone()])?;
+        let plan = match (operator == SetOperator::Intersect, all) {
+            (true, false) => {
+                filtered(groups, vec![left.expr.clone().gt(Expr::Literal(0i64.into(), None)), left.expr.lt(total.expr)])
             }
-            side.plan = self.qualify(side.plan, "side")?;
-            side.values().iter().try_for_each(|value| value.check_comparable(false))?;
-            let mut keys: Vec<_> = side.values().into_iter().map(Typed::sort_key).collect();
-            let outputs = columns_of(&side.plan);
-            if all {
-                let number;
-                (side.plan, number) = self.number_rows(side.plan, keys.clone(), Vec::new())?;
-                keys.push(number);
+            (false, false) => filtered(groups, vec![left.expr.eq(total.expr)]),
+            (intersect, true) => {
+                let copies = self.call(if intersect { "least" } else { "-" }, vec![left, right])?;
+                let one = Expr::Literal(1i64.into(), None);
+                Counting::plan(groups, [one.clone(), copies.expr, one], &self.fresh("copy"))?
             }
-            keyed.push((side, keys, outputs));
-        }
-        let ((right, right_keys, _), (left, left_keys, outputs)) = (keyed.remove(1), keyed.remove(0));
-        let tests = left_keys.into_iter().zip(right_keys).map(|(a, b)| binary_expr(a, Operator::IsNotDistinctFrom, b));
-        let kind = if operator == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
-        let joined = join(left.plan, right.plan, kind, Some(balanced(tests.collect(), Operator::And)))?;
-        Ok(Rows::new(project(joined, outputs)?, left.columns))
+        };
+        Ok(Rows::new(project(plan, outputs)?, columns))
     }
 
     fn with(&mut self, with: &ast::With) -> Result<()> {

@@ -1,80 +1,114 @@
 //! Subqueries in expressions.
 //!
-//! DataFusion turns EXISTS and IN into joins only where they filter rows. Anywhere else they are written with a
-//! scalar subquery that counts its rows, or that gathers them into an array.
+//! They bind to three kinds of node, which [`Binder::decorrelate`] makes joins of:
 //!
-//! It runs a correlated subquery by lifting the correlated conditions out into a join. That is right only above
-//! some kinds of node, and it does not check them all, so [`Binder::subquery`] does.
+//! - `ScalarSubquery`, whose plan has at most one row. One that could have more is counted, and fails where it is used.
+//! - `Exists`.
+//! - `InSubquery`, which here means that some row passes its expression. That is a condition in which the subquery's
+//!   columns are [candidates](candidate), so the values that are sought stay part of the outer query.
+//!
+//! The two tests are never NULL. IN, ANY and ALL are `found OR (unknown AND NULL)`, and neither part pairs every row
+//! with every other.
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{ScalarValue, Spans};
+use arrow::datatypes::Field;
+use datafusion::common::Spans;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, Expr, Filter, Limit, LogicalPlan, Operator, Sort, Subquery, binary_expr,
-};
+use datafusion::logical_expr::{Aggregate, Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, Sort, Subquery};
 use datafusion::sql::sqlparser::ast;
+use indexmap::IndexSet;
 
-use super::aggregate;
-use super::binder::{Binder, Rows, named, project, syntax};
+use super::aggregate::{self, Aggregation};
+use super::binder::{Binder, Rows, named, null, project, syntax};
+use super::conjuncts::{has, is_true, truth};
 use super::expression::{empty_array, multidimensional};
-use super::naming::unnested;
-use super::operator::{balanced, fields};
-use super::select::filter;
-use super::series::append;
+use super::operator::{balanced, fields, negate_if};
 use super::typed::Typed;
 use crate::data::SqlType;
 use crate::error::{Error, Result};
-use crate::functions::array::ONLY_ELEMENT;
+use crate::functions::{aggregates, system};
 
 pub fn not_here() -> Error {
     Error::unsupported("a subquery in this place", "Use only constants, functions and the row's own columns.")
 }
 
-fn unsupported_correlation() -> Error {
-    Error::unsupported(
-        "this form of correlated subquery",
-        "Refer to the query just outside, in the WHERE of a plain SELECT (by = if it aggregates), or use a join.",
-    )
+pub fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::ScalarSubquery(subquery)
+        | Expr::Exists(Exists { subquery, .. })
+        | Expr::InSubquery(InSubquery { subquery, .. }) => Some(subquery),
+        _ => None,
+    }
 }
 
-/// The aggregation without GROUP BY that `plan` is a projection of, if it is.
-fn whole_aggregate(plan: &LogicalPlan) -> Option<&Aggregate> {
-    let LogicalPlan::Projection(outputs) = plan else { return None };
-    let LogicalPlan::Aggregate(aggregate) = &*outputs.input else { return None };
-    aggregate.group_expr.is_empty().then_some(aggregate)
+pub fn has_subquery(expr: &Expr) -> bool {
+    has(expr, |node| subquery_of(node).is_some())
 }
 
-/// DataFusion drops `x = x` of an outer column, though it rejects a NULL.
-fn is_lost(conjunct: &Expr) -> bool {
-    matches!(conjunct, Expr::BinaryExpr(test) if test.left == test.right && conjunct.contains_outer())
+/// What stands for column `index` of a subquery in the condition that tests its rows.
+fn candidate(index: usize, sql_type: &SqlType) -> Typed {
+    let field = Arc::new(Field::new("candidate", sql_type.arrow(), true));
+    Typed::new(Expr::ScalarVariable(field, vec![index.to_string()]), sql_type.clone())
 }
 
-fn is_correlated(plan: &LogicalPlan) -> bool {
-    !plan.all_out_ref_exprs().is_empty()
+pub fn candidate_index(expr: &Expr) -> Option<usize> {
+    if let Expr::ScalarVariable(_, names) = expr { names.first()?.parse().ok() } else { None }
+}
+
+/// It lists the outer columns that its own subqueries use too.
+fn subquery(plan: LogicalPlan) -> Result<Subquery> {
+    let mut used = IndexSet::new();
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|leaf| {
+                used.extend(matches!(leaf, Expr::OuterReferenceColumn(..)).then(|| leaf.clone()));
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(Subquery { outer_ref_columns: used.into_iter().collect(), subquery: Arc::new(plan), spans: Spans::new() })
+}
+
+fn some_row(plan: LogicalPlan, condition: Expr) -> Result<Expr> {
+    Ok(Expr::InSubquery(InSubquery::new(Box::new(condition), subquery(plan)?, false)))
+}
+
+/// One row of aggregates over all of `input`.
+pub fn summary(input: LogicalPlan, calls: Vec<Expr>) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), Vec::new(), calls)?))
 }
 
 /// `plan` without the steps at its end that cannot change whether it has a row.
 fn existence(mut plan: &LogicalPlan) -> LogicalPlan {
+    let keeps_first = |limit: &Limit| {
+        let counts = (limit.get_skip_type(), limit.get_fetch_type());
+        matches!(counts, (Ok(SkipType::Literal(0)), Ok(FetchType::Literal(None | Some(1..)))))
+    };
     loop {
         plan = match plan {
             LogicalPlan::Projection(_) | LogicalPlan::Sort(_) | LogicalPlan::Distinct(_) => plan.inputs()[0],
-            LogicalPlan::Limit(limit) if matches!(window(limit), Some((0, 1..))) => &limit.input,
+            LogicalPlan::Limit(limit) if keeps_first(limit) => &limit.input,
             _ => return plan.clone(),
         };
     }
 }
 
-/// How many rows a LIMIT skips and how many it takes, if those are known by now.
-fn window(limit: &Limit) -> Option<(i32, i32)> {
-    let count = |count: &Option<Box<Expr>>, default| match count.as_deref() {
-        None => Some(default),
-        Some(Expr::Literal(ScalarValue::Int64(Some(count @ 0..)), _)) => Some((*count).try_into().unwrap_or(i32::MAX)),
-        Some(_) => None,
-    };
-    count(&limit.skip, 0).zip(count(&limit.fetch, i32::MAX))
+fn has_one_row_at_most(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::EmptyRelation(_) => true,
+        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty(),
+        LogicalPlan::Limit(limit) => matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(..=1)))),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::SubqueryAlias(_) => {
+            has_one_row_at_most(plan.inputs()[0])
+        }
+        _ => false,
+    }
+}
+
+fn has_extremes(sql_type: &SqlType) -> bool {
+    aggregates::Function::Min.result_type(sql_type).is_ok()
 }
 
 fn check_columns(rows: &Rows, wanted: usize) -> Result<()> {
@@ -85,66 +119,15 @@ fn check_columns(rows: &Rows, wanted: usize) -> Result<()> {
     }
 }
 
+fn any_null(values: &[Typed]) -> Expr {
+    balanced(values.iter().map(|value| value.expr.clone().is_null()).collect(), Operator::Or)
+}
+
 impl Binder<'_> {
-    /// With `one_row`, the consumer makes up the row that an aggregate without GROUP BY gives when nothing matches.
-    pub fn subquery(&mut self, mut plan: LogicalPlan, one_row: bool) -> Result<Subquery> {
-        let outer_ref_columns = plan.all_out_ref_exprs();
-        if !outer_ref_columns.is_empty() {
-            let scope = &self.block().scope;
-            let is_near = |reference: &Expr| {
-                let Expr::OuterReferenceColumn(_, column) = reference else { return false };
-                scope.iter().any(|field| field.expr.try_as_col() == Some(column))
-            };
-            if !outer_ref_columns.iter().all(is_near) {
-                return Err(unsupported_correlation());
-            }
-            let one_row = one_row && whole_aggregate(&plan).is_some();
-            plan = self.liftable(plan, one_row, false)?;
-        }
-        Ok(Subquery { outer_ref_columns, subquery: Arc::new(plan), spans: Spans::new() })
-    }
-
-    /// `plan` in a form from which DataFusion can lift the conditions on outer columns.
-    fn liftable(&mut self, plan: LogicalPlan, one_row: bool, mut aggregated: bool) -> Result<LogicalPlan> {
-        match &plan {
-            _ if !is_correlated(&plan) => return Ok(plan),
-            LogicalPlan::Filter(node) if aggregated && !is_correlated(&node.input) => return self.keyed_filter(node),
-            LogicalPlan::Filter(node)
-                if !aggregated && !split_conjunction(&node.predicate).into_iter().any(is_lost) => {}
-            _ if plan.contains_outer_reference() => return Err(unsupported_correlation()),
-            LogicalPlan::Projection(_) => {}
-            LogicalPlan::Aggregate(node) if !aggregated && (one_row || !node.group_expr.is_empty()) => {
-                aggregated = true
-            }
-            _ => return Err(unsupported_correlation()),
-        }
-        Ok(plan.map_children(|input| Ok(Transformed::yes(self.liftable(input, one_row, aggregated)?)))?.data)
-    }
-
-    /// Beneath an aggregate a condition can be lifted only if it equates a column, so this makes columns of the keys.
-    fn keyed_filter(&mut self, node: &Filter) -> Result<LogicalPlan> {
-        let (correlated, own): (Vec<_>, Vec<_>) =
-            split_conjunction_owned(node.predicate.clone()).into_iter().partition(Expr::contains_outer);
-        let (mut keys, mut tests) = (Vec::new(), Vec::new());
-        for conjunct in correlated {
-            let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = conjunct else {
-                return Err(unsupported_correlation());
-            };
-            let (inner, outer) = if left.contains_outer() { (*right, *left) } else { (*left, *right) };
-            if inner.contains_outer() || outer.any_column_refs() {
-                return Err(unsupported_correlation());
-            }
-            let name = self.fresh("key");
-            tests.push(named(&name).eq(outer));
-            keys.push(inner.alias(name));
-        }
-        let input = filter((*node.input).clone(), (!own.is_empty()).then(|| balanced(own, Operator::And)));
-        Ok(filter(append(input, keys)?, Some(balanced(tests, Operator::And))))
-    }
-
     /// A query that may refer to the columns of those around it.
     pub fn inner_query(&mut self, query: &ast::Query) -> Result<Rows> {
         self.relations.ok_or_else(not_here)?;
+        self.has_subqueries = true;
         let was_inner = std::mem::replace(&mut self.in_subquery, true);
         let rows = self.query(query);
         self.in_subquery = was_inner;
@@ -152,104 +135,108 @@ impl Binder<'_> {
     }
 
     pub fn scalar_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
-        let mut rows = self.inner_query(query)?;
-        if rows.columns.len() != 1 {
+        let rows = self.inner_query(query)?;
+        let Ok([value]) = <[Typed; 1]>::try_from(rows.values()) else {
             return Err(syntax("subquery must return only one column"));
+        };
+        let sql_type = value.sql_type.clone();
+        if has_one_row_at_most(&rows.plan) {
+            return Ok(Typed::new(Expr::ScalarSubquery(subquery(rows.plan)?), sql_type));
         }
-        if is_correlated(&rows.plan) && whole_aggregate(&rows.plan).is_none() {
-            let array = self.gather(rows, true)?;
-            return self.call(ONLY_ELEMENT, vec![array]);
-        }
-        Ok(Typed::new(Expr::ScalarSubquery(self.subquery(rows.plan, true)?), rows.columns.remove(0).sql_type))
+        // The least of one value is that value. A type without an order makes the trip as text.
+        let carried = if has_extremes(&sql_type) { value } else { self.convert(value, &SqlType::Text)? };
+        let (least, count) = (self.fresh("value"), self.fresh("count"));
+        let calls = vec![
+            aggregate::call("min", carried.expr).alias(&least),
+            aggregate::call("count", aggregate::every_row()).alias(&count),
+        ];
+        let arguments = vec![Typed::new(named(&least), carried.sql_type), Typed::new(named(&count), SqlType::BigInt)];
+        let only = self.call(system::ONLY_ROW, arguments)?;
+        let value = self.convert(only, &sql_type)?.expr.alias(self.fresh("value"));
+        Ok(Typed::new(Expr::ScalarSubquery(subquery(project(summary(rows.plan, calls)?, vec![value])?)?), sql_type))
     }
 
     /// The value of one aggregate over all the rows of `input`.
     fn aggregated(&mut self, input: LogicalPlan, call: Expr) -> Result<Expr> {
-        let name = self.fresh("value");
-        let plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), Vec::new(), vec![call.alias(&name)])?);
-        Ok(Expr::ScalarSubquery(self.subquery(project(plan, vec![named(&name)])?, true)?))
+        Ok(Expr::ScalarSubquery(subquery(summary(input, vec![call.alias(self.fresh("value"))])?)?))
     }
 
     pub fn exists(&mut self, query: &ast::Query, negated: bool) -> Result<Typed> {
         let plan = existence(&self.inner_query(query)?.plan);
-        if self.block().clause.name == "WHERE" {
-            return Ok(Typed::boolean(Expr::Exists(Exists::new(self.subquery(plan, false)?, negated))));
-        }
-        let count = self.aggregated(plan, aggregate::call("count", aggregate::every_row(), Vec::new()))?;
-        let operator = if negated { Operator::Eq } else { Operator::Gt };
-        Ok(Typed::boolean(binary_expr(count, operator, Expr::Literal(0i64.into(), None))))
+        Ok(negate_if(negated, Expr::Exists(Exists::new(subquery(plan)?, false))))
     }
 
-    /// A query's one column as an array; with `ordered`, in the query's order.
-    pub fn array_subquery(&mut self, query: &ast::Query, ordered: bool) -> Result<Typed> {
+    /// A query's one column as an array, in the query's order, or if it has none, ascending.
+    pub fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
         let rows = self.inner_query(query)?;
         check_columns(&rows, 1)?;
-        self.gather(rows, ordered)
-    }
-
-    fn gather(&mut self, rows: Rows, mut ordered: bool) -> Result<Typed> {
-        let Typed { expr, sql_type, .. } = rows.values().remove(0);
-        if matches!(sql_type, SqlType::Array(_)) {
+        let value = rows.values().remove(0);
+        if matches!(value.sql_type, SqlType::Array(_)) {
             return Err(multidimensional());
         }
-        // A LIMIT for each outer row is a slice of its array.
-        let (plan, slice) = match &rows.plan {
-            LogicalPlan::Limit(limit) if is_correlated(&rows.plan) && window(limit).is_some() => {
-                (&*limit.input, window(limit))
-            }
-            plan => (plan, None),
-        };
-        ordered |= slice.is_some();
-        let (input, order_by) = match sorted_rows(plan).filter(|_| ordered) {
+        let (input, order) = match sorted_rows(&rows.plan) {
             Some((LogicalPlan::Sort(_), sort)) => ((*sort.input).clone(), sort.expr.clone()),
             Some((input, sort)) => (input, sort.expr.clone()),
-            None => (plan.clone(), Vec::new()),
+            None => (rows.plan.clone(), Vec::new()),
         };
-        let empty = empty_array(&sql_type);
-        let gathered = self.aggregated(input, aggregate::call("array_agg", expr, order_by))?;
-        let array = self.call("coalesce", vec![Typed::new(gathered, empty.sql_type.clone()), empty])?;
-        let Some((skip, take)) = slice else { return Ok(array) };
-        let [low, high] = [1, take].map(|count| Typed::integer(skip.saturating_add(count)));
-        self.call("[:]", vec![array, low, high])
+        let empty = empty_array(&value.sql_type);
+        let aggregation = Aggregation::of_array(value, order);
+        let gathered = self.aggregated(input, Expr::AggregateFunction(aggregation.function.clone()))?;
+        let gathered = self.aggregation_result(aggregation, gathered)?;
+        self.call("coalesce", vec![gathered, empty])
     }
 
     pub fn in_subquery(&mut self, value: &ast::Expr, query: &ast::Query, negated: bool) -> Result<Typed> {
-        if fields(value).len() > 1 {
-            return Err(Error::unsupported("a row IN a subquery in this place", "Use EXISTS or NOT EXISTS."));
-        }
-        let (value, array) = (self.expr(value)?, self.array_subquery(query, false)?);
-        if negated { self.quantify(value, "<>", "ALL", array) } else { self.quantify(value, "=", "ANY", array) }
+        Ok(negate_if(negated, self.any_row(value, Operator::Eq, query)?))
     }
 
-    /// A conjunct of a WHERE or HAVING as a test that DataFusion makes a join of, if it is an IN with a subquery.
-    pub fn semi_join(&mut self, conjunct: &ast::Expr) -> Result<Option<Expr>> {
-        let ast::Expr::InSubquery { expr: value, subquery: query, negated } = unnested(conjunct) else {
-            return Ok(None);
+    /// `value operator ANY (query)`, for a value or a row.
+    pub fn any_row(&mut self, value: &ast::Expr, operator: Operator, query: &ast::Query) -> Result<Expr> {
+        let nodes_before = self.nodes;
+        let (written, rows) = (self.exprs(fields(value))?, self.inner_query(query)?);
+        check_columns(&rows, written.len())?;
+        self.count_copies((self.nodes - nodes_before) * if written.len() > 1 { 2 } else { 1 })?;
+        let (mut values, mut columns) = (Vec::new(), Vec::new());
+        for (value, column) in written.into_iter().zip(rows.values()) {
+            let [value, column] = self.comparable(value, operator, column)?;
+            values.push(value);
+            columns.push(column);
+        }
+        let candidates: Vec<_> = (0..).zip(&columns).map(|(index, it)| candidate(index, &it.sql_type)).collect();
+        let holds = self.compare_rows(values.clone(), operator, candidates.clone())?;
+        let outputs = columns.iter().map(|column| column.expr.clone()).chain([truth(true)]);
+        let plan = project(rows.plan.clone(), outputs.map(|it| it.alias(self.fresh("candidate"))).collect())?;
+
+        let found = match (&values[..], &columns[..], operator) {
+            ([value], [column], _) if operator != Operator::Eq && has_extremes(&column.sql_type) => {
+                let extremes: &[&str] = match operator {
+                    Operator::Gt | Operator::GtEq => &["min"],
+                    Operator::Lt | Operator::LtEq => &["max"],
+                    _ => &["min", "max"],
+                };
+                self.count_copies((self.nodes - nodes_before) / 2 * (extremes.len() - 1))?;
+                let mut tests = Vec::new();
+                for name in extremes {
+                    let extreme = self.aggregated(rows.plan.clone(), aggregate::call(name, column.expr.clone()))?;
+                    let extreme = Typed::new(extreme, column.sql_type.clone());
+                    tests.push(is_true(self.compare(value.clone(), operator, extreme)?));
+                }
+                balanced(tests, Operator::Or)
+            }
+            _ => some_row(plan.clone(), holds.clone())?,
         };
-        let (values, rows) = (self.exprs(fields(value))?, self.inner_query(query)?);
-        check_columns(&rows, values.len())?;
-        let mut pairs = Vec::new();
-        for (value, candidate) in values.into_iter().zip(rows.values()) {
-            pairs.push(self.comparable(value, Operator::Eq, candidate)?.map(Typed::equality_key));
-        }
-        // DataFusion's join for NOT IN heeds NULLs only if it has exactly one key, and that is no constant.
-        if let ([[value, candidate]], false) = (&pairs[..], is_correlated(&rows.plan))
-            && value.any_column_refs()
-        {
-            let candidates = project(rows.plan, vec![candidate.clone().alias(self.fresh("candidate"))])?;
-            let candidates = self.subquery(candidates, false)?;
-            return Ok(Some(Expr::InSubquery(InSubquery::new(Box::new(value.clone()), candidates, *negated))));
-        }
-        let level = self.blocks.len() - 1;
-        let mut tests = Vec::new();
-        for [value, candidate] in pairs {
-            let equal = self.outer(level, value)?.eq(candidate);
-            // NOT IN holds only if every row is known to differ.
-            let not_false = |equal| binary_expr(equal, Operator::IsDistinctFrom, Expr::Literal(false.into(), None));
-            tests.push(if *negated { not_false(equal) } else { equal });
-        }
-        let matches = self.subquery(filter(rows.plan, Some(balanced(tests, Operator::And))), false)?;
-        Ok(Some(Expr::Exists(Exists::new(matches, *negated))))
+        let unknown = if let [value] = &values[..] {
+            // NULL without rows; TRUE if one is NULL; else FALSE, which is enough only if the value is NULL.
+            let has_null = self.aggregated(rows.plan, aggregate::call("bool_or", any_null(&columns)))?;
+            is_true(has_null.gt_eq(value.expr.clone().is_not_null()))
+        } else {
+            // The constant is a key by which only rows with a NULL meet all the candidates.
+            let constant = candidate(columns.len(), &SqlType::Boolean).expr;
+            let with_null = [any_null(&candidates), any_null(&values).eq(constant)];
+            let [first, second] = with_null.map(|few| some_row(plan.clone(), few.and(holds.clone().is_null())));
+            first?.or(second?)
+        };
+        Ok(found.or(unknown.and(null(&SqlType::Boolean)?)))
     }
 }
 

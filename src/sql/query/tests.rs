@@ -136,7 +136,25 @@ async fn a_condition_fails_only_for_rows_that_nothing_else_rejects() {
         ("SELECT v FROM events GROUP BY v HAVING 12 / v > 2 AND min(k) = 'a'", "4"),
         ("SELECT sum(12 / v) FILTER (WHERE v > 0) FROM events", "5"),
         ("SELECT 1 / 0 FROM events WHERE v < 0", ""),
+        ("SELECT t.id FROM (VALUES (4), (9)) t(id) JOIN events ON v = t.id WHERE 8 / t.id > 1", "4"),
+        ("SELECT v FROM (VALUES (4), (9)) t(id) JOIN events ON v = t.id WHERE 8 / v > 1", "4"),
+        ("SELECT v FROM (VALUES (4, 2), (9, 9)) t(id, n) JOIN events ON v = t.id AND 8 / v = t.n", "4"),
+        ("SELECT v FROM events WHERE 8 / v > 1 AND v IN (VALUES (4))", "4"),
+        ("SELECT (SELECT sum(8 / v) FROM events WHERE k = t.k) FROM (VALUES ('a')) t(k)", "3"),
+        ("SELECT sum(CASE WHEN v > 0 THEN (SELECT count(*) FROM events WHERE v < 12 / e.v) END) FROM events e", "2"),
+        ("SELECT count(*) FROM events WHERE CASE WHEN v > 0 THEN 24 / v IN (SELECT v FROM events) END", "2"),
+        ("SELECT CASE WHEN v < 0 THEN (SELECT v FROM events) END FROM events", "NULL ; NULL ; NULL"),
         ("SELECT TRY_CAST(x AS int) FROM (VALUES ('1'), ('x'), (NULL), ('3')) t(x)", "1 ; NULL ; NULL ; 3"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn a_constant_is_no_longer_one_above_an_outer_join() {
+    let join = "events e LEFT JOIN (SELECT v, 1 AS one FROM events WHERE v = 0) z USING (v)";
+    check(&[
+        (&format!("SELECT one FROM {join} ORDER BY z.v DESC"), "NULL ; NULL ; 1"),
+        (&format!("SELECT one, count(*) FROM {join} GROUP BY one ORDER BY one DESC"), "NULL|2 ; 1|1"),
     ])
     .await;
 }
@@ -202,9 +220,8 @@ async fn what_is_not_supported_is_refused() {
         "SELECT ARRAY[[1]]",
         "SELECT lag(v, v) OVER () FROM events",
         "SELECT pg_sleep(v) FROM events",
-        "SELECT k FROM events e WHERE EXISTS (SELECT count(*) FROM events WHERE v = e.v + 1)",
-        "SELECT k FROM events e WHERE EXISTS (SELECT 1 FROM (SELECT * FROM events WHERE v = e.v) t)",
-        "SELECT (SELECT count(*) FROM events WHERE v < e.v) FROM events e",
+        "SELECT (SELECT k FROM events ORDER BY v LIMIT e.v) FROM events e",
+        "SELECT (SELECT count(*) FROM events WHERE v < r) FROM (SELECT random() r) t",
         "WITH r AS (SELECT random()) SELECT * FROM r a, r b",
     ];
     check(&queries.map(|sql| (sql, "0A000"))).await;

@@ -140,9 +140,9 @@ impl Lowering<'_> {
         let starts = [0, inputs[LEFT].columns.len()];
         let scalar = |expr: &Expr, sides: &[usize]| {
             Scalar::from_expr_with(expr, &mut |leaf| {
-                let find = |side: &usize| {
-                    Some(starts[*side] + plans[*side].schema().maybe_index_of_column(leaf.try_as_col()?)?)
-                };
+                // A row's number is cast from DataFusion's type to the one that our operators give it.
+                let column = if let Expr::Cast(cast) = leaf { cast.expr.try_as_col() } else { leaf.try_as_col() };
+                let find = |side: &usize| Some(starts[*side] + plans[*side].schema().maybe_index_of_column(column?)?);
                 // The second try words the refusal.
                 sides.iter().find_map(find).map_or_else(|| Scalar::from_expr(leaf, join.schema.as_ref()).map(|_| 0), Ok)
             })
