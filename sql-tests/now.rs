@@ -61,12 +61,15 @@ fn a_continuous_query_starts_from_the_present() {
     assert!(first.ends_with("|1|1"), "{first}");
 }
 
-const QUERIES: [&str; 5] = [
+const QUERIES: [&str; 8] = [
     "SELECT * FROM t WHERE a > now() - INTERVAL '200 ms'",
     "SELECT k, x FROM t WHERE now() BETWEEN a AND b AND k <> 1",
     "SELECT k, count(*) FROM t WHERE k = 0 OR NOT (now() - a < INTERVAL '100 ms' OR b + INTERVAL '50 ms' <= now()) GROUP BY k",
     "SELECT k FROM t WHERE b > now() GROUP BY k HAVING min(a) < now()",
     "SELECT DISTINCT b FROM t WHERE (a > now()) IS NOT TRUE",
+    "SELECT t.k, count(u.k) FROM t LEFT JOIN t u ON u.a = t.b AND u.b > now() - INTERVAL '100 ms' GROUP BY t.k",
+    "SELECT t.k, u.x FROM t JOIN t u ON t.a = u.b WHERE greatest(t.b, u.a) > now()",
+    "SELECT k, a FROM t WHERE a > now() ORDER BY a, k LIMIT 3",
 ];
 
 /// A view, and the changes that its subscription has given.

@@ -102,6 +102,28 @@ impl Sides {
         self.key(if side == LEFT { [&gate, &yes] } else { [&yes, &gate] }, false)
     }
 
+    /// Takes out the comparisons with `now()` that can filter an input instead, and applies them. That comes before
+    /// all else, as it costs the input its watermarks.
+    fn filter_by_time(
+        &self,
+        kind: JoinKind,
+        [left, right]: [Tree; 2],
+        conjuncts: &mut Vec<Scalar>,
+    ) -> Result<[Tree; 2]> {
+        // Arithmetic on times fails only at the ends of the calendar.
+        let is_time = |it: &Scalar| matches!(it, Scalar::Literal(..)) || self.type_of(it).arrow().is_temporal();
+        let is_safe = |node: &Scalar| match node {
+            Scalar::Apply(ScalarOperation::Function { .. }, operands) => operands.iter().all(is_time),
+            _ => true,
+        };
+        let mut filter = |side: usize, input: Tree| {
+            let fits = |it: &mut Scalar| it.reads_now() && self.side_of(it) == Some(side) && it.nodes().all(is_safe);
+            let own: Vec<_> = conjuncts.extract_if(.., |it| !kind.shows_alone(side, false) && fits(it)).collect();
+            if own.is_empty() { Ok(input) } else { self.prepare(side, input, own) }
+        };
+        Ok([filter(LEFT, left)?, filter(RIGHT, right)?])
+    }
+
     /// `input` with its computed columns, and without the rows that `conditions` reject.
     fn prepare(&self, side: usize, input: Tree, conditions: Vec<Scalar>) -> Result<Tree> {
         let outputs: Vec<Scalar> = self.range(side).map(Scalar::Column).chain(self.computed[side].clone()).collect();
@@ -175,11 +197,13 @@ impl Lowering<'_> {
         inputs: [Tree; 2],
         mut conjuncts: Vec<Scalar>,
     ) -> Result<(Tree, usize)> {
+        let columns = inputs.iter().flat_map(|input| input.columns.clone()).collect();
+        let mut sides = Sides { columns, left_width: inputs[LEFT].columns.len(), computed: Default::default() };
+        let inputs =
+            if matching == Matching::All { sides.filter_by_time(kind, inputs, &mut conjuncts)? } else { inputs };
         if let Some(function) = conjuncts.iter().find_map(Scalar::volatile_name) {
             return Err(not_maintained(&format!("{function}() in a join's condition")));
         }
-        let columns = inputs.iter().flat_map(|input| input.columns.clone()).collect();
-        let mut sides = Sides { columns, left_width: inputs[LEFT].columns.len(), computed: Default::default() };
         let is_nearest = matching == Matching::Nearest;
         let watermarks: Vec<_> = inputs.iter().flat_map(|input| input.traits().times).map(|it| it.watermark).collect();
         let watermark =
