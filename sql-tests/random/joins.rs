@@ -108,6 +108,10 @@ fn relation(depth: usize, random: &mut StdRng) -> String {
                 "(SELECT {columns} FROM {a} a ASOF {kind} JOIN {b} b MATCH_CONDITION (a.{column} {test} b.{column}) {keys})"
             )
         }
+        2 | 3 => {
+            let test = pick(random, &["EXISTS", "NOT EXISTS", "x = 0 OR EXISTS"]);
+            format!("(SELECT * FROM {a} a WHERE {test} (SELECT FROM {b} b WHERE {on}))")
+        }
         _ => format!("(SELECT {columns} FROM {a} a {} {b} b ON {on})", pick(random, &KINDS)),
     }
 }
@@ -176,7 +180,12 @@ fn in_time(random: &mut StdRng) -> (String, String) {
         );
     }
 
-    let [query, reference] = if by_window || random.random() {
+    let [query, reference] = if random.random_bool(0.3) {
+        let test = pick(random, &["EXISTS", "NOT EXISTS"]);
+        let select = |a: &str, b: &str| format!("SELECT id, w FROM {a} a WHERE {test} (SELECT FROM {b} b WHERE {on})");
+        let is_final = format!(" AND a.{time} < to_timestamp({} - ({high}))", horizon(&mark_b));
+        [select(&a, &b), select(&timely(&a), &timely(&b)) + if on_close && test != "EXISTS" { &is_final } else { "" }]
+    } else if by_window || random.random() {
         let columns = pick(random, &["a.id, b.id AS other", "a.w, b.f, b.ts", "b.k", "a.k, a.f, b.x"]);
         from.map(|from| format!("SELECT {columns} FROM {from}"))
     } else {
