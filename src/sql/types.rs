@@ -178,6 +178,8 @@ pub fn fold_name(name: &ObjectName) -> Vec<String> {
 /// The name of a built-in function or type, which may be qualified by `pg_catalog`.
 pub fn builtin_name(name: &ObjectName) -> String {
     match &fold_name(name)[..] {
+        // Such are the binder's own functions, which trust their arguments. A user's quotes stay, so none is found.
+        [.., last] if last.contains(' ') => name.to_string(),
         [schema, name] if schema == "pg_catalog" => name.clone(),
         parts => parts.join("."),
     }

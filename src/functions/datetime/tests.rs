@@ -158,13 +158,16 @@ fn any_arguments_give_a_value_in_range_or_an_error() {
     let words =
         ["week", "epoch", "century", "Asia/Tokyo", "YYYY", "DD", "Mon", "th", "US", "TZH", "1", "99", "-", " ", "é"];
     let mut rng = StdRng::seed_from_u64(3);
-    for overload in overloads() {
+    // The last step of `json_object_agg` is given only what its first step wrote.
+    for overload in overloads().into_iter().filter(|overload| !overload.name.ends_with("object of")) {
         for round in 0..200 {
             let values = overload.parameters.iter().map(|parameter| match parameter {
                 Parameter::Exact(Text) => {
                     parse_value(&soup(&words, 1 + round % 4, &mut rng), &Text, Zone::UTC).unwrap()
                 }
                 Parameter::Exact(sql_type) => random_column(sql_type, 1, &mut rng),
+                Parameter::Array => random_column(&SqlType::Array(Box::new(Integer)), 1, &mut rng),
+                Parameter::Any => random_column(&[Text, Double, TimestampTz, Interval][round % 4], 1, &mut rng),
                 other => panic!("{other:?} has no random values"),
             });
             match call(&overload, values) {
