@@ -8,6 +8,7 @@ mod aggregate;
 mod assign;
 mod clock;
 mod combine;
+mod distinct_keys;
 mod exchange;
 mod frames;
 mod group_store;

@@ -5,12 +5,14 @@
 //!
 //! State: every row. Where a call depends on all the rows before, as a rank or a running total does, each row has a
 //! note of the counts and the aggregates' states up to itself, so a stretch can start anywhere.
-//! Cost: for a bounded frame its width. For a call with notes, the rows after the change, so an append is O(1).
+//! Cost: for a bounded frame its width. For a call with notes, the rows after the change, so an append is O(1); for a
+//! running `min` or `max`, only those that get another result. The counts in their notes are not kept up.
 //!
 //! ```text
 //! note: rows, rank, dense rank: varints | the state of each aggregate whose frame has no start
 //! ```
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,6 +32,9 @@ use crate::functions::rows::Failures;
 use crate::plan::{FrameEdge, Numbering, OverCall, Sorting};
 use crate::state::{Item, Layers};
 
+/// Each try at a stretch that settles has this many times the slack of the last.
+const SLACK_GROWTH: usize = 4;
+
 pub struct Over {
     calls: Vec<OverCall>,
     sight: Sight,
@@ -46,7 +51,14 @@ impl Over {
         Self { calls: calls.to_vec(), sight: Sight::new(calls, axis), form: RowForm::new(sorting, input), output }
     }
 
-    fn evaluate(&self, stretches: &Stretches, parts: &[Part], writes: &mut Writes, out: &mut Output) -> Result<()> {
+    /// Returns the parts whose stretches are too short. It does nothing for those.
+    fn evaluate(
+        &self,
+        stretches: &Stretches,
+        parts: &[Part],
+        writes: &mut Writes,
+        out: &mut Output,
+    ) -> Result<BTreeSet<usize>> {
         let fields = self.output.fields();
         let result_fields = &fields[fields.len() - self.calls.len()..];
         let kept = self.form.unpack(stretches.items.iter())?;
@@ -106,13 +118,26 @@ impl Over {
             });
         }
 
-        self.write(stretches, noted.iter().map(|row| numbers[*row]), &states, writes)?;
+        let notes = self.notes(stretches, noted.iter().map(|row| numbers[*row]), &states)?;
+        let mut unsettled = BTreeSet::new();
+        for (part, item) in &stretches.trusted {
+            let is_kept = read_note(notes.get(*item))?.1 == read_note(stretches.notes.get(*item))?.1;
+            unsettled.extend((!is_kept).then_some(*part));
+        }
+        let settled = || stretches.all.iter().filter(|stretch| !unsettled.contains(&stretch.part));
+        for (part, item) in settled().flat_map(|stretch| stretch.items.clone().map(|item| (stretch.part, item))) {
+            let ([old, new], note) = (stretches.weights[item], notes.get(item));
+            if old != new || note != stretches.notes.get(item) {
+                writes.push(part, Item { bytes: stretches.items.get(item), weight: new - old, note });
+            }
+        }
+
         failures.sort_by_key(|(row, _)| *row);
         let failure = |row: usize| failures.get(failures.partition_point(|it| it.0 < row)).filter(|it| it.0 == row);
         let encoded = Keys::new(&results, rows.items.len());
         let outcome = |row: usize| (encoded.get(row), failure(row).map(|(_, error)| &error.message));
         let mut changed = Vec::new();
-        for stretch in stretches.all.iter().filter(|stretch| parts[stretch.part].shown) {
+        for stretch in settled().filter(|stretch| parts[stretch.part].shown) {
             for [old, new] in &rows.copies[stretch.items.clone()] {
                 let same = old.clone().zip(new.clone()).take_while(|(old, new)| outcome(*old) == outcome(*new)).count();
                 changed.extend(old.clone().skip(same).map(|row| (row, -1)));
@@ -135,34 +160,31 @@ impl Over {
             }
             out.push(changes);
         }
-        Ok(())
+        Ok(unsettled)
     }
 
-    /// Stores the rows whose weights or notes change. `numbers` and each of `states` go by the rows that remain.
-    fn write(
+    /// Each item's new note. `numbers` and each of `states` go by the rows that remain.
+    fn notes(
         &self,
         stretches: &Stretches,
         numbers: impl Iterator<Item = Numbers>,
         states: &[Strings],
-        writes: &mut Writes,
-    ) -> Result<()> {
-        let (mut remaining, mut note) = (numbers.enumerate(), Vec::new());
-        for stretch in &stretches.all {
-            for item in stretch.items.clone() {
-                let [old, new] = stretches.weights[item];
-                note.clear();
-                if let Some((index, numbers)) = (new > 0 && self.sight.has_notes).then(|| remaining.next()).flatten() {
-                    note = postcard::to_extend(&numbers, note).map_err(Error::internal)?;
-                    states.iter().for_each(|states| note.extend_from_slice(states.get(index)));
-                }
-                if old != new || note != stretches.notes.get(item) {
-                    writes
-                        .push(stretch.part, Item { bytes: stretches.items.get(item), weight: new - old, note: &note });
-                }
+    ) -> Result<Strings> {
+        let (mut remaining, mut notes) = (numbers.enumerate(), Strings::default());
+        for [_, new] in &stretches.weights {
+            if let Some((index, numbers)) = (*new > 0 && self.sight.has_notes).then(|| remaining.next()).flatten() {
+                notes.bytes = postcard::to_extend(&numbers, notes.bytes).map_err(Error::internal)?;
+                states.iter().for_each(|states| notes.bytes.extend_from_slice(states.get(index)));
             }
+            notes.end();
         }
-        Ok(())
+        Ok(notes)
     }
+}
+
+/// The numbers and the states.
+fn read_note(note: &[u8]) -> Result<(Numbers, &[u8])> {
+    postcard::take_from_bytes(note).map_err(Error::internal)
 }
 
 /// Each row's numbers, and for each run that starts from a note, that run and the note's states.
@@ -172,7 +194,7 @@ fn number<'a>(stretches: &'a Stretches, rows: &Rows) -> Result<(Vec<Numbers>, Ve
         let (mut numbers, mut key) = (Numbers::default(), None);
         if let Some((before, note)) = stretches.seed(index / 2) {
             let states;
-            (numbers, states) = postcard::take_from_bytes(note).map_err(Error::internal)?;
+            (numbers, states) = read_note(note)?;
             seeds.push((index, states));
             key = Some(before);
         }
@@ -196,11 +218,14 @@ fn tile(row: i64, rows: i64, tiles: i64) -> i64 {
 
 impl Ranker for Over {
     fn change(&mut self, layers: &Layers, parts: &[Part], writes: &mut Writes, out: &mut Output) -> Result<()> {
-        let mut stretches = Stretches::default();
-        for (index, part) in parts.iter().enumerate() {
-            stretches.add(layers, index, part, &self.sight)?;
-            if stretches.weights.len() >= BATCH_ROWS || index + 1 == parts.len() {
-                self.evaluate(&std::mem::take(&mut stretches), parts, writes, out)?;
+        let (mut stretches, mut left, mut slack) = (Stretches::default(), Vec::from_iter(0..parts.len()), 1usize);
+        while let Some(&last) = left.last() {
+            slack = slack.saturating_mul(SLACK_GROWTH);
+            for index in std::mem::take(&mut left) {
+                stretches.add(layers, index, &parts[index], &self.sight, slack)?;
+                if stretches.weights.len() >= BATCH_ROWS || index == last {
+                    left.extend(self.evaluate(&std::mem::take(&mut stretches), parts, writes, out)?);
+                }
             }
         }
         Ok(())

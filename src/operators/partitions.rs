@@ -59,6 +59,16 @@ impl Writes {
         self.notes.push(item.note);
     }
 
+    /// The items at the end that are of `part`.
+    pub fn last_of(&self, part: usize) -> impl Iterator<Item = Item<'_>> {
+        let start = self.heads.iter().rposition(|head| head.0 != part).map_or(0, |other| other + 1);
+        (start..self.heads.len()).map(|at| Item {
+            bytes: self.items.get(at),
+            weight: self.heads[at].1,
+            note: self.notes.get(at),
+        })
+    }
+
     fn items(&self) -> Vec<Item<'_>> {
         let all = self.heads.iter().zip(self.items.iter().zip(self.notes.iter()));
         all.map(|((_, weight), (bytes, note))| Item { bytes, weight: *weight, note }).collect()

@@ -2,6 +2,10 @@
 //!
 //! A stretch has every row whose result a change can alter, and every row that those look at. Rows near its ends may
 //! look further, and so get wrong results. But no change reaches them, so theirs are the same before and after.
+//!
+//! A change to a running total reaches all later rows. One to a running `min` or `max` *settles*: it reaches only as far
+//! as the first row whose note stays as it was. So such a stretch goes on for some *slack*, to a row that it *trusts* to
+//! be one of those, and ends as if the change were there. If the trust was wrong, it is found again with more slack.
 
 use std::ops::{Bound, ControlFlow, Range};
 
@@ -10,6 +14,7 @@ use arrow::datatypes::DataType;
 use super::partitions::Part;
 use crate::data::Strings;
 use crate::error::Result;
+use crate::functions::aggregates::Function;
 use crate::functions::packed::split;
 use crate::plan::{FrameEdge, OverCall};
 use crate::state::{Item, Layers};
@@ -74,11 +79,22 @@ pub struct Sight {
     ahead: Reach,
     /// Some call depends on all the rows before, and gets what it needs of them from a note.
     pub has_notes: bool,
+    /// All such calls settle.
+    settles: bool,
 }
 
 impl Sight {
     pub fn new(calls: &[OverCall], axis: Axis) -> Self {
-        let mut sight = Self { axis, back: Reach::default(), ahead: Reach::default(), has_notes: false };
+        let settles = calls.iter().all(|call| match call {
+            OverCall::Aggregate { call, start: FrameEdge::Unbounded, .. } => {
+                matches!(
+                    call.function,
+                    Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr | Function::Nth(_)
+                )
+            }
+            other => !matches!(other, OverCall::Number(_)),
+        });
+        let mut sight = Self { axis, back: Reach::default(), ahead: Reach::default(), has_notes: false, settles };
         for call in calls {
             match call {
                 OverCall::Number(_) => sight.has_notes = true,
@@ -157,7 +173,7 @@ impl Extent {
             let (edge, seen) = (sight.axis.moved(sight.axis.point(looker), *distance), sight.axis.point(seen));
             if looks_back { edge <= seen } else { seen <= edge }
         };
-        let is_endless = reach.all || (sight.has_notes && !self.backwards);
+        let is_endless = reach.all || (sight.has_notes && !sight.settles && !self.backwards);
         if is_endless || self.rows < reach.rows || Some(groups) <= reach.groups || reach.distances.iter().any(spans) {
             (self.rows, self.groups) = (self.rows + item.weight as u64, groups);
             self.last.clear();
@@ -188,6 +204,8 @@ pub struct Stretches {
     /// By stretch: the sort key and the note of the row before it, or nothing.
     seed_keys: Strings,
     seed_notes: Strings,
+    /// Each part and item that is trusted to keep its note.
+    pub trusted: Vec<(usize, usize)>,
     extent: Extent,
 }
 
@@ -203,16 +221,16 @@ impl Stretches {
     }
 
     /// Adds those of one part.
-    pub fn add(&mut self, layers: &Layers, index: usize, part: &Part, sight: &Sight) -> Result<()> {
-        let mut changes = part.changes;
+    pub fn add(&mut self, layers: &Layers, index: usize, part: &Part, sight: &Sight, slack: usize) -> Result<()> {
+        let (mut changes, slack) = (part.changes, if sight.has_notes && sight.settles { slack } else { 0 });
         while let [first, ..] = changes {
             self.open(layers, index, part, first.bytes, sight)?;
-            let mut is_cut = false;
+            let (mut is_cut, mut slack_left, mut trusted) = (false, 0, None);
             part.bag.walk(layers, Bound::Included(first.bytes), false, |item| {
                 while let [change, rest @ ..] = changes
                     && change.bytes <= item.bytes
                 {
-                    changes = rest;
+                    (changes, slack_left) = (rest, slack);
                     self.extent.restart(change.bytes, false);
                     if change.bytes == item.bytes {
                         self.push(item, item.weight, change.weight);
@@ -220,8 +238,12 @@ impl Stretches {
                     }
                     self.push(*change, 0, change.weight);
                 }
-                is_cut = !self.extent.takes(item, sight);
-                if is_cut {
+                if slack_left > 0 {
+                    (slack_left, trusted) = (slack_left - 1, Some((index, self.weights.len())));
+                    self.extent.restart(item.bytes, false);
+                } else if !self.extent.takes(item, sight) {
+                    is_cut = true;
+                    self.trusted.extend(trusted);
                     return ControlFlow::Break(());
                 }
                 self.push(item, item.weight, 0);

@@ -2,8 +2,8 @@
 //!
 //! One walk goes through a partition's rows and its changes together, numbers each row as it was and as it now is,
 //! and outputs the difference. It ends at the last number that is wanted. Where nothing differs for a while, it jumps
-//! by the bag's counts to the next change or the next bound, so a change costs the rows that it changes. Only
-//! `dense_rank` cannot jump, as a bag does not count distinct keys.
+//! by the bag's counts to the next change or the next bound, so a change costs the rows that it changes. For
+//! `dense_rank` it counts [distinct keys](super::distinct_keys) instead of rows.
 //!
 //! State: every row; or if none is ever retracted, only those up to the last number.
 
@@ -14,6 +14,7 @@ use arrow::array::Int64Array;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::Output;
+use super::distinct_keys::{DistinctKeys, is_row};
 use super::partitions::{Part, Ranker, Writes};
 use super::sorted_rows::RowForm;
 use crate::data::{BATCH_ROWS, Changes, Strings, batch_of};
@@ -89,6 +90,8 @@ struct Walk<'a> {
     numbered: bool,
     part: &'a Part<'a>,
     index: usize,
+    /// Only for `dense_rank`.
+    distinct: Option<DistinctKeys<'a>>,
     /// Those not yet reached.
     changes: &'a [Item<'a>],
     old: Count,
@@ -161,30 +164,60 @@ impl Walk<'_> {
 
     fn run(&mut self, layers: &Layers) -> Result<()> {
         let (bag, mut from) = (self.part.bag, Vec::new());
+        let can_jump = self.distinct.is_none_or(|keys| keys.are_kept());
         loop {
             let (mut is_done, mut is_idle) = (false, false);
             bag.walk(layers, if from.is_empty() { Bound::Unbounded } else { Bound::Included(&from) }, false, |item| {
+                if !is_row(&item) {
+                    return ControlFlow::Break(());
+                }
                 is_done = self.advance(Some(item)).is_break();
-                is_idle = self.idle_rows >= IDLE_ROWS_MAX && self.top.numbering != Numbering::DenseRank;
+                is_idle = self.idle_rows >= IDLE_ROWS_MAX && can_jump;
                 if is_done || is_idle { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
             if is_done || (!is_idle && self.advance(None).is_break()) {
                 return Ok(());
             }
-            let Some(next) = self.jump(layers)? else { return Ok(()) };
+            self.idle_rows = 0;
+            let next = if let Some(keys) = self.distinct { self.jump_keys(layers, keys)? } else { self.jump(layers)? };
+            let Some(next) = next else { return Ok(()) };
             from = next;
         }
     }
 
-    /// Counts on to the next place where something may differ, if there is one, and returns it.
-    fn jump(&mut self, layers: &Layers) -> Result<Option<Vec<u8>>> {
-        let (bag, Top { numbering, skip, last, .. }) = (self.part.bag, self.top);
-        let (here, shift) = (self.old.rows, self.new.rows - self.old.rows);
-        // Counted as they were, these rows cross a bound, or if the number is shown, get another.
+    /// Of the rows or keys from `here` on, counted from 0 as they were: the first that crosses a bound if it is moved
+    /// by `shift`, or if the number is shown, gets another.
+    fn first_affected(&self, here: i64, shift: i64) -> Option<i64> {
+        let Top { skip, last, .. } = self.top;
         let crossing = |from: i64, to: i64| from.saturating_sub(shift.max(0))..to.saturating_sub(shift.min(0));
         let zones = [crossing(skip, if self.numbered { last } else { skip }), crossing(last, last)];
-        let zone = zones.into_iter().find(|zone| shift != 0 && here < zone.end);
-        let crosser = zone.map(|zone| bag.item_at(layers, zone.start.max(here))).transpose()?.flatten();
+        zones.into_iter().find(|zone| shift != 0 && here < zone.end).map(|zone| zone.start.max(here))
+    }
+
+    /// As [`Self::jump`], for `dense_rank`.
+    fn jump_keys(&mut self, layers: &Layers, keys: DistinctKeys) -> Result<Option<Vec<u8>>> {
+        let (bag, shift) = (self.part.bag, self.new.rank - self.old.rank);
+        let crosser = self.first_affected(self.old.rank, shift).map(|at| keys.at(layers, at)).transpose()?.flatten();
+        let change = self.changes.first().filter(|it| crosser.as_ref().is_none_or(|crosser| it.bytes < &crosser[..]));
+        let (key, next) = match (change, &crosser) {
+            (Some(change), _) => (split(change.bytes).0, change.bytes),
+            (None, Some(key)) => (&key[..], &key[..]),
+            (None, None) => return Ok(None),
+        };
+        if key != &self.key[..] {
+            self.enter(key);
+            self.old.rank = keys.count_before(layers, key)? + 1;
+            self.old.vacant = bag.weight_before(layers, key)? == bag.weight_before(layers, next)?;
+            self.new = Count { rank: self.old.rank + shift, ..self.old };
+        }
+        Ok(Some(next.to_vec()))
+    }
+
+    /// Counts on to the next place where something may differ, if there is one, and returns it.
+    fn jump(&mut self, layers: &Layers) -> Result<Option<Vec<u8>>> {
+        let (bag, numbering, shift) = (self.part.bag, self.top.numbering, self.new.rows - self.old.rows);
+        let crosser =
+            self.first_affected(self.old.rows, shift).map(|at| bag.item_at(layers, at)).transpose()?.flatten();
         let crosser = crosser.map(|(item, _)| match split(&item).0 {
             _ if numbering == Numbering::RowNumber => item,
             key if key == &self.key[..] => past(key),
@@ -200,7 +233,7 @@ impl Walk<'_> {
         }
         let Some(next) = change.map(|change| change.bytes.to_vec()).or(crosser) else { return Ok(None) };
         self.old.rows = bag.weight_before(layers, &next)?;
-        (self.new.rows, self.idle_rows) = (self.old.rows + shift, 0);
+        self.new.rows = self.old.rows + shift;
         Ok(Some(next))
     }
 }
@@ -215,17 +248,22 @@ impl Ranker for TopRows {
     fn change(&mut self, layers: &Layers, parts: &[Part], writes: &mut Writes, out: &mut Output) -> Result<()> {
         let (mut emitted, mut key) = (Emitted::default(), Vec::new());
         for (index, part) in parts.iter().enumerate() {
+            // A partition that is shown at its close comes with all that its bag holds.
+            let changes = &part.changes[..part.changes.partition_point(is_row)];
+            let is_dense = self.top.numbering == Numbering::DenseRank;
+            let distinct = is_dense.then(|| DistinctKeys::of(part.bag, layers)).transpose()?;
             if self.top.retractions {
-                part.changes.iter().for_each(|change| writes.push(index, *change));
+                changes.iter().for_each(|change| writes.push(index, *change));
             }
             if part.shown || !self.top.retractions {
-                let (top, numbered, changes, (old, new)) = (self.top, self.numbered, part.changes, Default::default());
+                let (top, numbered, (old, new)) = (self.top, self.numbered, Default::default());
                 let (key, emitted, writes) = (&mut key, &mut emitted, &mut *writes);
                 Walk {
                     top,
                     numbered,
                     part,
                     index,
+                    distinct,
                     changes,
                     old,
                     new,
@@ -237,6 +275,7 @@ impl Ranker for TopRows {
                 }
                 .run(layers)?;
             }
+            distinct.map(|keys| keys.update(layers, index, writes)).transpose()?;
         }
 
         let mut items = emitted.items.iter();

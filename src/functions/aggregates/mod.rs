@@ -14,8 +14,10 @@ mod counts;
 mod exact;
 mod extremes;
 mod fold;
+mod mode;
 mod moments;
 mod pairs;
+mod percentiles;
 mod sorted;
 mod sums;
 mod values;
@@ -100,16 +102,19 @@ pub enum Function {
     Mode,
     /// From 1. At 0 there is none.
     Nth(i64),
-    /// These two hold the bits of their fraction, unless it is NULL.
+    /// These three hold the bits of their fraction, unless it is NULL.
     PercentileCont(Option<u64>),
     PercentileDisc(Option<u64>),
+    /// `percentile_cont` of intervals.
+    SpanPercentile(Option<u64>),
 }
 
 /// The names of functions that only the binder calls.
 pub const COLLECT: &str = "in order";
 pub const NTH: &str = "nth in order";
+pub const SPAN_PERCENTILE: &str = "percentile_cont of intervals";
 
-const NAMES: [(&str, Function); 33] = [
+const NAMES: [(&str, Function); 34] = [
     ("count", Function::Count),
     ("sum", Function::Sum),
     ("avg", Function::Avg),
@@ -143,6 +148,7 @@ const NAMES: [(&str, Function); 33] = [
     (NTH, Function::Nth(0)),
     ("percentile_cont", Function::PercentileCont(None)),
     ("percentile_disc", Function::PercentileDisc(None)),
+    (SPAN_PERCENTILE, Function::SpanPercentile(None)),
 ];
 
 impl Function {
@@ -164,6 +170,7 @@ impl Function {
             }
             (Self::PercentileCont(_), ScalarValue::Float64(it)) => Self::PercentileCont(it.map(f64::to_bits)),
             (Self::PercentileDisc(_), ScalarValue::Float64(it)) => Self::PercentileDisc(it.map(f64::to_bits)),
+            (Self::SpanPercentile(_), ScalarValue::Float64(it)) => Self::SpanPercentile(it.map(f64::to_bits)),
             _ => return Err(Error::internal(format!("{self} takes no constant"))),
         })
     }
@@ -171,7 +178,7 @@ impl Function {
     /// Whether its state holds every distinct value.
     pub fn keeps_values(self, retractions: bool) -> bool {
         use Function::*;
-        matches!(self, Collect | Mode | PercentileCont(_) | PercentileDisc(_))
+        matches!(self, Collect | Mode | PercentileCont(_) | PercentileDisc(_) | SpanPercentile(_))
             || (retractions && matches!(self, Min | Max))
     }
 
@@ -191,6 +198,7 @@ impl Function {
             },
             (BitAnd | BitOr | BitXor, SmallInt | Integer | BigInt) => input.clone(),
             (OfPairs(_) | PercentileCont(_), _) => Double,
+            (SpanPercentile(_), _) => Interval,
             (Collect, _) => Array(Box::new(Bytea)),
             (Mode | Nth(_) | PercentileDisc(_), _) => Bytea,
             (Min | Max, Array(_)) => {
@@ -249,8 +257,10 @@ impl Function {
 
             (BitAnd | BitOr | BitXor, _) => boxed(bits::Bits { function: self, output }, distinct),
             (OfPairs(statistic), _) => boxed(statistic, distinct),
-            (Collect | Mode | Nth(_) | PercentileCont(_) | PercentileDisc(_), _) => {
-                boxed(sorted::Sorted { function: self, retractions }, distinct)
+            (Collect | Nth(_), _) => boxed(sorted::Sorted { function: self, retractions }, distinct),
+            (Mode, _) => boxed(mode::Mode, distinct),
+            (PercentileCont(_) | PercentileDisc(_) | SpanPercentile(_), _) => {
+                boxed(percentiles::Percentile(self), distinct)
             }
 
             (_, Real | Double) => boxed(FloatMoments(spread), distinct),
@@ -277,6 +287,7 @@ impl fmt::Display for Function {
             Self::Nth(_) => Self::Nth(0),
             Self::PercentileCont(_) => Self::PercentileCont(None),
             Self::PercentileDisc(_) => Self::PercentileDisc(None),
+            Self::SpanPercentile(_) => Self::SpanPercentile(None),
             other => other,
         };
         f.write_str(NAMES.iter().find(|(_, function)| *function == plain).map_or("count", |(name, _)| name))
