@@ -39,3 +39,29 @@ SELECT jsonb_array_elements('[]'::json)
 SELECT k, json_agg(v ORDER BY id), jsonb_agg(jsonb_build_object('id', id) ORDER BY id DESC) FILTER (WHERE id > 1), json_object_agg(id, v ORDER BY id), jsonb_object_agg('k' || id, k) FROM (VALUES (1,'a',10),(2,'b',20),(3,'b',NULL)) t(id,k,v) GROUP BY k ORDER BY k
 SELECT json_agg(x), jsonb_object_agg(x, x) FROM generate_series(1, 0) x
 SELECT jsonb_agg(x) OVER (ORDER BY x) FROM generate_series(1, 2) x
+SELECT row_to_json(t), to_json(t), to_jsonb(t), to_json(t.*), json_build_object('row', t), jsonb_build_array(t.*, 1) FROM (SELECT 1 AS b, 'x"' AS a, ARRAY[1, NULL] AS "C", '{"k": [1,2]}'::json AS j, NULL::int AS n, DATE '2024-01-02' AS d) t
+SELECT row_to_json(ROW(1, 'a', NULL)), to_jsonb((1, (2, 3))), (SELECT to_json(t)), to_json(u) FROM (SELECT 1 AS u) t, (SELECT 2 AS v) u
+SELECT json_agg(t), jsonb_agg(t), json_agg(t.* ORDER BY a), json_object_agg(a, t), jsonb_agg(DISTINCT t) FROM (VALUES (2, 'x'), (10, NULL)) t(a, b) WHERE a = 2
+SELECT json_agg(t), jsonb_agg(t), json_agg(t ORDER BY a DESC), json_agg(row_to_json(t)) FROM (VALUES (2, 'x'), (10, NULL)) t(a, b)
+SELECT a, row_to_json(u), json_agg(u) OVER (ORDER BY a) FROM (VALUES (1), (2)) t(a) LEFT JOIN (VALUES (1, 'x')) u(b, c) ON a = b ORDER BY a
+SELECT row_to_json(e) FROM json_each('{"a": 1}') e
+SELECT row_to_json(1)
+SELECT row_to_json(nothing) FROM (SELECT 1) t
+SELECT to_json(nothing.*) FROM (SELECT 1) t
+SELECT * FROM json_to_record('{"a": 1, "b": [1,2], "c": "2024-01-02", "d": {"x":1}, "e": null, "f": "s", "g": 1.239}') AS r(a int, b int[], c date, d text, e json, f jsonb, g numeric(5, 2), missing text)
+SELECT r.* FROM (VALUES ('{"a": "7"}'::jsonb), (NULL)) t(j), jsonb_to_record(j) r(a bigint)
+SELECT * FROM jsonb_to_recordset('[{"a": 2, "b": true}, {"a": 1}, {}]') AS r(a int, b boolean)
+SELECT id, json_agg(r) FROM (VALUES (1, '[{"a": 2}, {"a": 1}]'::json), (2, '[]')) t(id, j) LEFT JOIN json_to_recordset(j) r(a int) ON true GROUP BY id ORDER BY id
+SELECT * FROM json_to_record('[1]') r(a int)
+SELECT * FROM json_to_recordset('[1]') r(a int)
+SELECT * FROM json_to_recordset('{}') r(a int)
+SELECT * FROM json_to_record('{"a": 1.5}') r(a int)
+SELECT * FROM json_to_record('{"a": "abc"}') r(a varchar(2))
+SELECT * FROM json_to_record('{}') r
+SELECT * FROM json_to_record('{}') r(a)
+SELECT a = b, a <> b, a IS DISTINCT FROM b, a IN (b, '0'), a = ANY (ARRAY[b]), ARRAY[a] = ARRAY[b], nullif(a, b), CASE a WHEN b THEN 1 END FROM (VALUES ('1'::jsonb, '1.0'::jsonb), ('{"a": [10.50, -0.0]}', '{"a": [10.5, 0]}'), ('10', '1'), ('"1.0"', '"1"'), ('["\"", 1.0, "\\", 2.0]', '["\"", 1, "\\", 2]'), ('{"1.0": 1}', '{"1": 1}'), ('1.50', NULL)) t(a, b)
+SELECT count(DISTINCT j), jsonb_agg(DISTINCT j), count(*) FROM (VALUES ('1.50'::jsonb), ('1.50'), ('2')) t(j)
+SELECT count(DISTINCT j), jsonb_array_length(jsonb_agg(DISTINCT j)), (SELECT count(*) FROM (SELECT '1'::jsonb UNION SELECT '1.0') u), (SELECT count(*) FROM (SELECT '1'::jsonb INTERSECT SELECT '1.0') u) FROM (VALUES ('1'::jsonb), ('1.0'), ('1.00'), ('2')) t(j)
+SELECT j, count(*), count(*) OVER (PARTITION BY j) FROM (VALUES ('1'::jsonb), ('1.0'), ('2.50')) t(j) GROUP BY j ORDER BY 2
+SELECT count(*) FROM (VALUES ('1'::jsonb), ('2')) a(j) JOIN (VALUES ('1.0'::jsonb), ('1.00')) b(j) USING (j)
+SELECT '1'::jsonb IN (SELECT '1.0'::jsonb), '[1]' = ANY (SELECT '[1.0]'::jsonb), '1.0' = ANY (ARRAY['1'::jsonb])

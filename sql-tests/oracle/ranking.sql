@@ -18,3 +18,12 @@ SELECT array_agg(DISTINCT v ORDER BY v DESC), array_agg(DISTINCT f), string_agg(
 SELECT array_agg(id) FROM (SELECT id FROM (VALUES (1,'a',10,1.5::float8),(2,'a',20,-2.25),(3,'b',NULL,3),(4,NULL,40,NULL),(5,'b',20,0.5),(6,'a',20,3),(7,'b',-7,0)) t(id,k,v,f) ORDER BY f DESC, id LIMIT 4) s
 SELECT id, (SELECT array_agg(x ORDER BY x DESC) FROM (VALUES (1), (2), (3)) u(x) WHERE x = id), (SELECT mode() WITHIN GROUP (ORDER BY x) FROM (VALUES (1), (2), (3)) u(x) WHERE x = id) FROM (VALUES (1,'a',10,1.5::float8),(2,'a',20,-2.25),(3,'b',NULL,3),(4,NULL,40,NULL),(5,'b',20,0.5),(6,'a',20,3),(7,'b',-7,0)) t(id,k,v,f) ORDER BY id
 SELECT unpacked('x'::bytea)
+SELECT percentile_cont(ARRAY[0.25, NULL, 1]) WITHIN GROUP (ORDER BY x), percentile_disc(ARRAY[0.5, 0]) WITHIN GROUP (ORDER BY x DESC), percentile_disc('{}'::float8[]) WITHIN GROUP (ORDER BY x), percentile_disc(NULL::float8[]) WITHIN GROUP (ORDER BY x), percentile_cont(ARRAY[0.5]) WITHIN GROUP (ORDER BY x) FILTER (WHERE x > 9) FROM (VALUES (1), (2), (NULL), (4), (8)) t(x)
+SELECT percentile_cont(0.4) WITHIN GROUP (ORDER BY x), percentile_cont(ARRAY[0, 0.75]) WITHIN GROUP (ORDER BY x DESC), percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FILTER (WHERE false) FROM (VALUES (INTERVAL '1 hour'), ('1 day 2 s'), (NULL), ('1 month')) t(x)
+SELECT percentile_cont(ARRAY[0.5, 2]) WITHIN GROUP (ORDER BY x) FROM (VALUES (1)) t(x)
+SELECT x, count(*) OVER w, sum(x) OVER w, first_value(x) OVER w, array_agg(x) OVER w, rank() OVER w, lag(x) OVER w FROM (VALUES (1), (2), (3), (4)) t(x) WINDOW w AS (ORDER BY x ROWS BETWEEN 1 PRECEDING AND 2 PRECEDING) ORDER BY x
+SELECT x, count(*) OVER (ORDER BY x GROUPS BETWEEN 2 FOLLOWING AND 1 FOLLOWING), count(*) OVER (ORDER BY x RANGE BETWEEN 2 FOLLOWING AND 0 FOLLOWING), last_value(x) OVER (ROWS BETWEEN 2 FOLLOWING AND 1 FOLLOWING) FROM (VALUES (1), (2), (NULL), (NULL)) t(x) ORDER BY x
+SELECT x, count(*) OVER (ORDER BY x RANGE BETWEEN 1 PRECEDING AND 2 PRECEDING) FROM (VALUES (1::float8), ('NaN'), ('Infinity'), ('-Infinity'), (NULL)) t(x) ORDER BY x
+SELECT x, count(*) OVER (ORDER BY x RANGE BETWEEN '1 day' PRECEDING AND '25 hours' PRECEDING) FROM (VALUES (TIMESTAMP '2024-01-01'), ('2024-01-02')) t(x) ORDER BY x
+WITH t(x, y) AS (VALUES (5, 1), (1, 2), (4, 3), (2, 4), (3, 5)) SELECT (SELECT sum(x) FROM (SELECT x FROM t GROUP BY x ORDER BY x + 0 OFFSET 2) q), ARRAY(SELECT x FROM (SELECT * FROM t ORDER BY x OFFSET 2) q ORDER BY y)
+SELECT x FROM (SELECT * FROM (VALUES (5, 1), (1, 2), (4, 3), (2, 4), (3, 5)) t(x, y) ORDER BY x OFFSET 2) q ORDER BY y

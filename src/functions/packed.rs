@@ -27,8 +27,13 @@ pub const UNPACK: &str = "unpacked";
 pub const UNPACK_EACH: &str = "each unpacked";
 /// Two doubles as the 16 bytes of a UUID, or NULL if either is.
 pub const PAIR: &str = "paired";
+/// A few bytes that sort as the start of its arguments does, and all but surely differ if any of them does.
+pub const TAG: &str = "tagged";
 /// These trust their arguments, so only the binder may call them.
-pub const NAMES: [&str; 4] = [PACK, UNPACK, UNPACK_EACH, PAIR];
+pub const NAMES: [&str; 5] = [PACK, UNPACK, UNPACK_EACH, PAIR, TAG];
+
+/// How much of a row's sort key its [`TAG`] starts with.
+const TAG_KEY_BYTES: usize = 32;
 
 /// Adds the rows of `keys` and `values` to `out`.
 pub fn pack(keys: &[(ArrayRef, SortOptions)], values: &[ArrayRef], rows: usize, out: &mut Strings) {
@@ -93,6 +98,18 @@ fn unpack_each(call: &Call<'_>) -> Result<ArrayRef> {
     Ok(Arc::new(ListArray::try_new(field, offsets, values, nulls)?))
 }
 
+fn tag(call: &Call<'_>) -> Result<ArrayRef> {
+    let options = SortOptions { descending: false, nulls_first: false };
+    let columns = call.arguments.iter().map(|argument| Ok((argument.expand(call.rows)?, options)));
+    let keys = sort_keys(&columns.collect::<Result<Vec<_>>>()?, call.rows);
+    call.write_rows(|row, out| {
+        let key = keys.get(row);
+        out.extend_from_slice(&key[..key.len().min(TAG_KEY_BYTES)]);
+        out.extend(xxhash_rust::xxh3::xxh3_64(key).to_be_bytes());
+        Ok(true)
+    })
+}
+
 fn pair(call: &Call<'_>) -> Result<ArrayRef> {
     let (a, b) = (canonical(&call.arguments[0].expand(call.rows)?), canonical(&call.arguments[1].expand(call.rows)?));
     let (a, b) = (a.as_primitive::<Float64Type>(), b.as_primitive::<Float64Type>());
@@ -107,6 +124,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new(PACK, [Parameter::Any], Bytea, pack_arguments).variadic(),
         Overload::new(UNPACK, [Bytea], Bytea, |call| unpack(&call.arguments[0].array, &call.result.arrow())),
         Overload::new(UNPACK_EACH, [Parameter::Any], Bytea, unpack_each),
+        Overload::new(TAG, [Parameter::Any], Bytea, tag).variadic(),
         Overload::new(PAIR, [Double, Double], Uuid, pair),
     ]
 }

@@ -18,6 +18,14 @@ pub const SLEEP: &str = "pg_sleep";
 pub const NOW: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
 /// Gives a subquery's value, from that and the number of its rows.
 pub const ONLY_ROW: &str = "only row";
+/// Gives the count of a LIMIT or an OFFSET back, from that and the clause's name, unless it is negative.
+pub const ROW_COUNT: &str = "row count";
+
+pub fn row_count(rows: i64, clause: &str) -> Result<i64> {
+    let state =
+        if clause == "LIMIT" { SqlState::INVALID_ROW_COUNT_IN_LIMIT } else { SqlState::INVALID_ROW_COUNT_IN_OFFSET };
+    if rows < 0 { Err(Error::new(state, format!("{clause} must not be negative"))) } else { Ok(rows) }
+}
 
 fn only_row(call: &Call<'_>) -> Result<ArrayRef> {
     if call.arguments[1].array.as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) {
@@ -54,6 +62,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new(ASSIGNMENT_CAST, [Parameter::Any], Text, convert(Context::Assignment)).zoned(),
         Overload::new(TRY_CAST, [Parameter::Any], Text, try_cast).zoned(),
         Overload::new(ONLY_ROW, [Parameter::Any, BigInt.into()], Returns::Derived(|types| types[0].clone()), only_row),
+        Overload::new(ROW_COUNT, [BigInt, Text], BigInt, |call| call.map(|(rows, clause)| row_count(rows, clause))),
         text("version", |_| concat!("PostgreSQL 15.0 (Weir ", env!("CARGO_PKG_VERSION"), ")")),
         text("current_schema", |_| "public"),
         Overload::new("current_setting", [Text], Text, |call| call.map(|name| setting(call, name, false))).stable(),

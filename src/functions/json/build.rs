@@ -16,6 +16,10 @@ use crate::functions::{Argument, Call, Overload, Parameter};
 
 /// The name of the function that writes one key and value, for `json_object_agg` to gather.
 pub const MEMBER: &str = "json member";
+/// Writes a row as an object. It takes whether there is no row, and then the name and the value of each column.
+pub const ROW: &str = "json row";
+/// Makes the result of `json_agg` of rows, which has each on a line of its own.
+pub const ARRAY_OF_ROWS: &str = "json array of rows";
 /// Each aggregate that builds JSON, and the function that makes its result of an `array_agg`.
 pub const AGGREGATES: [(&str, &str); 4] = [
     ("json_agg", "json array of"),
@@ -28,12 +32,15 @@ pub(super) fn overloads() -> Vec<Overload> {
     use Parameter::{Any, Array};
     let mut overloads = vec![
         Overload::new("array_to_json", [Array], Json, convert).zoned(),
+        Overload::new(ROW, [SqlType::Boolean.into(), Any], Json, row_object).variadic().zoned(),
+        Overload::new(ROW, [SqlType::Boolean], Json, row_object),
+        Overload::new(ARRAY_OF_ROWS, [Array], Json, |call| gathered_array(call, b"\n ")),
         Overload::new("jsonb_pretty", [Jsonb], Text, |call| {
             call.write(|json, out| write_indented(json, 0, out).map(|()| true))
         }),
         Overload::new(MEMBER, [Any, Any], Text, |call| {
             let arguments = Value::all(call)?;
-            call.write_rows(|row, out| write_member(&arguments, row, out).map(|()| true))
+            call.write_rows(|row, out| write_member(&arguments, b" : ", row, out).map(|()| true))
         })
         .zoned(),
     ];
@@ -48,7 +55,7 @@ pub(super) fn overloads() -> Vec<Overload> {
             Overload::new(build_array, [Any], json.clone(), array).variadic().zoned(),
             Overload::nullary(build_object, json.clone(), object),
             Overload::new(build_object, [Any], json.clone(), object).variadic().zoned(),
-            Overload::new(AGGREGATES[index].1, [Array], json.clone(), gathered_array).zoned(),
+            Overload::new(AGGREGATES[index].1, [Array], json.clone(), |call| gathered_array(call, b"")).zoned(),
             Overload::new(AGGREGATES[index + 2].1, [SqlType::Array(Box::new(Text))], json.clone(), gathered_object),
             Overload::new(strip_nulls, [json.clone()], json, |call| {
                 rewrite(call, |json, out| write_without_nulls(text::from_bytes(json)?, 0, out))
@@ -118,21 +125,36 @@ fn object(call: &Call<'_>) -> Result<ArrayRef> {
     }
     let arguments = Value::all(call)?;
     write_json(call, |row, out| {
-        write_list(["{", ", ", "}"], arguments.chunks(2), out, |pair, out| write_member(pair, row, out))
+        write_list(["{", ", ", "}"], arguments.chunks(2), out, |pair, out| write_member(pair, b" : ", row, out))
     })
 }
 
-fn write_member(pair: &[Value<'_>], row: usize, out: &mut Vec<u8>) -> Result<()> {
+fn row_object(call: &Call<'_>) -> Result<ArrayRef> {
+    let (is_missing, arguments) = (&call.arguments[0], Value::all(call)?);
+    write_json(call, |row, out| {
+        let members = arguments[1..].chunks_exact(2);
+        Ok(!is_missing.array.as_boolean().value(is_missing.index(row))
+            && write_list(["{", ",", "}"], members, out, |pair, out| write_member(pair, b":", row, out))?)
+    })
+}
+
+fn write_member(pair: &[Value<'_>], colon: &[u8], row: usize, out: &mut Vec<u8>) -> Result<()> {
     pair[0].write_key(row, out)?;
-    out.extend_from_slice(b" : ");
+    out.extend_from_slice(colon);
     pair[1].write(row, out)
 }
 
-fn gathered_array(call: &Call<'_>) -> Result<ArrayRef> {
+/// `line_break` goes before each element but the first, unless that is NULL.
+fn gathered_array(call: &Call<'_>, line_break: &[u8]) -> Result<ArrayRef> {
     let elements = Argument { array: values(&call.arguments[0]).clone(), constant: false };
     let elements = Value::new(&elements, call)?;
     write_json(call, |row, out| match span(&call.arguments[0], row) {
-        Some(span) => write_list(["[", ", ", "]"], span, out, |index, out| elements.write(index, out)),
+        Some(span) => write_list(["[", ", ", "]"], span.clone(), out, |index, out| {
+            if index > span.start && !elements.argument.is_null(index) {
+                out.extend_from_slice(line_break);
+            }
+            elements.write(index, out)
+        }),
         None => Ok(false),
     })
 }

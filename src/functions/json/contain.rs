@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use super::equality::plain;
 use super::{Path, pairs, string};
 use crate::data::SqlType::{self, Boolean, Jsonb, Text};
 use crate::data::json::{self, Kind};
@@ -45,15 +46,6 @@ fn names(json: &str) -> Result<SmallVec<[Cow<'_, str>; 16]>> {
 
 fn is_container(json: &str) -> bool {
     matches!(Kind::of(json), Kind::Array | Kind::Object)
-}
-
-/// Text that is the same for equal scalars. In normal form only a number's trailing zeros can differ.
-fn plain(json: &str) -> &str {
-    if Kind::of(json) == Kind::Number && json.contains('.') {
-        json.trim_end_matches('0').trim_end_matches('.')
-    } else {
-        json
-    }
 }
 
 fn contains(whole: &str, part: &str) -> Result<bool> {

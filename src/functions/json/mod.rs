@@ -6,6 +6,8 @@
 mod build;
 mod contain;
 mod edit;
+pub mod equality;
+mod record;
 pub mod sets;
 
 use std::borrow::Cow;
@@ -13,7 +15,8 @@ use std::borrow::Cow;
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use smallvec::SmallVec;
 
-pub use self::build::{AGGREGATES, MEMBER};
+pub use self::build::{AGGREGATES, ARRAY_OF_ROWS, MEMBER, ROW};
+pub use self::record::FIELD;
 use super::call::{Input, Inputs, VALUE_BYTES_MAX, check_size};
 use super::{Call, Overload};
 use crate::data::SqlType::{self, Integer, Json, Jsonb, Text};
@@ -22,7 +25,15 @@ use crate::data::text;
 use crate::error::{Error, Result, SqlState};
 
 pub fn overloads() -> Vec<Overload> {
-    let mut overloads = [build::overloads(), contain::overloads(), edit::overloads(), sets::overloads()].concat();
+    let mut overloads = [
+        build::overloads(),
+        contain::overloads(),
+        edit::overloads(),
+        equality::overloads(),
+        record::overloads(),
+        sets::overloads(),
+    ]
+    .concat();
     for (json, [type_of, array_length, extract, extract_text]) in [
         (Json, ["json_typeof", "json_array_length", "json_extract_path", "json_extract_path_text"]),
         (Jsonb, ["jsonb_typeof", "jsonb_array_length", "jsonb_extract_path", "jsonb_extract_path_text"]),

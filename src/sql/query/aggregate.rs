@@ -1,36 +1,40 @@
 //! Calls of aggregate functions.
 //!
 //! Each of ours takes one value from a row. So a second argument or an ORDER BY is [packed] into that value, and the
-//! result is unpacked. Without an ORDER BY, values go in their own order.
+//! result is unpacked. Without an ORDER BY, the keys are left for [`super::ties::in_sequence`] to fill in.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, Field};
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{DataType, Field, Float64Type};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::functions_aggregate::{array_agg::array_agg_udaf, count::count_udaf};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Case, Expr, SortExpr};
+use datafusion::logical_expr::{AggregateUDF, Case, Expr, ExprSchemable, SortExpr, when};
 
 use super::binder::{Binder, Clause, null, refuse};
 use super::call::{Written, in_our_layout};
-use super::expression::multidimensional;
+use super::conjuncts::truth;
+use super::expression::{empty_array, multidimensional};
 use super::guard::can_fail;
 use super::ties::pack;
 use super::typed::{Typed, no_match};
 use crate::data::{SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
-use crate::functions::aggregates::{self, COLLECT, NTH};
+use crate::functions::aggregates::{self, COLLECT, NTH, SPAN_PERCENTILE};
+use crate::functions::array::CONSTRUCTOR;
 use crate::functions::cast::{self, Context};
+use crate::functions::json::equality;
 use crate::functions::{self, Function, packed};
 
 /// These are other functions, of packed values.
-const DERIVED: [&str; 6] = ["string_agg", "regr_count", "arg_min", "arg_max", "min_by", "max_by"];
+const DERIVED: [&str; 7] = ["array_agg", "string_agg", "regr_count", "arg_min", "arg_max", "min_by", "max_by"];
 const ORDERED_SETS: [&str; 3] = ["percentile_cont", "percentile_disc", "mode"];
 
-/// DataFusion's `array_agg` is for rows that come in the order of a subquery.
 static AGGREGATES: LazyLock<HashMap<String, Arc<AggregateUDF>>> = LazyLock::new(|| {
-    let all = [count_udaf(), array_agg_udaf()].into_iter().chain(aggregates::all().into_iter().map(Arc::new));
+    let all = [count_udaf()].into_iter().chain(aggregates::all().into_iter().map(Arc::new));
     all.map(|function| (function.name().to_owned(), function)).collect()
 });
 
@@ -39,7 +43,7 @@ pub fn exists(name: &str) -> bool {
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    AGGREGATES.keys().map(String::as_str).filter(|name| ![COLLECT, NTH].contains(name)).chain(DERIVED)
+    AGGREGATES.keys().map(String::as_str).filter(|name| ![COLLECT, NTH, SPAN_PERCENTILE].contains(name)).chain(DERIVED)
 }
 
 /// A plain call of one of the aggregates above.
@@ -60,6 +64,7 @@ pub fn every_row() -> Expr {
 }
 
 /// A typed call, before it is placed in an Aggregate or a Window node.
+#[derive(Clone)]
 pub struct Aggregation {
     pub function: AggregateFunction,
     layout: DataType,
@@ -120,8 +125,46 @@ impl Binder<'_> {
                 "Compute it in the outer query.",
             ));
         }
-        let column = self.compute(|block| &mut block.aggregates, &call.name, expr)?;
+        match aggregation.function.params.args.get(1).cloned() {
+            Some(fractions) if fractions.get_type(&DFSchema::empty()).is_ok_and(|it| it.is_nested()) => {
+                self.percentiles(&call.name, aggregation, &fractions)
+            }
+            _ => self.placed(&call.name, aggregation),
+        }
+    }
+
+    /// The value of `aggregation`, as one of this block's aggregates.
+    fn placed(&mut self, name: &str, aggregation: Aggregation) -> Result<Typed> {
+        let call = Expr::AggregateFunction(aggregation.function.clone());
+        let column = self.compute(|block| &mut block.aggregates, name, call)?;
         self.aggregation_result(aggregation, column)
+    }
+
+    /// An array of one call for each of `fractions`, or NULL if there are no values.
+    fn percentiles(&mut self, name: &str, aggregation: Aggregation, fractions: &Expr) -> Result<Typed> {
+        let Expr::Literal(ScalarValue::List(fractions), _) = fractions else {
+            return Err(Error::unsupported(
+                format!("{name} of an array that is not a constant"),
+                "Write the fractions.",
+            ));
+        };
+        let element = aggregation.packed.clone().unwrap_or(aggregation.sql_type.clone());
+        if matches!(element, SqlType::Array(_)) {
+            return Err(multidimensional());
+        }
+        let mut values = Vec::new();
+        for fraction in fractions.value(0).as_primitive::<Float64Type>() {
+            let mut one = aggregation.clone();
+            self.copy(&Typed::boolean(one.function.params.args[0].clone()))?;
+            one.function.params.args[1] = Expr::Literal(fraction.into(), None);
+            values.push(self.placed(name, one)?);
+        }
+        let array = if values.is_empty() { empty_array(&element) } else { self.call(CONSTRUCTOR, values)? };
+        let mut count = AggregateFunction { func: count_udaf(), ..aggregation.function };
+        count.params.args = vec![every_row()];
+        let count = self.compute(|block| &mut block.aggregates, "count", Expr::AggregateFunction(count))?;
+        let exists = count.gt(Expr::Literal(0i64.into(), None)).and(truth(fractions.is_valid(0)));
+        Ok(Typed::new(when(exists, array.expr).otherwise(null(&array.sql_type)?)?, array.sql_type))
     }
 
     /// The value of an aggregation that a plan node computes as `column`.
@@ -134,6 +177,9 @@ impl Binder<'_> {
             };
             let unpack = Function::new(&functions::overloads(name)[0], sql_type.clone(), Zone::UTC);
             result = Typed::new(unpack.taking(vec![result.sql_type]).call(vec![result.expr]), sql_type);
+        }
+        if aggregation.function.params.distinct && result.holds_jsonb() {
+            result = self.call(equality::DISTINCT, vec![result])?;
         }
         match aggregation.separator {
             Some(separator) => {
@@ -165,21 +211,18 @@ impl Binder<'_> {
                 return wrong_use("count(*) must be used to call a parameterless aggregate function".to_owned());
             }
             ("array_agg", [SqlType::Array(_)]) => return Err(multidimensional()),
-            ("percentile_cont" | "percentile_disc", [_, SqlType::Array(_)]) => {
-                return Err(Error::unsupported(format!("{name} of an array of fractions"), "Call it once for each."));
+            ("percentile_cont" | "percentile_disc", [value, fractions]) => {
+                let is_array = matches!(fractions, SqlType::Array(_));
+                [
+                    double.clone().filter(|_| name == "percentile_cont" && *value != SqlType::Interval),
+                    if is_array { Some(SqlType::Array(Box::new(SqlType::Double))) } else { double },
+                ]
             }
-            ("percentile_cont", [SqlType::Interval, _]) => {
-                return Err(Error::unsupported(
-                    "percentile_cont of intervals",
-                    "Use percentile_disc, or their epochs.",
-                ));
-            }
-            ("percentile_cont", [_, _]) => [double.clone(), double],
-            ("percentile_disc", [_, _]) => [None, double],
             (_, [_, _]) if takes_pairs => [double.clone(), double],
             ("string_agg", [_, _]) => [Some(SqlType::Text), Some(SqlType::Text)],
             ("bool_and" | "bool_or" | "every", [_]) => [Some(SqlType::Boolean), None],
             ("arg_min" | "arg_max" | "min_by" | "max_by", [_, _]) => [None, None],
+            ("array_agg", [_]) => [None, None],
             (_, [_]) if AGGREGATES.contains_key(name) && !takes_pairs && !name.starts_with("percentile") => {
                 [None, None]
             }
@@ -218,6 +261,7 @@ impl Binder<'_> {
                 "array_agg" if value.sql_type == SqlType::Interval => {
                     refuse(&[(true, "array_agg(DISTINCT interval)")])?
                 }
+                "array_agg" if value.holds_jsonb() => {}
                 "count" | "array_agg" => value.expr = key,
                 _ => {}
             }
@@ -236,11 +280,11 @@ impl Binder<'_> {
                     ));
                 }
                 (required, separator) = (written.as_ref().map(|_| value.expr.clone()), written);
-                let as_they_come =
-                    order_by.is_empty() && window_order.is_empty() && !call.distinct && self.block().is_ordered;
-                name = if as_they_come { "array_agg" } else { COLLECT };
-                order_by.push(own_order);
-                Some(if window_order.is_empty() { order_by } else { window_order }).filter(|_| !as_they_come)
+                name = COLLECT;
+                if call.distinct || !order_by.is_empty() {
+                    order_by.push(own_order);
+                }
+                Some(if window_order.is_empty() { order_by } else { window_order })
             }
             ("percentile_cont" | "percentile_disc" | "mode", fraction) => {
                 value.check_comparable(true)?;
@@ -251,6 +295,9 @@ impl Binder<'_> {
                     return Err(Error::unsupported(format!("{name} with a fraction that varies"), "Use a constant."));
                 }
                 (required, second) = (Some(value.expr.clone()), fraction);
+                if name == "percentile_cont" && value.sql_type == SqlType::Interval {
+                    name = SPAN_PERCENTILE;
+                }
                 Some(vec![super::select::sort_expr(value.expr.clone(), &call.within_group[0])])
             }
             ("arg_min" | "arg_max" | "min_by" | "max_by", Some(key)) => {
@@ -270,7 +317,7 @@ impl Binder<'_> {
         if let Some(keys) = keys {
             // Packing copies the value, which a nest of subqueries would make exponential.
             self.copy(&value)?;
-            packed = Some(value.sql_type).filter(|_| name != "percentile_cont");
+            packed = Some(value.sql_type).filter(|_| call.name != "percentile_cont");
             value = Typed::new(pack(value.expr, &keys), SqlType::Bytea);
         }
 

@@ -53,8 +53,6 @@ pub struct Binder<'a> {
 pub struct Block {
     pub scope: Vec<Field>,
     pub clause: Clause,
-    /// Its FROM is a subquery with an ORDER BY.
-    pub is_ordered: bool,
     pub named_windows: Vec<(String, ast::WindowSpec)>,
     pub aggregates: Vec<Computed>,
     pub windows: Vec<Computed>,
@@ -270,6 +268,11 @@ pub fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
 
 pub fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
+}
+
+/// The columns of `plan` that have these numbers.
+pub fn pick(plan: &LogicalPlan, numbers: impl IntoIterator<Item = usize>) -> Vec<Expr> {
+    numbers.into_iter().map(|number| Expr::Column(plan.schema().qualified_field(number).into())).collect()
 }
 
 pub fn named(name: &str) -> Expr {

@@ -1,14 +1,14 @@
 //! Function calls: which kind of function a name is, and the few that are more than an overload.
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::logical_expr::{Expr, Operator, when};
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
 };
 
-use super::binder::{Binder, Clause, refuse, syntax};
+use super::binder::{Binder, Clause, null, refuse, syntax};
 use super::typed::Typed;
-use super::{aggregate, over, series};
+use super::{aggregate, json, over, series};
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::{self, numeric, packed};
@@ -19,8 +19,8 @@ const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", 
 
 /// Common functions of PostgreSQL's that Weir lacks, which are refused rather than called unknown.
 const MISSING: &str = "\
-    json_populate_record json_to_record json_to_recordset jsonb_path_exists jsonb_path_query jsonb_path_query_array \
-    jsonb_path_query_first jsonb_populate_record jsonb_to_record jsonb_to_recordset row_to_json setseed to_tsquery \
+    json_populate_record json_populate_recordset jsonb_path_exists jsonb_path_match jsonb_path_query \
+    jsonb_path_query_array jsonb_path_query_first jsonb_populate_record jsonb_populate_recordset setseed to_tsquery \
     to_tsvector";
 
 /// A call as it is written, with the clauses that only some kinds of function take.
@@ -117,6 +117,9 @@ impl Binder<'_> {
         if MISSING.split_whitespace().any(|missing| missing == name) && functions::overloads(&name).is_empty() {
             return Err(Error::unsupported(format!("function {name}"), "Write it with other functions or operators."));
         }
+        if let Some(respelled) = json::without_wildcards(&name, function) {
+            return self.function(&respelled);
+        }
         if let Some(aggregate) = self.json_aggregate(&name, function)? {
             return Ok(aggregate);
         }
@@ -147,8 +150,12 @@ impl Binder<'_> {
     }
 
     pub fn scalar_call(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Typed> {
+        if json::takes_rows(name) {
+            return self.json_call(name, arguments);
+        }
         let mut arguments = self.exprs(arguments.iter().copied())?;
         match (name, arguments.len()) {
+            _ if json::is_record(name) => Err(json::needs_columns()),
             ("coalesce" | "greatest" | "least", 1..) => {
                 let arguments = self.unify(arguments, &name.to_uppercase())?;
                 if name != "coalesce" {
@@ -160,6 +167,14 @@ impl Binder<'_> {
                 let (other, value) = (arguments.remove(1), arguments.remove(0));
                 let own_type = value.known_type().cloned();
                 let pair = self.comparable(value, Operator::Eq, other)?;
+                if pair[0].holds_jsonb() {
+                    let [value, other] = pair;
+                    let differs = self.copy(&value).and_then(|it| self.compare(it, Operator::IsDistinctFrom, other))?;
+                    return Ok(Typed::new(
+                        when(differs, value.expr).otherwise(null(&value.sql_type)?)?,
+                        value.sql_type,
+                    ));
+                }
                 let result = self.call(name, pair.into())?;
                 // Converting the first argument for the comparison must not change how it is shown.
                 match (own_type, &result.sql_type) {

@@ -16,8 +16,9 @@ use crate::error::Result;
 use crate::functions::{Function, comparison, packed, system};
 
 /// Functions that have a result for all arguments.
-const TOTAL: [&str; 13] = [
+const TOTAL: [&str; 14] = [
     packed::PACK,
+    packed::TAG,
     comparison::KEY,
     system::TRY_CAST,
     "cardinality",

@@ -39,7 +39,12 @@ impl Counting {
     pub fn plan(input: LogicalPlan, bounds: [Expr; 3], name: &str) -> crate::error::Result<LogicalPlan> {
         let bounds =
             bounds.into_iter().zip(["", " last", " step"]).map(|(expr, suffix)| expr.alias(format!("{name}{suffix}")));
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self::new(super::series::append(input, bounds)?)?) }))
+        Self::over(super::series::append(input, bounds)?)
+    }
+
+    /// Counts by the last three columns of `input`.
+    pub fn over(input: LogicalPlan) -> crate::error::Result<LogicalPlan> {
+        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self::new(input)?) }))
     }
 
     fn new(input: LogicalPlan) -> Result<Self> {
@@ -48,7 +53,7 @@ impl Counting {
         Ok(Self { schema: Arc::new(DFSchema::new_with_metadata(fields, input.schema().metadata().clone())?), input })
     }
 
-    fn bounds(&self) -> std::ops::Range<usize> {
+    pub fn bounds(&self) -> std::ops::Range<usize> {
         let width = self.input.schema().fields().len();
         width - 3..width
     }

@@ -15,7 +15,7 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, FetchType, Join, Limit, LogicalPlan, Operator, SkipType, Window, binary_expr, when,
+    Aggregate, Distinct, Expr, Join, Limit, LogicalPlan, Operator, Window, binary_expr, when,
 };
 use indexmap::IndexSet;
 use recursive::recursive;
@@ -27,6 +27,7 @@ use super::counting::Counting;
 use super::from::join;
 use super::grouping::union_all;
 use super::pushdown::own_conditions;
+use super::sequence::Sequence;
 use super::series::append;
 use super::ties;
 use crate::data::SqlType;
@@ -336,30 +337,21 @@ impl<'b, 'a> Domain<'b, 'a> {
 
     /// A LIMIT for each outer row is a condition on a row number.
     fn limit(&mut self, limit: &Limit) -> Result<Keyed> {
-        let (rows, order) = match &*limit.input {
-            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => {
-                let lower =
-                    |input| Ok(Transformed::yes(LogicalPlan::Limit(Limit { input: Arc::new(input), ..limit.clone() })));
-                return self.keyed(&(*limit.input).clone().map_children(lower)?.data);
-            }
-            LogicalPlan::Sort(sort) => (&*sort.input, sort.expr.clone()),
-            other => (other, Vec::new()),
-        };
-        let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) =
-            (limit.get_skip_type(), limit.get_fetch_type())
-        else {
-            let what = "a LIMIT or OFFSET that is negative or not a constant, in a correlated subquery,";
-            return Err(Error::unsupported(what, "Compare row_number() with it instead."));
-        };
-        let (input, order) = (self.keyed(rows)?, ties::completed(rows, order, &[]));
+        let rows = &*limit.input;
+        if let LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) = rows {
+            let lower =
+                |input| Ok(Transformed::yes(LogicalPlan::Limit(Limit { input: Arc::new(input), ..limit.clone() })));
+            return self.keyed(&rows.clone().map_children(lower)?.data);
+        }
+        let Sequence { plan, keys, .. } = self.binder.sequence(rows, &columns_of(rows))?;
+        let plan = if let LogicalPlan::Sort(sort) = plan { Arc::unwrap_or_clone(sort.input) } else { plan };
+        let used = self.used(&LogicalPlan::Limit(limit.clone()).expressions())?;
+        let (input, order) = (self.keyed(&plan)?, ties::completed(rows, keys, &[]));
+        let input = self.widen(input, &used)?;
         let (numbered, number) = self.binder.number_rows(input.plan.clone(), input.columns(), order)?;
-        let number = in_our_layout(number, &DataType::UInt64, SqlType::BigInt).expr;
-        let count = |count: usize| Expr::Literal(i64::try_from(count).unwrap_or(i64::MAX).into(), None);
-        let bounds = [
-            (skip > 0).then(|| number.clone().gt(count(skip))),
-            fetch.map(|fetch| number.lt_eq(count(skip.saturating_add(fetch)))),
-        ];
-        let plan = filtered(numbered, bounds.into_iter().flatten().collect());
+        let number = in_our_layout(number, &DataType::UInt64, SqlType::BigInt);
+        let bounds = self.binder.within_limit(number, limit)?;
+        let plan = filtered(numbered, self.bind(&bounds, &input)?);
         Keyed { plan, keys: input.keys }.project(columns_of(rows), rows.schema())
     }
 

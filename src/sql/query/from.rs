@@ -263,6 +263,9 @@ impl Binder<'_> {
                 format!("table name \"{table}\" specified more than once"),
             ));
         }
+        for (fields, padding) in [(&mut left, JoinType::Right), (&mut right, JoinType::Left)] {
+            fields.iter_mut().for_each(|field| field.padded |= kind == padding || kind == JoinType::Full);
+        }
         let shown = |fields: &[Field]| {
             fields.iter().filter(|f| !f.hidden && !f.merged).map(|f| f.name.clone()).collect::<Vec<_>>()
         };
@@ -300,6 +303,7 @@ impl Binder<'_> {
                 expr: value.expr,
                 hidden: false,
                 merged: false,
+                padded: false,
             });
         }
         fields.extend(left.into_iter().chain(right).filter(|field| !field.merged || field.table.is_some()));

@@ -1,6 +1,6 @@
 //! GROUP BY and DISTINCT.
 //!
-//! Grouping sets become a UNION ALL of plain aggregations. Intervals are grouped by their length, and a group
+//! Grouping sets become a UNION ALL of plain aggregations. Intervals and jsonb are grouped by value, and a group
 //! shows the least spelling among its rows, so that the order in which they arrive does not matter.
 
 use std::sync::Arc;
@@ -107,7 +107,7 @@ impl Binder<'_> {
 
     fn key(&mut self, value: Typed, name: &str, renamed: bool) -> Key {
         let column = match &value.expr {
-            Expr::Column(column) if !renamed && value.sql_type != SqlType::Interval => column.clone(),
+            Expr::Column(column) if !renamed && !value.has_spellings() => column.clone(),
             _ => common::Column::new_unqualified(self.fresh(name)),
         };
         Key { value, column }
@@ -247,24 +247,34 @@ impl Binder<'_> {
 
     fn aggregate(&mut self, input: Arc<LogicalPlan>, keys: &[&Key], aggregates: &[Computed]) -> Result<LogicalPlan> {
         let (mut by, mut calls) = (Vec::new(), aggregates.iter().map(Computed::aliased).collect::<Vec<_>>());
+        let mut restored = Vec::new();
         for key in keys {
-            if key.value.sql_type == SqlType::Interval {
-                by.push(key.value.clone().equality_key().alias(self.fresh("length")));
-                calls.push(key.output(aggregate::call("min", key.value.expr.clone())));
-            } else {
-                by.push(key.output(key.value.expr.clone()));
+            let value = key.value.clone();
+            if !value.has_spellings() {
+                by.push(key.output(value.expr));
+                continue;
             }
+            by.push(value.clone().equality_key().alias(self.fresh("value")));
+            if !value.holds_jsonb() {
+                calls.push(key.output(aggregate::call("min", value.expr)));
+                continue;
+            }
+            // It has no order, so it makes the trip as text.
+            let name = self.fresh("spelling");
+            calls.push(aggregate::call("min", self.convert(value, &SqlType::Text)?.expr).alias(&name));
+            restored.push(key.output(self.convert(Typed::new(named(&name), SqlType::Text), &key.value.sql_type)?.expr));
         }
         if by.is_empty() && calls.is_empty() {
             calls.push(aggregate::call("count", aggregate::every_row()).alias(self.fresh("count")));
         }
-        Ok(LogicalPlan::Aggregate(Aggregate::try_new(input, by, calls)?))
+        let groups = LogicalPlan::Aggregate(Aggregate::try_new(input, by, calls)?);
+        if restored.is_empty() { Ok(groups) } else { super::series::append(groups, restored) }
     }
 
     pub fn distinct(&mut self, rows: Rows) -> Result<Rows> {
         let values = rows.values();
         values.iter().try_for_each(|value| value.check_comparable(false))?;
-        if values.iter().all(|value| value.sql_type != SqlType::Interval) {
+        if values.iter().all(|value| !value.has_spellings()) {
             return Ok(Rows::new(LogicalPlan::Distinct(Distinct::All(Arc::new(rows.plan))), rows.columns));
         }
         let columns = rows.columns.clone();

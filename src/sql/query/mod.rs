@@ -34,6 +34,7 @@ mod pushdown;
 mod rewrite;
 mod scope;
 mod select;
+mod sequence;
 mod series;
 mod set;
 mod subquery;

@@ -272,6 +272,12 @@ impl Binder<'_> {
         {
             self.comparable(value.clone(), operator, element)?;
         }
+        if value.holds_jsonb() || array.holds_jsonb() {
+            let (value, array) =
+                (self.adopt(value, &SqlType::Jsonb)?, self.adopt(array, &SqlType::Array(Box::new(SqlType::Jsonb)))?);
+            let keys = [value, array].map(|it| Typed { expr: it.clone().equality_key(), ..it });
+            return self.call(&name, keys.into());
+        }
         self.call(&name, vec![value, array])
     }
 }

@@ -15,10 +15,12 @@ use datafusion::sql::sqlparser::ast;
 use super::aggregate::{self, Aggregation};
 use super::binder::{Binder, Clause, Computed, columns_of, named, project, refuse};
 use super::call::{Written, in_our_layout};
+use super::conjuncts::{all_of, truth};
 use super::select::filter;
 use super::typed::{Typed, no_match};
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
+use crate::functions::interval::span_us;
 use crate::functions::resolve::base;
 use crate::sql::types::fold;
 
@@ -144,6 +146,8 @@ impl Binder<'_> {
         };
         let mut params = self.in_clause(ARGUMENTS, |binder| binder.window(&window))?;
 
+        let is_in_frame = self.replace_empty_frame(&mut params)?;
+
         // DataFusion makes up a key for a RANGE that has none.
         let order = if window.order_by.is_empty() { Vec::new() } else { params.order_by.clone() };
 
@@ -151,7 +155,9 @@ impl Binder<'_> {
             call.check_plain()?;
             let (arguments, sql_type) = self.in_clause(ARGUMENTS, |binder| binder.window_arguments(call))?;
             // Among peers, which is first is for the remaining columns to say, so these go by packed values.
-            if name.ends_with("_value") && !(order.is_empty() && params.partition_by.is_empty()) {
+            let is_unordered = order.is_empty() && params.partition_by.is_empty() && is_in_frame.is_none();
+            if name.ends_with("_value") && !is_unordered {
+                params.filter = is_in_frame;
                 return self.aggregate_over(Aggregation::of_place(name, arguments, sql_type, &order), name, params);
             }
             let is_count = ["row_number", "rank", "dense_rank", "ntile"].contains(&name);
@@ -172,7 +178,36 @@ impl Binder<'_> {
             (!call.order_by.is_empty() || !call.within_group.is_empty(), "an ordered aggregate as a window function"),
         ])?;
         let aggregation = self.in_clause(ARGUMENTS, |binder| binder.aggregation(call, order))?;
+        params.filter = is_in_frame;
         self.aggregate_over(aggregation, name, params)
+    }
+
+    /// DataFusion rejects a frame whose offsets put its end before its start. So this makes that the current row, and
+    /// gives a filter for the rows that are still in a frame: in a RANGE, those that no offset moves.
+    fn replace_empty_frame(&mut self, params: &mut WindowFunctionParams) -> Result<Option<Box<Expr>>> {
+        use WindowFrameBound::{CurrentRow, Following, Preceding};
+        let WindowFrame { units, start_bound, end_bound, .. } = params.window_frame.clone();
+        let ((Preceding(less), Preceding(more)) | (Following(more), Following(less))) = (start_bound, end_bound) else {
+            return Ok(None);
+        };
+        let length = |offset: &ScalarValue| match offset {
+            ScalarValue::IntervalMonthDayNano(span) => ScalarValue::Decimal128(span.map(span_us), 38, 0),
+            other => other.clone(),
+        };
+        if less.is_null() || more.is_null() || length(&less) >= length(&more) {
+            return Ok(None);
+        }
+        params.window_frame = WindowFrame::new_bounds(units, CurrentRow, CurrentRow);
+        let ([key], WindowFrameUnits::Range) = (&params.order_by[..], units) else {
+            return Ok(Some(Box::new(truth(false))));
+        };
+        let mut is_fixed = self.copy(&Typed::boolean(key.expr.clone()))?.expr.is_null();
+        if less.data_type().is_floating() {
+            let fixed = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].map(ScalarValue::from);
+            let fixed = fixed.iter().map(|it| Ok(Expr::Literal(it.cast_to(&less.data_type())?, None)));
+            is_fixed = is_fixed.or(key.expr.clone().in_list(fixed.collect::<Result<_>>()?, false));
+        }
+        Ok(Some(Box::new(is_fixed)))
     }
 
     fn aggregate_over(
@@ -182,7 +217,8 @@ impl Binder<'_> {
         mut params: WindowFunctionParams,
     ) -> Result<Typed> {
         let function = aggregation.function.clone();
-        (params.args, params.filter) = (function.params.args, function.params.filter);
+        let filters = params.filter.into_iter().chain(function.params.filter).map(|filter| *filter);
+        (params.args, params.filter) = (function.params.args, all_of(filters.collect()).map(Box::new));
         let expr = WindowFunction { fun: WindowFunctionDefinition::AggregateUDF(function.func), params }.into();
         let column = self.compute(|block| &mut block.windows, name, expr)?;
         self.aggregation_result(aggregation, column)

@@ -7,7 +7,7 @@ use arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinType, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, Volatility, lit};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, SkipType, Volatility, lit};
 
 use super::binder::{columns_of, project};
 use super::{Counting, Environment, Windowing, arrange};
@@ -109,8 +109,12 @@ pub fn prepare(plan: LogicalPlan, environment: &Arc<Environment>) -> Result<(Log
                 }
             }
             LogicalPlan::Limit(limit) => {
-                check_count(&mut limit.skip, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET)?;
-                check_count(&mut limit.fetch, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT)?;
+                check_count(&mut limit.skip, "OFFSET")?;
+                check_count(&mut limit.fetch, "LIMIT")?;
+                // DataFusion drops or replaces the sort beneath an OFFSET, unless there is a limit too.
+                if let (Ok(SkipType::Literal(skip @ 1..)), None) = (limit.get_skip_type(), &limit.fetch) {
+                    limit.fetch = Some(Box::new(lit(i64::MAX - skip as i64)));
+                }
             }
             LogicalPlan::Projection(projection) if matches!(*projection.input, LogicalPlan::EmptyRelation(_)) => {
                 projection.expr.iter_mut().for_each(|output| sleep = sleep.saturating_add(take_sleep(output)));
@@ -139,11 +143,12 @@ pub fn hide_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(hidden.data)
 }
 
-fn check_count(count: &mut Option<Box<Expr>>, clause: &str, state: SqlState) -> Result<()> {
-    match count.as_deref().map(evaluate).transpose()? {
-        Some(ScalarValue::Int64(Some(..0))) => return Err(Error::new(state, format!("{clause} must not be negative"))),
-        value => *count = value.filter(|value| !value.is_null()).map(|value| Box::new(Expr::Literal(value, None))),
+fn check_count(count: &mut Option<Box<Expr>>, clause: &str) -> Result<()> {
+    let value = count.as_deref().map(evaluate).transpose()?;
+    if let Some(ScalarValue::Int64(Some(rows))) = value {
+        system::row_count(rows, clause)?;
     }
+    *count = value.filter(|value| !value.is_null()).map(|value| Box::new(Expr::Literal(value, None)));
     Ok(())
 }
 

@@ -27,6 +27,8 @@ pub struct Field {
     pub hidden: bool,
     /// Merged with another by USING, and so reached only through its table.
     pub merged: bool,
+    /// An outer join may put NULLs in the place of its whole row.
+    pub padded: bool,
 }
 
 impl Field {
@@ -39,6 +41,7 @@ impl Field {
             expr: Expr::Column(source),
             hidden: false,
             merged: false,
+            padded: false,
         }
     }
 
@@ -108,11 +111,29 @@ impl Binder<'_> {
                 missing_table(table).suggesting(table, fields().filter_map(|field| field.table.as_deref()))
             }
             None if fields().any(|field| field.is_under(Some(&name))) => {
-                Error::unsupported("a whole row as a value", "Name the columns that you need.")
+                Error::unsupported("a whole row as a value", "Name the columns that you need, or use to_jsonb.")
             }
             _ => Error::new(SqlState::UNDEFINED_COLUMN, format!("column {written} does not exist"))
                 .suggesting(&name, candidates()),
         })
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        self.blocks.iter().flat_map(|block| &block.scope).any(|field| field.name == name && field.is_under(None))
+    }
+
+    /// The fields that `table.*` means, with their values as seen from here, if there is such a table.
+    pub fn whole_row(&self, table: &str, span: Span) -> Result<Option<Vec<(Field, Typed)>>> {
+        let under = |level: usize| self.blocks[level].scope.iter().filter(|field| field.is_under(Some(table)));
+        let Some(level) = (0..self.blocks.len()).rfind(|level| under(*level).next().is_some()) else { return Ok(None) };
+        let value = |field: &Field| {
+            let mut value = field.value(span);
+            if level + 1 < self.blocks.len() {
+                value.expr = self.outer(level, value.expr)?;
+            }
+            Ok((field.clone(), value))
+        };
+        under(level).filter(|field| !field.hidden).map(value).collect::<Result<_>>().map(Some)
     }
 
     /// An expression of the SELECT at `level`, as seen from within a subquery.

@@ -4,7 +4,6 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Sort, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SelectItemQualifiedWildcardKind, Value};
@@ -96,7 +95,6 @@ impl Binder<'_> {
         self.nodes += SELECT_NODES;
         let source = self.from(&select.from)?;
         self.block().scope = source.fields;
-        self.block().is_ordered = is_ordered(&source.plan);
         self.define_windows(&select.named_window)?;
 
         let mut outputs = self.in_clause(Clause::SELECT, |binder| binder.outputs(&select.projection))?;
@@ -132,11 +130,9 @@ impl Binder<'_> {
         let mut grouping = self.group_by(group_by, &outputs[..visible])?;
         let block = self.block();
         let (mut windows, mut sets) = (std::mem::take(&mut block.windows), std::mem::take(&mut block.sets));
-        if block.aggregates.iter().chain(&windows).any(|call| follows_input_order(&call.expr)) {
-            plan = keep_order(plan)?;
-        }
         if !group_by.is_empty() || having.is_some() || !block.aggregates.is_empty() || !block.groupings.is_empty() {
             plan = self.plan_sets(plan, sets.extract_if(.., |set| grouping.uses(set)).collect())?;
+            plan = self.order_aggregates(plan)?;
             let calls = windows.iter_mut().chain(&mut sets).map(|call| &mut call.expr);
             for expr in
                 outputs.iter_mut().map(|(_, value)| &mut value.expr).chain(&mut having).chain(&mut qualify).chain(calls)
@@ -146,7 +142,7 @@ impl Binder<'_> {
             plan = filter(self.plan_groups(plan, self.nodes - nodes_before, &grouping)?, having);
         }
         let others = outputs.iter().map(|(_, value)| &value.expr).chain(&qualify).chain(sets.iter().map(|it| &it.expr));
-        let plan = filter(ties::plan_windows(plan, windows, others)?, qualify);
+        let plan = filter(self.plan_windows(plan, windows, others)?, qualify);
         let plan = self.plan_sets(plan, sets)?;
 
         let mut rows = self.project(plan, outputs)?;
@@ -298,40 +294,6 @@ impl Binder<'_> {
             Expr::Literal(1i64.into(), None),
         )
     }
-}
-
-/// Whether a call with no ORDER BY of its own shows the order in which its rows come.
-fn follows_input_order(call: &Expr) -> bool {
-    match call {
-        Expr::AggregateFunction(call) => call.func.name() == "array_agg" && call.params.order_by.is_empty(),
-        Expr::WindowFunction(call) => call.params.order_by.is_empty(),
-        _ => false,
-    }
-}
-
-fn is_ordered(mut plan: &LogicalPlan) -> bool {
-    use LogicalPlan::*;
-    while let Projection(_) | Filter(_) | SubqueryAlias(_) | Limit(_) = plan {
-        plan = plan.inputs()[0];
-    }
-    matches!(plan, Sort(_))
-}
-
-/// DataFusion drops the ORDER BY of a subquery, unless it has a limit. So this gives it one that is never reached.
-fn keep_order(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let kept = plan.transform_down(|node| {
-        Ok(match node {
-            LogicalPlan::Sort(sort) => {
-                let limited = LogicalPlan::Sort(Sort { fetch: Some(isize::MAX as usize), ..sort });
-                Transformed::new(limited, true, TreeNodeRecursion::Stop)
-            }
-            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
-                Transformed::no(node)
-            }
-            _ => Transformed::new(node, false, TreeNodeRecursion::Stop),
-        })
-    })?;
-    Ok(kept.data)
 }
 
 fn output(field: &Field, span: datafusion::sql::sqlparser::tokenizer::Span) -> Output {

@@ -7,9 +7,10 @@ use datafusion::common::{self, UnnestOptions};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast;
 
-use super::binder::{Binder, Clause, Computed, columns_of, project};
+use super::binder::{Binder, Clause, Computed, columns_of, project, refuse};
 use super::counting::Counting;
 use super::from::{Source, TableCall};
+use super::json;
 use super::scope::Field;
 use super::typed::{Typed, no_match};
 use crate::data::{Column, SqlType};
@@ -19,6 +20,14 @@ use crate::functions::json::sets;
 use crate::functions::pattern::MATCHES;
 use crate::functions::series::SERIES;
 use crate::sql::types::fold;
+
+/// What the column of a series that is counted out is named after.
+const NUMBER: &str = "number";
+
+/// Whether `counting` stands for a call of `generate_series`, and does not just repeat rows.
+pub fn is_series(counting: &Counting) -> bool {
+    counting.input.schema().field(counting.bounds().start).name().starts_with(NUMBER)
+}
 
 /// For each column of the function `name`: its name, if it has one of its own, and the function that returns its
 /// rows as an array.
@@ -30,6 +39,7 @@ fn array_forms(name: &str) -> &'static [(Option<&'static str>, &'static str)] {
         "string_to_table" => &[(None, "string_to_array")],
         "_array_elements" => &[(Some("value"), sets::ELEMENTS)],
         "_array_elements_text" => &[(Some("value"), sets::ELEMENT_TEXTS)],
+        "_to_recordset" => &[(None, sets::ELEMENTS)],
         "_object_keys" => &[(None, sets::KEYS)],
         "_each" => &[(Some("key"), sets::KEYS), (Some("value"), sets::VALUES)],
         "_each_text" => &[(Some("key"), sets::KEYS), (Some("value"), sets::VALUE_TEXTS)],
@@ -66,16 +76,25 @@ fn element_type(array: &Typed) -> SqlType {
 }
 
 impl Binder<'_> {
-    /// The rows of a call, as an array for each column.
-    fn set_as_arrays(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Vec<Typed>> {
+    /// The arguments of a call, in the types that its name asks for.
+    fn set_arguments(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Vec<Typed>> {
         let mut arguments = self.exprs(arguments.iter().copied())?;
         match (json_type(name), &arguments[..]) {
-            (None, [Typed { sql_type: SqlType::Array(_), .. }]) if name == "unnest" => return Ok(arguments),
+            (None, [Typed { sql_type: SqlType::Array(_), .. }]) if name == "unnest" => {}
             (None, _) if name != "unnest" => {}
             (Some((json, _)), [value]) if value.known_type().is_none_or(|known| *known == json) => {
                 arguments = vec![self.adopt(arguments.remove(0), &json)?];
             }
             _ => return Err(no_match(name, &arguments, false, false)),
+        }
+        Ok(arguments)
+    }
+
+    /// The rows of a call, as an array for each column.
+    fn set_as_arrays(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Vec<Typed>> {
+        let arguments = self.set_arguments(name, arguments)?;
+        if name == "unnest" {
+            return Ok(arguments);
         }
         array_forms(name).iter().map(|(_, function)| self.call_as(name, function, arguments.clone())).collect()
     }
@@ -92,6 +111,9 @@ impl Binder<'_> {
     /// A call in a select list.
     pub fn set_call(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Typed> {
         let clause = self.block().clause;
+        if json::is_record(name) {
+            return Err(json::needs_columns());
+        }
         if !clause.sets {
             let message = format!("set-returning functions are not allowed in {}", clause.name);
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint("Call the function in FROM."));
@@ -117,20 +139,27 @@ impl Binder<'_> {
                     .collect::<Result<Vec<_>>>()?
                     .concat(),
                 _ if is_set => binder.set_as_arrays(name, &call.arguments)?,
+                _ if json::is_record(name) => binder.set_arguments(name, &call.arguments)?,
                 _ => vec![binder.scalar_call(name, &call.arguments)?],
             };
             if call.with_ordinality {
-                let mut lengths = vec![Typed::new(Expr::Literal(i64::from(!is_set).into(), None), SqlType::BigInt)];
-                for array in values.iter().filter(|_| is_set) {
-                    let array = binder.copy(array)?;
-                    lengths.push(binder.call("cardinality", vec![array])?);
-                }
-                let lengths = binder.unify(lengths, "WITH ORDINALITY")?;
-                let length = binder.call("greatest", lengths)?;
-                values.push(if is_set { binder.call(SERIES, vec![Typed::integer(1), length])? } else { length });
+                let one = Typed::new(Expr::Literal(1i64.into(), None), SqlType::BigInt);
+                values.push(if is_set { binder.positions(&values)? } else { one });
             }
             Ok(TableRows { call, values, is_set })
         })
+    }
+
+    /// An array of the numbers from 1, as long as the longest of `arrays`.
+    pub fn positions(&mut self, arrays: &[Typed]) -> Result<Typed> {
+        let mut lengths = vec![Typed::new(Expr::Literal(0i64.into(), None), SqlType::BigInt)];
+        for array in arrays {
+            let array = self.copy(array)?;
+            lengths.push(self.call("cardinality", vec![array])?);
+        }
+        let lengths = self.unify(lengths, "WITH ORDINALITY")?;
+        let length = self.call("greatest", lengths)?;
+        self.call(SERIES, vec![Typed::integer(1), length])
     }
 
     /// Each row of `input` with each of the function's rows for it, or with `padded`, with NULLs if there is none.
@@ -161,6 +190,10 @@ impl Binder<'_> {
             (true, false) => self.plan_sets(input, computed)?,
             (false, _) => append(input, computed.iter().map(Computed::aliased))?,
         };
+        if json::is_record(&call.name) {
+            refuse(&[(call.with_ordinality, "WITH ORDINALITY beside a column definition list")])?;
+            return self.record(plan, &fields[0], call.alias);
+        }
         if let Some(field) = fields.first_mut() {
             let value = self.set_value(&call.name, Typed::new(field.expr.clone(), field.sql_type.clone()))?;
             if value.sql_type != field.sql_type {
@@ -193,7 +226,7 @@ impl Binder<'_> {
                 let mut bounds = arguments.iter().map(|argument| Typed::new(argument.clone(), (**element).clone()));
                 let [first, last, step] =
                     [(); 3].map(|()| self.convert(bounds.next().unwrap_or(Typed::integer(1)), &SqlType::BigInt));
-                let (mut outputs, name) = (columns_of(&input), self.fresh("number"));
+                let (mut outputs, name) = (columns_of(&input), self.fresh(NUMBER));
                 let counted = Counting::plan(input, [first?.expr, last?.expr, step?.expr], &name)?;
                 let number = self.convert(Typed::new(super::binder::named(&name), SqlType::BigInt), element)?;
                 outputs.push(number.expr.alias(&set.name));
@@ -213,6 +246,10 @@ pub fn append(input: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Resu
 fn unnest(input: LogicalPlan, arrays: &[Computed], padded: bool) -> Result<LogicalPlan> {
     let columns = arrays.iter().map(|array| common::Column::new_unqualified(&array.name)).collect();
     let nulls = if padded { common::NullHandling::PreserveAndExpandEmpty } else { common::NullHandling::Drop };
-    let plan = LogicalPlanBuilder::from(append(input, arrays.iter().map(Computed::aliased))?);
-    Ok(plan.unnest_columns_with_options(columns, UnnestOptions::new().with_null_handling(nulls))?.build()?)
+    let rows = append(input, arrays.iter().map(Computed::aliased))?;
+    unnest_columns(rows, columns, UnnestOptions::new().with_null_handling(nulls))
+}
+
+pub fn unnest_columns(input: LogicalPlan, arrays: Vec<common::Column>, options: UnnestOptions) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::from(input).unnest_columns_with_options(arrays, options)?.build()?)
 }

@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::functions_window::rank::rank_udwf;
-use datafusion::logical_expr::{Expr, Limit, LogicalPlan, LogicalPlanBuilder, Sort, Values};
+use datafusion::logical_expr::{Expr, FetchType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType, Sort, Values};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use recursive::recursive;
 
@@ -25,6 +25,7 @@ use super::{limits, ties};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::cast::{self, Context};
+use crate::functions::system;
 use crate::sql::types::fold;
 
 /// A WITH query. Each use of it is a copy of its plan.
@@ -172,6 +173,29 @@ impl Binder<'_> {
             rows.plan = LogicalPlan::Limit(Limit { skip, fetch, input: Arc::new(rows.plan) });
         }
         Ok(rows)
+    }
+
+    /// The conditions under which `limit` keeps the row with this `number`.
+    pub fn within_limit(&mut self, number: Typed, limit: &Limit) -> Result<Vec<Expr>> {
+        let constant = |count: usize| Expr::Literal(i64::try_from(count).unwrap_or(i64::MAX).into(), None);
+        if let (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) =
+            (limit.get_skip_type(), limit.get_fetch_type())
+        {
+            let first = (skip > 0).then(|| number.expr.clone().gt(constant(skip)));
+            let last = fetch.map(|fetch| number.expr.lt_eq(constant(skip.saturating_add(fetch))));
+            return Ok(first.into_iter().chain(last).collect());
+        }
+        let mut count = |count: &Option<Box<Expr>>, clause: &str, if_null: usize| {
+            let count = Typed::new(count.as_deref().cloned().unwrap_or(constant(if_null)), SqlType::BigInt);
+            let checked = self.call(system::ROW_COUNT, vec![count, Typed::text(clause)])?;
+            self.call("coalesce", vec![checked, Typed::new(constant(if_null), SqlType::BigInt)])
+        };
+        let (skip, fetch) = (count(&limit.skip, "OFFSET", 0)?, count(&limit.fetch, "LIMIT", usize::MAX)?);
+        let place = self.call("-", vec![number, skip])?;
+        // One conjunct, as a count that is negative must raise whatever the other is.
+        let nearest = self.call("greatest", vec![place.clone(), Typed::new(constant(1), SqlType::BigInt)])?;
+        let last = self.call("least", vec![place, fetch])?;
+        Ok(vec![nearest.expr.lt_eq(last.expr)])
     }
 
     fn values(&mut self, values: &ast::Values, typing: Typing<'_>) -> Result<Rows> {

@@ -16,7 +16,7 @@ use arrow::datatypes::Field;
 use datafusion::common::Spans;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{Aggregate, Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, Sort, Subquery};
+use datafusion::logical_expr::{Aggregate, Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, Subquery};
 use datafusion::sql::sqlparser::ast;
 use indexmap::IndexSet;
 
@@ -25,6 +25,7 @@ use super::binder::{Binder, Rows, named, null, project, syntax};
 use super::conjuncts::{has, is_true, truth};
 use super::expression::{empty_array, multidimensional};
 use super::operator::{balanced, fields, negate_if};
+use super::sequence::Sequence;
 use super::typed::Typed;
 use crate::data::SqlType;
 use crate::error::{Error, Result};
@@ -166,7 +167,7 @@ impl Binder<'_> {
         Ok(negate_if(negated, Expr::Exists(Exists::new(subquery(plan)?, false))))
     }
 
-    /// A query's one column as an array, in the query's order, or if it has none, ascending.
+    /// A query's one column as an array, in the order of its rows, or if they have none, ascending.
     pub fn array_subquery(&mut self, query: &ast::Query) -> Result<Typed> {
         let rows = self.inner_query(query)?;
         check_columns(&rows, 1)?;
@@ -174,11 +175,7 @@ impl Binder<'_> {
         if matches!(value.sql_type, SqlType::Array(_)) {
             return Err(multidimensional());
         }
-        let (input, order) = match sorted_rows(&rows.plan) {
-            Some((LogicalPlan::Sort(_), sort)) => ((*sort.input).clone(), sort.expr.clone()),
-            Some((input, sort)) => (input, sort.expr.clone()),
-            None => (rows.plan.clone(), Vec::new()),
-        };
+        let Sequence { plan: input, keys: order, .. } = self.sequence(&rows.plan, [&value.expr])?;
         let empty = empty_array(&value.sql_type);
         let aggregation = Aggregation::of_array(value, order);
         let gathered = self.aggregated(input, Expr::AggregateFunction(aggregation.function.clone()))?;
@@ -237,20 +234,5 @@ impl Binder<'_> {
             first?.or(second?)
         };
         Ok(found.or(unknown.and(null(&SqlType::Boolean)?)))
-    }
-}
-
-/// If `plan` ends in an ORDER BY: its rows with the sort's keys still among their columns, and the sort.
-fn sorted_rows(plan: &LogicalPlan) -> Option<(LogicalPlan, &Sort)> {
-    match plan {
-        LogicalPlan::Sort(sort) => Some((plan.clone(), sort)),
-        LogicalPlan::Projection(trimmed) if matches!(*trimmed.input, LogicalPlan::Sort(_)) => {
-            sorted_rows(&trimmed.input)
-        }
-        LogicalPlan::Limit(limit) => {
-            let (input, sort) = sorted_rows(&limit.input)?;
-            Some((LogicalPlan::Limit(Limit { input: Arc::new(input), ..limit.clone() }), sort))
-        }
-        _ => None,
     }
 }

@@ -107,7 +107,7 @@ macro_rules! oracle {
 mod as_in_postgresql {
     use super::answer;
 
-    oracle!(numbers, types, strings, arrays, queries, grouping, json, formats, library, ranking);
+    oracle!(numbers, types, strings, arrays, queries, grouping, json, formats, library, ranking, sequences);
 }
 
 #[tokio::test]
@@ -220,7 +220,6 @@ async fn what_is_not_supported_is_refused() {
         "SELECT ARRAY[[1]]",
         "SELECT lag(v, v) OVER () FROM events",
         "SELECT pg_sleep(v) FROM events",
-        "SELECT (SELECT k FROM events ORDER BY v LIMIT e.v) FROM events e",
         "SELECT (SELECT count(*) FROM events WHERE v < r) FROM (SELECT random() r) t",
         "WITH r AS (SELECT random()) SELECT * FROM r a, r b",
     ];

@@ -8,17 +8,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, Projection, Sort, SortExpr, WindowFrameUnits, WindowFunctionDefinition,
 };
 
-use super::binder::Computed;
-use super::over;
+use super::binder::{Binder, Computed, pick};
+use super::conjuncts::{has, replace_leaves};
+use super::sequence::Sequence;
+use super::subquery::subquery_of;
+use super::{json, over};
 use crate::data::{SqlType, Zone};
 use crate::error::Result;
+use crate::functions::aggregates::COLLECT;
 use crate::functions::{self, Function, packed};
 
 /// `value` packed behind `keys`.
@@ -85,79 +89,149 @@ pub fn is_positional(call: &WindowFunction) -> bool {
     }
 }
 
-/// Adds a column for each of `calls`. `others` is all else that their SELECT computes from `input`.
-pub fn plan_windows<'e>(
-    mut input: LogicalPlan,
-    calls: Vec<Computed>,
-    others: impl Iterator<Item = &'e Expr>,
-) -> Result<LogicalPlan> {
-    if calls.is_empty() {
-        return Ok(input);
-    }
+/// The numbers of the columns of `schema` that `exprs` or their subqueries use.
+pub fn mentioned<'e>(schema: &DFSchema, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<BTreeSet<usize>> {
     let mut mentioned = BTreeSet::new();
-    let mut mention = |expr: &Expr| {
-        let schema = input.schema();
+    for expr in exprs {
         expr.apply(|node| {
-            let leaves = match node {
-                Expr::ScalarSubquery(subquery) => &subquery.outer_ref_columns[..],
-                Expr::Exists(test) => &test.subquery.outer_ref_columns,
-                Expr::InSubquery(test) => &test.subquery.outer_ref_columns,
-                Expr::Column(_) => std::slice::from_ref(node),
-                _ => &[],
-            };
-            for leaf in leaves {
+            for leaf in subquery_of(node).map_or(std::slice::from_ref(node), |it| &it.outer_ref_columns) {
                 if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = leaf {
                     mentioned.extend(schema.maybe_index_of_column(column));
                 }
             }
             Ok(TreeNodeRecursion::Continue)
-        })
+        })?;
+    }
+    Ok(mentioned)
+}
+
+/// The arguments of `expr`, if it packs a value.
+fn packing(expr: &Expr) -> Option<&[Expr]> {
+    Function::of(expr).filter(|(function, _)| function.overload.name == packed::PACK).map(|(_, arguments)| arguments)
+}
+
+/// Whether a call takes values that are packed behind no keys, as it has no ORDER BY.
+fn lacks_keys(call: &Expr) -> bool {
+    has(call, |node| matches!(packing(node), Some([_, _])))
+}
+
+/// Packs the values of a call that [lacks keys](lacks_keys) behind `keys`. Those that are gathered into an array then
+/// go by value.
+pub fn in_sequence(call: &mut Expr, keys: &[SortExpr]) -> Result<()> {
+    let gathers = match &*call {
+        Expr::AggregateFunction(it) => it.func.name() == COLLECT,
+        Expr::WindowFunction(it) => it.fun.name() == COLLECT,
+        _ => false,
     };
-    for expr in others {
-        mention(expr)?;
-    }
-    calls.iter().try_for_each(|call| mention(&call.expr).map(drop))?;
+    *call = replace_leaves(std::mem::take(call), |node| {
+        let Some([value, _]) = packing(node) else { return Ok(None) };
+        let own = json::fields_of(value).into_iter().filter(|_| gathers).map(|it| it.clone().sort(true, false));
+        Ok(Some(pack(value.clone(), &Vec::from_iter(keys.iter().cloned().chain(own)))))
+    })?;
+    Ok(())
+}
 
-    // Calls that need the same order go together, and the positional ones last, where a bound on them can be seen.
-    let mut runs = indexmap::IndexMap::<_, Vec<Computed>>::new();
-    for call in calls {
-        if let Expr::WindowFunction(window) = &call.expr {
-            let order = (is_positional(window), window.params.partition_by.clone(), window.params.order_by.clone());
-            runs.entry(order).or_default().push(call);
+impl Binder<'_> {
+    /// Gives this block's aggregates the order of `input` where they need one, and `input` the columns for that.
+    pub fn order_aggregates(&mut self, input: LogicalPlan) -> Result<LogicalPlan> {
+        let calls = self.block().aggregates.iter().map(|call| &call.expr);
+        let calls: Vec<Expr> = calls.filter(|call| lacks_keys(call)).cloned().collect();
+        if calls.is_empty() {
+            return Ok(input);
         }
+        let Sequence { plan, keys, .. } = self.sequence(&input, &calls)?;
+        self.count_copies(calls.len() * keys.len())?;
+        self.block().aggregates.iter_mut().try_for_each(|call| in_sequence(&mut call.expr, &keys))?;
+        Ok(plan)
     }
-    runs.sort_by(|a, _, b, _| a.0.cmp(&b.0));
 
-    for ((positional, partition_by, order_by), mut run) in runs {
-        // `OVER ()` takes the rows as they come.
-        let is_ordered = !(partition_by.is_empty() && order_by.is_empty());
-        let (mut order, written) = (order_by.clone(), order_by.len());
-        extend(&mut order, keys(&input, mentioned.iter().copied().filter(|_| is_ordered)), &partition_by);
-        for call in &mut run {
-            let Expr::WindowFunction(window) = &mut call.expr else { continue };
-            if positional {
-                window.params.order_by.clone_from(&order);
-            }
-            if let (WindowFunctionDefinition::AggregateUDF(_), [value, ..]) = (&window.fun, &mut window.params.args[..])
-            {
-                *value = with_more_keys(std::mem::take(value), &order[written..])?;
+    /// Adds a column for each of `calls`. `others` is all else that their SELECT computes from `input`.
+    pub fn plan_windows<'e>(
+        &mut self,
+        input: LogicalPlan,
+        calls: Vec<Computed>,
+        others: impl Iterator<Item = &'e Expr>,
+    ) -> Result<LogicalPlan> {
+        if calls.is_empty() {
+            return Ok(input);
+        }
+        let schema = input.schema();
+        let tied = pick(&input, &mentioned(schema, others)? | &mentioned(schema, calls.iter().map(|call| &call.expr))?);
+
+        let unordered: Vec<&Expr> = calls.iter().map(|call| &call.expr).filter(|call| lacks_order(call)).collect();
+        let shows_order =
+            |call: &&Expr| lacks_keys(call) || matches!(call, Expr::WindowFunction(it) if is_positional(it));
+        let sequence = unordered.iter().any(shows_order).then(|| self.sequence(&input, &tied)).transpose()?;
+        let Sequence { plan: mut input, keys: sequence, is_complete } = match sequence {
+            Some(sequence) => sequence,
+            None => Sequence::none(&if unordered.is_empty() { input } else { keep_order(input)? }),
+        };
+        self.count_copies(calls.len() * sequence.len())?;
+        let mut mentioned = mentioned(input.schema(), &tied)?;
+
+        // Calls that need the same order go together, and the positional ones last, where a bound on them can be seen.
+        let mut runs = indexmap::IndexMap::<_, Vec<Computed>>::new();
+        for call in calls {
+            if let Expr::WindowFunction(window) = &call.expr {
+                let order = (is_positional(window), window.params.partition_by.clone(), window.params.order_by.clone());
+                runs.entry(order).or_default().push(call);
             }
         }
-        let width = input.schema().fields().len();
-        input = over::plan(input, &run)?;
-        // Rows that were alike now differ, and the next window has to take them in a definite order too.
-        mentioned.extend((width..input.schema().fields().len()).filter(|_| positional));
+        runs.sort_by(|a, _, b, _| a.0.cmp(&b.0));
+
+        for ((positional, partition_by, order_by), mut run) in runs {
+            // `OVER ()` takes the rows of a stored relation as they come.
+            let follows = order_by.is_empty() && (is_complete || !partition_by.is_empty());
+            let mut order = if follows { sequence.clone() } else { order_by };
+            let (is_ordered, written) = (!(partition_by.is_empty() && order.is_empty()), order.len());
+            extend(&mut order, keys(&input, mentioned.iter().copied().filter(|_| is_ordered)), &partition_by);
+            for call in &mut run {
+                in_sequence(&mut call.expr, &sequence)?;
+                let Expr::WindowFunction(window) = &mut call.expr else { continue };
+                if positional {
+                    window.params.order_by.clone_from(&order);
+                }
+                if let (WindowFunctionDefinition::AggregateUDF(_), [value, ..]) =
+                    (&window.fun, &mut window.params.args[..])
+                {
+                    *value = with_more_keys(std::mem::take(value), &order[written..])?;
+                }
+            }
+            let width = input.schema().fields().len();
+            input = over::plan(input, &run)?;
+            // Rows that were alike now differ, and the next window has to take them in a definite order too.
+            mentioned.extend((width..input.schema().fields().len()).filter(|_| positional));
+        }
+        Ok(input)
     }
-    Ok(input)
+}
+
+fn lacks_order(call: &Expr) -> bool {
+    lacks_keys(call) || matches!(call, Expr::WindowFunction(it) if it.params.order_by.is_empty())
+}
+
+/// DataFusion drops the ORDER BY of a subquery, unless it has a limit. So this gives it one that is never reached.
+fn keep_order(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let kept = plan.transform_down(|node| {
+        Ok(match node {
+            LogicalPlan::Sort(sort) => {
+                let limited = LogicalPlan::Sort(Sort { fetch: Some(isize::MAX as usize), ..sort });
+                Transformed::new(limited, true, TreeNodeRecursion::Stop)
+            }
+            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
+                Transformed::no(node)
+            }
+            _ => Transformed::new(node, false, TreeNodeRecursion::Stop),
+        })
+    })?;
+    Ok(kept.data)
 }
 
 /// If `value` is packed to be put in a window's order, the same with that window's `ties`.
 fn with_more_keys(value: Expr, ties: &[SortExpr]) -> Result<Expr> {
-    let extended = value.transform_down(|mut node| {
-        let is_packed = Function::of(&node).is_some_and(|(function, _)| function.overload.name == packed::PACK);
-        let (true, Expr::ScalarFunction(call)) = (is_packed, &mut node) else { return Ok(Transformed::no(node)) };
+    replace_leaves(value, |node| {
+        let Some(Expr::ScalarFunction(mut call)) = packing(node).map(|_| node.clone()) else { return Ok(None) };
         call.args.extend(ties.iter().map(|tie| tie.expr.clone()));
-        Ok(Transformed::new(node, true, TreeNodeRecursion::Jump))
-    })?;
-    Ok(extended.data)
+        Ok(Some(Expr::ScalarFunction(call)))
+    })
 }

@@ -86,9 +86,18 @@ impl Typed {
         Err(error.at(self.span))
     }
 
+    pub fn holds_jsonb(&self) -> bool {
+        *element_type(&self.sql_type) == SqlType::Jsonb
+    }
+
+    /// Whether equal values of its type can be written differently, as `1 day` and `24 hours` are, or 1 and 1.0 in jsonb.
+    pub fn has_spellings(&self) -> bool {
+        self.sql_type == SqlType::Interval || self.holds_jsonb()
+    }
+
     /// What DataFusion must compare in the place of this value, with `=` or `<` or in a hash table.
     pub fn equality_key(self) -> Expr {
-        if self.sql_type == SqlType::Interval { self.sort_key() } else { self.expr }
+        if self.has_spellings() { self.sort_key() } else { self.expr }
     }
 
     /// As [`Self::equality_key`], for sorts and lists, in which DataFusion also tells -0 from 0.
