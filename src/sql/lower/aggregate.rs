@@ -36,11 +36,7 @@ pub fn aggregate_call(
     schema: &DFSchema,
     place: &mut dyn FnMut(&Expr) -> Result<(usize, SqlType)>,
 ) -> Result<Call> {
-    // The one aggregate that is not ours.
-    let function = Function::named(called.name()).ok_or_else(|| {
-        let hint = "A view's rows have no order of their own. Write it in the call: array_agg(x ORDER BY y).";
-        Error::unsupported("an aggregate that takes its order from a subquery in a continuous query", hint)
-    })?;
+    let function = Function::named(called.name()).ok_or_else(|| not_maintained(&format!("{}()", called.name())))?;
     let (function, argument) = match arguments {
         [argument] => (function, argument),
         [argument, Expr::Literal(constant, _)] => (function.with_constant(constant)?, argument),
@@ -110,9 +106,7 @@ impl Lowering<'_> {
         });
         if let Some((time, Windowed { watermark: None, .. })) = windows.as_ref().filter(|_| self.request.on_close) {
             let message = format!("EMIT ON WINDOW CLOSE needs a watermark on \"{}\"", input.columns[*time].name);
-            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(
-                "Without one no window ever closes. Declare a WATERMARK on the stream, or use EMIT CHANGES.",
-            ));
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(input.why_no_watermark(*time)));
         }
         self.closes_windows |= windows.as_ref().is_some_and(|(_, windowed)| windowed.watermark.is_some());
 

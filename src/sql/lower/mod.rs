@@ -13,6 +13,7 @@ mod ranking;
 #[cfg(test)]
 mod tests;
 mod unnest;
+mod watermarks;
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Distinct, LogicalPlan, TableScan};

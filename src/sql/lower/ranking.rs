@@ -111,9 +111,13 @@ impl Lowering<'_> {
             order.push(SortKey { column, descending: !key.asc, nulls_first: key.nulls_first });
         }
         let width = operands.schema.fields().len();
+        let is_same_select = matches!(input, LogicalPlan::Window(_));
         let input = self.tree(input)?.then(operands.mapping, operands.columns)?;
 
-        let Traits { keys, times, .. } = input.traits();
+        let Traits { keys, mut times, .. } = input.traits();
+        if is_same_select {
+            close_together(&input, &partition, &mut times);
+        }
         let (on_close, allowed_lateness_us) = (self.request.on_close, self.request.allowed_lateness_us);
         let closing =
             partition.iter().find(|it| times[**it].window_edge && times[**it].watermark.is_some()).map(|time| {
@@ -137,6 +141,23 @@ impl Lowering<'_> {
         let mapping = Mapping { conditions: Vec::new(), outputs: outputs.into_iter().map(Scalar::Column).collect() };
         let source = Source::Ranking(Box::new(Ranking { input, sorting, calls, top: None }));
         Tree::new(source, columns, Traits { append_only, keys, times }).then(mapping, shown)
+    }
+}
+
+/// The calls of one SELECT may take several nodes, each of which would hold a window back by the allowed lateness. So if
+/// `input` is one that closes the window that `partition` has, this gives its edges the watermarks that they had before.
+fn close_together(input: &Tree, partition: &[usize], times: &mut [TimeTrait]) {
+    let Source::Ranking(below) = &input.source else { return };
+    let (Some(closing), before) = (&below.sorting.closing, below.input.traits().times) else { return };
+    let edges = partition.iter().filter(|column| times[**column].window_edge && times[**column].watermark.is_some());
+    let restored = edges.map(|column| match input.mapping.outputs[*column] {
+        Scalar::Column(own) if same_windows(&before[own].watermark, &closing.windowed.watermark) => {
+            Some((*column, before[own].clone()))
+        }
+        _ => None,
+    });
+    for (column, time) in restored.collect::<Option<Vec<_>>>().unwrap_or_default() {
+        times[column] = time;
     }
 }
 

@@ -257,7 +257,7 @@ impl Lowering<'_> {
         let join = Join { kind, matching, keys, band, conditions, outputs: Vec::new(), backlog };
         self.closes_windows |= join.release().is_some();
 
-        let traits = traits::of(&join, traits);
+        let traits = traits::of(&join, traits, inputs.each_ref().map(Tree::is_constant));
         let mark = Column::new("matched", SqlType::Boolean);
         let columns = inputs.iter().flat_map(|input| input.columns.clone()).chain([mark]).collect();
         Ok((Tree::new(Source::Join(Box::new(Joining { sides: inputs, join })), columns, traits), right_start))

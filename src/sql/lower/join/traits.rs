@@ -6,13 +6,20 @@ use crate::plan::{Join, JoinKind, LEFT, Matching, RIGHT, Watermark};
 /// Each join could multiply them.
 const KEYS_MAX: usize = 8;
 
-pub fn of(join: &Join, sides: [Traits; 2]) -> Traits {
+pub fn of(join: &Join, sides: [Traits; 2], is_constant: [bool; 2]) -> Traits {
     let is_final = matches!(join.kind, JoinKind::Inner | JoinKind::Semi) && join.matching == Matching::All;
     let only_adds = (is_final || join.waits(LEFT)) && sides.iter().all(|side| side.append_only);
+    // The rows of such a side meet all that they ever will as they arrive.
+    let passes = |side: usize| {
+        let is_looked_up = side == LEFT && matches!(join.matching, Matching::Lookup { .. });
+        let decides = side == LEFT || (join.kind == JoinKind::Inner && join.matching == Matching::All);
+        is_looked_up || (is_constant[1 - side] && decides && join.kind != JoinKind::Full)
+    };
+    let times = |side: usize| if passes(side) { sides[side].times.clone() } else { times(join, &sides, side) };
     Traits {
         append_only: only_adds || matches!(join.matching, Matching::Lookup { .. }),
         keys: keys(join, &sides),
-        times: [times(join, &sides, LEFT), times(join, &sides, RIGHT), vec![TimeTrait::default()]].concat(),
+        times: [times(LEFT), times(RIGHT), vec![TimeTrait::default()]].concat(),
     }
 }
 
@@ -42,9 +49,6 @@ fn keys(join: &Join, sides: &[Traits; 2]) -> Vec<Vec<usize>> {
 /// A stored row can be output at any time until it is released, so only a band that releases gives watermarks.
 fn times(join: &Join, sides: &[Traits; 2], side: usize) -> Vec<TimeTrait> {
     let (own, is_padded) = (&sides[side].times, join.kind.shows_alone(1 - side, false));
-    if side == LEFT && matches!(join.matching, Matching::Lookup { .. }) {
-        return own.clone();
-    }
     // Grouping by window would leave out the NULLs of padded rows.
     let mut times: Vec<_> =
         own.iter().map(|time| TimeTrait { watermark: None, window_edge: time.window_edge && !is_padded }).collect();
