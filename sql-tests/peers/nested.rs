@@ -1,15 +1,16 @@
-//! Views of subqueries, set operations and joins, against what PostgreSQL computes from the same tables.
+//! Views of random queries and of TPC-H's, against what PostgreSQL computes from the same rows.
 
 use crate::harness::Postgres;
+use crate::random::data::Scale;
 use crate::workload::for_each_seed;
 
 #[test]
-fn random_nested_queries_give_what_postgres_gives() {
-    for_each_seed(6, |random, rounds| {
+fn random_queries_give_what_postgres_gives() {
+    for_each_seed(16, |random, rounds| {
         let postgres = Postgres::start();
         let mut oracle = postgres.connect();
         oracle.run("SET jit = off");
-        crate::random::subqueries::check(random, rounds, Some(oracle));
+        crate::random::check(Scale::Dense, random, rounds, Some(oracle));
     });
 }
 

@@ -6,6 +6,8 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
+use super::data::Scale;
+
 pub struct Column {
     pub name: &'static str,
     pub sql_type: &'static str,
@@ -13,8 +15,12 @@ pub struct Column {
     pub value: fn(&mut StdRng, spread: i64) -> String,
     scalars: &'static [&'static str],
     /// Functions, and the columns that they may take, whose results can be cast to this type. `?` is the call.
-    aggregates: &'static [(&'static str, &'static str, &'static str)],
+    aggregates: &'static [Aggregates],
+    /// More of them, whose last digits differ in PostgreSQL.
+    inexact: &'static [Aggregates],
 }
+
+type Aggregates = (&'static str, &'static str, &'static str);
 
 const SPREADS: &str = "variance var_pop var_samp stddev stddev_pop stddev_samp";
 
@@ -25,6 +31,7 @@ pub const COLUMNS: [Column; 9] = [
         value: |random, _| random.random_range(-1..4).to_string(),
         scalars: &["(k + 1) % 4", "length(s) % 3", "coalesce(k, 0)", "n % 5", "nullif(k, 2)"],
         aggregates: &[("min max", "k", "?"), ("count", "* k s f", "? % 4"), ("sum", "k", "? % 5")],
+        inexact: &[],
     },
     Column {
         name: "b",
@@ -32,6 +39,7 @@ pub const COLUMNS: [Column; 9] = [
         value: |random, _| random.random_bool(0.7).to_string(),
         scalars: &["NOT b", "k > 1", "s IS NULL", "b AND n > 0", "f < r"],
         aggregates: &[("bool_and bool_or every", "b", "?")],
+        inexact: &[],
     },
     Column {
         name: "n",
@@ -39,6 +47,7 @@ pub const COLUMNS: [Column; 9] = [
         value: |random, spread| random.random_range(-spread..spread).to_string(),
         scalars: &["n + k", "n / 3", "abs(n)", "greatest(n, k)", "-n"],
         aggregates: &[("min max", "n", "?"), ("sum", "k n", "? % 100000"), ("count", "* k b n d f r s day span", "?")],
+        inexact: &[],
     },
     Column {
         name: "d",
@@ -46,30 +55,36 @@ pub const COLUMNS: [Column; 9] = [
         value: |random, spread| format!("{}.{}5", random.random_range(-spread..spread), random.random_range(0..2)),
         scalars: &["d + k", "round(d)", "d * 0.5", "n"],
         aggregates: &[("min max avg", "d k n", "?"), ("sum", "d", "? % 100000"), ("stddev stddev_pop", "d n", "?")],
+        inexact: &[],
     },
     Column {
         name: "f",
         sql_type: "double precision",
         value: |random, spread| float(random, spread, &["1e100", "-1e100", "1e-100", "1e16", "-1e16"]),
         scalars: &["f + 0.1", "f * 2", "abs(f)", "r", "d"],
-        aggregates: &[("min max sum avg", "f", "?"), ("avg", "r", "?"), ("stddev stddev_pop", "f r", "?")],
+        aggregates: &[("min max", "f", "?")],
+        inexact: &[("sum avg", "f", "?"), ("avg", "r", "?"), ("stddev stddev_pop", "f r", "?")],
     },
     Column {
         name: "r",
         sql_type: "real",
         value: |random, spread| float(random, spread, &["1e20", "-1e20", "1e-20"]),
         scalars: &["r + r", "abs(r)", "k"],
-        aggregates: &[("min max sum", "r", "?")],
+        aggregates: &[("min max", "r", "?")],
+        inexact: &[("sum", "r", "?")],
     },
     Column {
         name: "s",
         sql_type: "text",
         value: |random, spread| {
-            let start = ["a", "é", "a text too long to be inline "].choose(random).unwrap();
+            // Among few rows, only long ones make those of a key outgrow a page.
+            let long = "a text too long to be inline ".repeat(if spread < 3 { 10 } else { 1 });
+            let start = *["a", "é", &long].choose(random).unwrap();
             format!("{start}{}", random.random_range(0..spread))
         },
         scalars: &["upper(s)", "left(s, 2)", "s || k", "coalesce(s, '')", "day"],
-        aggregates: &[("min max", "s", "?"), ("sum avg", "k n d f r span", "?"), (SPREADS, "k n d f r", "?")],
+        aggregates: &[("min max", "s", "?"), ("sum", "k n d span", "?")],
+        inexact: &[("sum avg", "k n d f r span", "?"), (SPREADS, "k n d f r", "?")],
     },
     Column {
         name: "day",
@@ -79,6 +94,7 @@ pub const COLUMNS: [Column; 9] = [
         },
         scalars: &["day + k", "ts", "date_trunc('year', day)"],
         aggregates: &[("min max", "day ts", "?")],
+        inexact: &[],
     },
     Column {
         name: "span",
@@ -86,13 +102,23 @@ pub const COLUMNS: [Column; 9] = [
         value: |random, spread| format!("{} seconds", random.random_range(-spread..spread)),
         scalars: &["span * 2", "-span", "k * INTERVAL '1 minute'"],
         aggregates: &[("min max sum avg", "span", "?")],
+        inexact: &[],
     },
 ];
+
+/// Those of every query.
+pub fn column_names() -> impl Iterator<Item = &'static str> {
+    COLUMNS.iter().map(|column| column.name).chain(["ts", "stamp"])
+}
+
+pub fn all_columns() -> String {
+    Vec::from_iter(column_names()).join(", ")
+}
 
 fn float(random: &mut StdRng, spread: i64, extremes: &[&str]) -> String {
     match random.random_range(0..400) {
         0..3 => ["NaN", "Infinity", "-Infinity"].choose(random).unwrap().to_string(),
-        3..40 => extremes.choose(random).unwrap().to_string(),
+        3..40 if spread > 2 => extremes.choose(random).unwrap().to_string(),
         _ => format!("{}.1", random.random_range(-spread..spread)),
     }
 }
@@ -128,8 +154,9 @@ pub fn scalar(column: &Column, random: &mut StdRng) -> String {
     }
 }
 
-pub fn aggregate(column: &Column, random: &mut StdRng) -> String {
-    let (functions, arguments, around) = column.aggregates.choose(random).unwrap();
+pub fn aggregate(column: &Column, scale: Scale, random: &mut StdRng) -> String {
+    let choices = [column.aggregates, if scale == Scale::Bulk { column.inexact } else { &[] }].concat();
+    let (functions, arguments, around) = choices.choose(random).unwrap();
     let [function, argument] =
         [functions, arguments].map(|words| *Vec::from_iter(words.split(' ')).choose(random).unwrap());
     let takes_distinct = argument != "*" && (argument != "span" || !["sum", "avg"].contains(&function));

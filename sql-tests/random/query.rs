@@ -1,37 +1,51 @@
 //! Random views, each with the ordinary SELECT that says what it should hold.
 //!
-//! A query is a tree of [`OPERATORS`]. Each takes and gives the same columns, so to test another one, write a
-//! method that wraps [`Generator::query`] and list it there.
+//! A query is a tree of [`OPERATORS`], in all [dialects](super::dialect) at once. Each takes and gives the same columns,
+//! of which `stamp` is never NULL. So to test another one, write a method that wraps [`Generator::query`] and list it.
 
+mod groups;
+mod in_time;
+mod joins;
 mod ranking;
+mod subqueries;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::data::{LONG_AGO_S, STREAMS, TABLES};
-use super::expression::{COLUMNS, aggregate, condition, scalar};
+use super::data::{LONG_AGO_S, STREAMS, Scale, TABLES};
+use super::dialect::{Dialect, in_reference, view_or_reference};
+use super::expression::{COLUMNS, all_columns, column_names, condition, scalar};
 
 /// It is given the depth left for its inputs.
 type Operator = fn(&mut Generator, usize) -> Query;
 
-/// With how often each is picked.
-const OPERATORS: &[(Operator, u32)] = &[
-    (Generator::subquery, 2),
-    (Generator::set_operation, 1),
-    (Generator::filter, 2),
-    (Generator::failing_filter, 1),
-    (Generator::project, 2),
-    (Generator::union_all, 2),
-    (Generator::distinct, 1),
-    (Generator::group, 4),
-    (Generator::window, 6),
-    (Generator::assign, 1),
-    (Generator::limit, 1),
-    (Generator::top, 3),
-    (Generator::over, 3),
-    (Generator::ordered_group, 1),
-    (Generator::plain_view, 1),
+/// With how often each is picked at either [`Scale`].
+const OPERATORS: &[(Operator, [u32; 2])] = &[
+    (Generator::filter, [1, 2]),
+    (|it, depth| it.uncorrelated(|it| it.failing_filter(depth)), [1, 1]),
+    (Generator::project, [1, 2]),
+    (|it, depth| it.uncorrelated(|it| it.plain_view(depth)), [1, 1]),
+    (Generator::unnest, [2, 1]),
+    (Generator::union_all, [2, 2]),
+    (Generator::set_operation, [3, 1]),
+    (Generator::distinct, [1, 1]),
+    (Generator::group, [4, 4]),
+    (Generator::ordered_group, [2, 1]),
+    (|it, depth| it.uncorrelated(|it| it.window(depth)), [4, 6]),
+    (Generator::assign, [1, 1]),
+    (Generator::limit, [2, 1]),
+    (Generator::top, [2, 3]),
+    (Generator::over, [3, 3]),
+    (Generator::join, [6, 1]),
+    (Generator::join_constants, [1, 1]),
+    (Generator::lateral, [2, 0]),
+    (Generator::test_subquery, [6, 2]),
+    (Generator::value_subquery, [3, 1]),
+    (|it, depth| it.uncorrelated(|it| it.asof(depth)), [2, 0]),
+    (|it, depth| it.uncorrelated(|it| it.asof_in_time(depth)), [2, 0]),
+    (|it, depth| it.uncorrelated(|it| it.interval_join(depth)), [5, 0]),
+    (Generator::lookup, [1, 0]),
 ];
 
 pub struct View {
@@ -40,14 +54,13 @@ pub struct View {
     pub prelude: Vec<String>,
     /// What follows its name in CREATE.
     pub body: String,
-    pub reference: String,
+    /// In all dialects, and with `$name` for each stream's watermark.
+    pub query: String,
 }
 
 #[derive(Clone)]
 struct Query {
     sql: String,
-    /// The same without what a view is declared to leave out: open windows, late rows and failed rows.
-    reference: String,
     time: Time,
 }
 
@@ -62,18 +75,24 @@ struct Time {
 
 impl Query {
     fn of(relation: &str, time: Time) -> Self {
-        let sql = format!("SELECT {} FROM {relation}", select_list(|name| name.into()));
-        Self { reference: sql.clone(), sql, time }
+        Self { sql: format!("SELECT {} FROM {relation}", all_columns()), time }
+    }
+
+    fn untimed(sql: String) -> Self {
+        Self { sql, time: Time::default() }
     }
 
     /// The query `outer`, in which `?` is this one.
     fn inside(&self, outer: &str, time: Time) -> Self {
-        self.inside_each([outer, outer], time)
+        Self { sql: outer.replace('?', &format!("({})", self.sql)), time }
     }
 
-    fn inside_each(&self, [outer, outer_reference]: [&str; 2], time: Time) -> Self {
-        let sql = outer.replace('?', &format!("({})", self.sql));
-        Self { sql, reference: outer_reference.replace('?', &format!("({})", self.reference)), time }
+    /// The same rows with nothing known about their time, to the server either: adding zero hides a watermark.
+    fn timeless(self) -> Self {
+        if self.time == Time::default() {
+            return self;
+        }
+        self.inside(&format!("SELECT {} FROM ? q", replacing("ts", "ts + INTERVAL '0 s'")), Time::default())
     }
 }
 
@@ -82,73 +101,89 @@ fn held_back(watermark: &str, lateness_s: i64) -> String {
     watermark.replace('$', &format!("-{lateness_s} + $"))
 }
 
-fn column_names() -> impl Iterator<Item = &'static str> {
-    COLUMNS.iter().map(|column| column.name).chain(["ts", "stamp"])
-}
-
 fn select_list(mut value: impl FnMut(&str) -> String) -> String {
     let named =
         |name| Some(value(name)).filter(|it| it != name).map_or(name.to_owned(), |it| format!("{it} AS {name}"));
     column_names().map(named).collect::<Vec<_>>().join(", ")
 }
 
+/// A select list that has `value` in the place of one column.
+fn replacing(column: &str, value: &str) -> String {
+    select_list(|name| if name == column { value } else { name }.into())
+}
+
+/// A value of a column's type that tells nothing.
+fn blank(name: &str) -> String {
+    match COLUMNS.iter().find(|column| column.name == name) {
+        Some(column) => format!("NULL::{}", column.sql_type),
+        None if name == "ts" => "NULL::timestamptz".into(),
+        None => format!("{LONG_AGO_S}::bigint"),
+    }
+}
+
 /// What the view being made declares, and what its operators have made use of.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Draft {
     on_close: bool,
     lateness_s: i64,
     closes_windows: bool,
     skips_errors: bool,
+    /// Rows may come out of it that are late for a view that allows less lateness.
+    passes_late_rows: bool,
     prelude: Vec<String>,
 }
 
 pub struct Generator {
     random: StdRng,
+    scale: Scale,
     inputs: Vec<Query>,
     names: usize,
     draft: Draft,
+    /// The relations of the queries around, whose columns a subquery can use. The innermost is last.
+    scope: Vec<String>,
 }
 
 impl Generator {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, scale: Scale) -> Self {
         let streams = STREAMS.iter().map(|stream| {
             let watermark = Some(format!("${}", stream.name));
             Query::of(stream.name, Time { watermark, has_late_rows: stream.has_late_rows, is_window_start: false })
         });
         let inputs = streams.chain(TABLES.map(|table| Query::of(table, Time::default()))).collect();
-        Self { random: StdRng::seed_from_u64(seed), inputs, names: 0, draft: Draft::default() }
+        let random = StdRng::seed_from_u64(seed);
+        Self { random, scale, inputs, names: 0, draft: Draft::default(), scope: Vec::new() }
     }
 
     /// It may read those that came before it.
     pub fn view(&mut self) -> View {
-        let (on_close, lateness_s) =
-            (self.random.random_bool(0.35), *[0, 0, 0, 25, 70].choose(&mut self.random).unwrap());
+        let (on_close, lateness_s) = (self.random.random_bool(0.3), self.one_of(&[0, 0, 0, 0, 0, 0, 12, 70]));
+        let depth = self.one_of(&[1, 2, 2, 3, 3]);
         let mut query = loop {
             self.draft = Draft { on_close, lateness_s, ..Draft::default() };
-            let depth = self.random.random_range(1..=3);
             let query = self.query(depth);
             if self.draft.closes_windows || (!on_close && lateness_s == 0) {
                 break query;
             }
         };
         let name = self.name("v");
+        // Views of views of joins would multiply their rows without end.
+        let is_small = self.scale == Scale::Bulk || (depth == 1 && !query.sql.contains("FROM v"));
         if self.random.random_bool(0.6) {
-            self.inputs.push(Query::of(&name, query.time.clone()));
+            let is_input = is_small && !self.draft.passes_late_rows;
+            self.inputs.extend(is_input.then(|| Query::of(&name, query.time.clone())));
         } else {
             let kept: String =
                 column_names().filter(|_| self.random.random_bool(0.3)).map(|it| format!(", {it}")).collect();
-            let plain = format!("SELECT k AS key{kept} FROM ? q");
-            let failing = format!("SELECT 12 / k AS key{kept} FROM ? q");
-            let guarded = format!("{failing} WHERE k IS DISTINCT FROM 0");
             let fails = self.random.random_bool(0.3);
+            let (key, guard) = if fails { ("12 / k", "WHERE k IS DISTINCT FROM 0") } else { ("k", "") };
             self.draft.skips_errors |= fails;
-            query = query.inside_each(if fails { [&failing, &guarded] } else { [&plain, &plain] }, Time::default());
+            query =
+                query.inside(&format!("SELECT {key} AS key{kept} FROM ? q {}", in_reference(guard)), Time::default());
         }
         let on_error = if self.draft.skips_errors { "skip" } else { "fail" };
-        let emit = if on_close { "ON WINDOW CLOSE" } else { "CHANGES" };
-        let body =
-            format!("WITH (on_error = '{on_error}', allowed_lateness = '{lateness_s} s') AS {} EMIT {emit}", query.sql);
-        View { name, prelude: std::mem::take(&mut self.draft.prelude), body, reference: query.reference }
+        let (sql, emit) = (Dialect::View.spell(&query.sql), if on_close { "ON WINDOW CLOSE" } else { "CHANGES" });
+        let body = format!("WITH (on_error = '{on_error}', allowed_lateness = '{lateness_s} s') AS {sql} EMIT {emit}");
+        View { name, prelude: std::mem::take(&mut self.draft.prelude), body, query: query.sql }
     }
 
     fn name(&mut self, prefix: &str) -> String {
@@ -156,11 +191,30 @@ impl Generator {
         format!("{prefix}{}", self.names)
     }
 
+    fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+        *choices.choose(&mut self.random).unwrap()
+    }
+
     fn query(&mut self, depth: usize) -> Query {
-        match depth.checked_sub(1) {
-            Some(depth) => OPERATORS.choose_weighted(&mut self.random, |it| it.1).unwrap().0(self, depth),
-            None => self.inputs.choose(&mut self.random).unwrap().clone(),
+        if let Some(depth) = depth.checked_sub(1) {
+            let scale = self.scale as usize;
+            return OPERATORS.choose_weighted(&mut self.random, |it| it.1[scale]).unwrap().0(self, depth);
         }
+        let input = self.inputs.choose(&mut self.random).unwrap().clone();
+        if self.scope.is_empty() || self.random.random_bool(0.25) { input } else { self.correlate(input) }
+    }
+
+    /// The second input of an operator, which is seldom deep.
+    fn shallow_query(&mut self, depth: usize) -> Query {
+        let depth = self.random.random_range(0..=depth).min(self.random.random_range(0..=depth));
+        self.query(depth)
+    }
+
+    fn uncorrelated<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> T {
+        let scope = std::mem::take(&mut self.scope);
+        let made = make(self);
+        self.scope = scope;
+        made
     }
 
     fn filter(&mut self, depth: usize) -> Query {
@@ -170,9 +224,8 @@ impl Generator {
 
     fn failing_filter(&mut self, depth: usize) -> Query {
         self.draft.skips_errors = true;
-        let input = self.query(depth);
-        let outer = ["SELECT * FROM ? q WHERE 12 / k > 0", "SELECT * FROM ? q WHERE k BETWEEN 1 AND 12"];
-        input.inside_each(outer, input.time.clone())
+        let (input, test) = (self.query(depth), view_or_reference("12 / k > 0", "k BETWEEN 1 AND 12"));
+        input.inside(&format!("SELECT * FROM ? q WHERE {test}"), input.time.clone())
     }
 
     fn project(&mut self, depth: usize) -> Query {
@@ -184,153 +237,48 @@ impl Generator {
         input.inside(&format!("SELECT {list} FROM ? q"), input.time.clone())
     }
 
-    /// The ways in which subqueries nest are left to [`super::subqueries`]; this is for their types and sizes.
-    fn subquery(&mut self, depth: usize) -> Query {
-        let name = COLUMNS.choose(&mut self.random).unwrap().name;
-        let tests = [
-            format!("{name} IN (SELECT {name} FROM ! s)"),
-            format!("{name} NOT IN (SELECT {name} FROM ! s WHERE s.k = q.k)"),
-            format!("b OR NOT EXISTS (SELECT 1 FROM ! s WHERE s.{name} = q.{name})"),
-            format!("n < (SELECT count(*) FROM ! s WHERE s.{name} = q.{name})"),
-            format!("{name} = (SELECT DISTINCT {name} FROM ! s WHERE s.{name} = q.{name})"),
-            "d >= ALL (SELECT d FROM ! s WHERE s.k < q.k)".into(),
-        ];
-        let outer = format!("SELECT * FROM ? q WHERE {}", tests.choose(&mut self.random).unwrap());
-        self.with_table(depth, &outer)
+    fn plain_view(&mut self, depth: usize) -> Query {
+        let (input, name) = (self.query(depth), self.name("plain"));
+        self.draft.prelude.push(format!("CREATE VIEW {name} AS {}", Dialect::View.spell(&input.sql)));
+        Query { sql: view_or_reference(&format!("SELECT * FROM {name}"), &input.sql), ..input }
     }
 
-    fn set_operation(&mut self, depth: usize) -> Query {
-        let operator =
-            ["UNION", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL"].choose(&mut self.random).unwrap();
-        let list = select_list(|name| match COLUMNS.iter().find(|column| column.name == name) {
-            Some(column) if self.random.random_bool(0.7) => format!("NULL::{}", column.sql_type),
-            Some(_) => name.into(),
-            None if name == "ts" => "NULL::timestamptz".into(),
-            None => format!("{LONG_AGO_S}::bigint"),
-        });
-        self.with_table(depth, &format!("SELECT {list} FROM ? q {operator} SELECT {list} FROM ! s"))
-    }
-
-    /// `outer`, with a table for `!`. Adding zero to the time hides its watermark, which a table would not hold back.
-    fn with_table(&mut self, depth: usize, outer: &str) -> Query {
-        let list = select_list(|name| if name == "ts" { "ts + INTERVAL '0 s'".into() } else { name.into() });
-        let input = self.query(depth).inside(&format!("SELECT {list} FROM ? q"), Time::default());
-        input.inside(&outer.replace('!', TABLES.choose(&mut self.random).unwrap()), Time::default())
+    fn unnest(&mut self, depth: usize) -> Query {
+        let (value, from) = self.one_of(&[
+            ("unnest(ARRAY[n, k])", ""),
+            ("e", ", generate_series(k, least(n, 3)) e"),
+            ("e * place", ", unnest(ARRAY[n, k, NULL]) WITH ORDINALITY u(e, place)"),
+            ("e", "LEFT JOIN unnest(array_remove(ARRAY[n, k], NULL)) e ON true"),
+            ("e::bigint", ", jsonb_array_elements_text(jsonb_build_array(k, n)) e"),
+        ]);
+        let input = self.query(depth);
+        input.inside(&format!("SELECT {} FROM ? q {from}", replacing("n", value)), input.time.clone())
     }
 
     fn union_all(&mut self, depth: usize) -> Query {
-        let (left, right) = (self.query(depth), self.query(depth.saturating_sub(1)));
+        let (mut left, mut right) = (self.query(depth), self.shallow_query(depth));
         let has_late_rows = left.time.has_late_rows || right.time.has_late_rows;
-        let watermarks = left.time.watermark.as_ref().zip(right.time.watermark.as_ref());
         // A row's stamp is only that of its own stream.
-        if has_late_rows && watermarks.is_some() && left.time != right.time {
-            return left;
+        if has_late_rows && left.time != right.time {
+            (left, right) = (left.timeless(), right.timeless());
         }
+        let watermarks = left.time.watermark.zip(right.time.watermark);
         let time = Time {
             watermark: watermarks.map(|(left, right)| format!("least({left}, {right})")),
-            has_late_rows,
+            has_late_rows: left.time.has_late_rows,
             is_window_start: left.time.is_window_start && right.time.is_window_start,
         };
-        let [sql, reference] = [(left.sql, right.sql), (left.reference, right.reference)]
-            .map(|(left, right)| format!("({left}) UNION ALL ({right})"));
-        Query { sql, reference, time }
+        Query { sql: format!("({}) UNION ALL ({})", left.sql, right.sql), time }
     }
 
-    fn plain_view(&mut self, depth: usize) -> Query {
-        let (input, name) = (self.query(depth), self.name("plain"));
-        self.draft.prelude.push(format!("CREATE VIEW {name} AS {}", input.sql));
-        Query { sql: format!("SELECT * FROM {name}"), ..input }
-    }
-
-    fn distinct(&mut self, depth: usize) -> Query {
-        let kept: Vec<&str> =
-            COLUMNS.iter().map(|it| it.name).filter(|it| *it == "k" || self.random.random_bool(0.3)).collect();
-        let list = select_list(|name| match COLUMNS.iter().find(|column| column.name == name) {
-            Some(_) if kept.contains(&name) => name.into(),
-            Some(column) => format!("NULL::{}", column.sql_type),
-            None if name == "ts" => "to_timestamp(k * 20)".into(),
-            None => format!("{LONG_AGO_S}::bigint"),
+    fn set_operation(&mut self, depth: usize) -> Query {
+        let operator = self.one_of(&["UNION", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL"]);
+        let list = select_list(|name| match name {
+            "k" => name.into(),
+            _ if name != "stamp" && self.random.random_bool(0.15) => name.into(),
+            _ => blank(name),
         });
-        let outer = format!("SELECT {list} FROM (SELECT DISTINCT {} FROM ? q) q", kept.join(", "));
-        self.query(depth).inside(&outer, Time::default())
-    }
-
-    /// The text before and after the FROM and WHERE of an aggregate, which is also grouped by `time_keys`.
-    fn grouping(&mut self, ts: &str, time_keys: &[&str]) -> (String, String) {
-        let is_key = |name: &&str| self.random.random_bool(if *name == "k" { 0.5 } else { 0.06 });
-        let keys: Vec<&str> =
-            COLUMNS.iter().map(|it| it.name).filter(is_key).chain(time_keys.iter().copied()).collect();
-        let list = select_list(|name| match COLUMNS.iter().find(|column| column.name == name) {
-            Some(_) if keys.contains(&name) => name.into(),
-            Some(column) => aggregate(column, &mut self.random),
-            None if name == "ts" => ts.into(),
-            None => format!("{LONG_AGO_S}::bigint"),
-        });
-        let keys: Vec<String> = keys.iter().map(|key| format!("q.{key}")).collect();
-        let group_by = if keys.is_empty() { String::new() } else { format!("GROUP BY {}", keys.join(", ")) };
-        let having = ["", "", "", "HAVING count(*) % 3 <> 0", "HAVING max(n) > 1 OR count(DISTINCT s) > 2"];
-        (format!("SELECT {list}"), format!("{group_by} {}", having.choose(&mut self.random).unwrap()))
-    }
-
-    fn group(&mut self, depth: usize) -> Query {
-        let input = self.query(depth);
-        let watermark =
-            input.time.watermark.as_ref().filter(|_| input.time.is_window_start && !input.time.has_late_rows);
-        let Some(watermark) = watermark.filter(|_| self.random.random_bool(0.7)) else {
-            let (select, rest) = self.grouping("max(ts)", &[]);
-            return input.inside(&format!("{select} FROM ? q {rest}"), Time::default());
-        };
-        // Grouped by the start of an earlier window, it closes when that window can no longer change.
-        self.draft.closes_windows = true;
-        let (select, rest) = self.grouping("ts", &["ts"]);
-        let shown = if self.draft.on_close { format!("WHERE ts < to_timestamp({watermark})") } else { String::new() };
-        let time = Time { watermark: Some(held_back(watermark, self.draft.lateness_s)), ..input.time.clone() };
-        input.inside_each([&format!("{select} FROM ? q {rest}"), &format!("{select} FROM ? q {shown} {rest}")], time)
-    }
-
-    /// A TUMBLE or HOP, and the watermark of its `window_start` if windows are released `lateness_s` late.
-    fn windows(&mut self, time: &Time, lateness_s: i64) -> (String, Option<String>) {
-        let sizes = [(20, 20), (60, 60), (7, 7), (20, 60), (20, 50), (15, 20), (10, 70)];
-        let (slide_s, size_s) = *sizes.choose(&mut self.random).unwrap();
-        let offset_s = *[0, 0, 3, -4].choose(&mut self.random).unwrap();
-        let function =
-            if slide_s == size_s { "TUMBLE(?, ts".into() } else { format!("HOP(?, ts, INTERVAL '{slide_s} s'") };
-        let first_open = |watermark: &String| {
-            let watermark = held_back(watermark, lateness_s);
-            format!("(({watermark} - {}) / {slide_s} * {slide_s} + {})", size_s + offset_s, slide_s + offset_s)
-        };
-        (
-            format!("{function}, INTERVAL '{size_s} s', INTERVAL '{offset_s} s') q"),
-            time.watermark.as_ref().map(first_open),
-        )
-    }
-
-    fn window(&mut self, depth: usize) -> Query {
-        let input = self.query(depth);
-        let Draft { on_close, lateness_s, .. } = self.draft;
-        // The stamps of rows that an earlier window has moved in time no longer say which are late.
-        if (on_close && input.time.watermark.is_none()) || (input.time.has_late_rows && input.time.is_window_start) {
-            return input;
-        }
-        let (windows, watermark) = self.windows(&input.time, lateness_s);
-        let edges = if self.random.random() { &["window_start"][..] } else { &["window_end", "window_start"] };
-        let (select, rest) = self.grouping("window_start", edges);
-        let mut shown = String::new();
-        if let Some(watermark) = &input.time.watermark {
-            self.draft.closes_windows = true;
-            shown = format!("WHERE window_end > to_timestamp(stamp - {lateness_s})");
-            shown.extend(on_close.then(|| format!(" AND window_end <= to_timestamp({watermark})")));
-        }
-        let outer =
-            [&format!("{select} FROM {windows} {rest}")[..], &format!("{select} FROM {windows} {shown} {rest}")];
-        input.inside_each(outer, Time { watermark, has_late_rows: false, is_window_start: true })
-    }
-
-    /// Windows with no aggregate: each row, once for each of its windows.
-    fn assign(&mut self, depth: usize) -> Query {
-        let input = self.query(depth);
-        let (windows, _) = self.windows(&input.time, 0);
-        let list = select_list(|name| if name == "ts" { "window_end + INTERVAL '1 s'" } else { name }.into());
-        input.inside(&format!("SELECT {list} FROM {windows}"), Time::default())
+        let [left, right] = [self.query(depth), self.shallow_query(depth)].map(|side| side.timeless().sql);
+        Query::untimed(format!("SELECT {list} FROM ({left}) q {operator} SELECT {list} FROM ({right}) q"))
     }
 }
