@@ -24,6 +24,7 @@ type Operator = fn(&mut Generator, usize) -> Query;
 const OPERATORS: &[(Operator, [u32; 2])] = &[
     (Generator::filter, [1, 2]),
     (|it, depth| it.uncorrelated(|it| it.failing_filter(depth)), [1, 1]),
+    (Generator::filter_by_now, [1, 1]),
     (Generator::project, [1, 2]),
     (|it, depth| it.uncorrelated(|it| it.plain_view(depth)), [1, 1]),
     (Generator::unnest, [2, 1]),
@@ -220,6 +221,13 @@ impl Generator {
     fn filter(&mut self, depth: usize) -> Query {
         let input = self.query(depth);
         input.inside(&format!("SELECT * FROM ? q WHERE {}", condition(&mut self.random)), input.time.clone())
+    }
+
+    /// No verdict changes while a test runs: all its times are long past.
+    fn filter_by_now(&mut self, depth: usize) -> Query {
+        let test = self.one_of(&["ts < now()", "b OR ts > now() + INTERVAL '1 day'", "NOT ts > now() AND k > 0"]);
+        let input = self.uncorrelated(|it| it.query(depth)).timeless();
+        input.inside(&format!("SELECT * FROM ? q WHERE {test}"), Time::default())
     }
 
     fn failing_filter(&mut self, depth: usize) -> Query {

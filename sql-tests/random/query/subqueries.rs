@@ -74,8 +74,10 @@ impl Generator {
                 format!("({own}, {}) {not}IN (SELECT {column}, n FROM {})", self.own("k"), self.source(depth))
             }
             5 => {
-                let operator = if is_dense || column != "b" { self.one_of(&["=", "<>", "<", ">="]) } else { "=" };
-                let quantifier = if is_dense || column != "b" { self.one_of(&["ANY", "ALL"]) } else { "ANY" };
+                // Booleans have no least or greatest value to compare with, so they would be paired.
+                let is_free = is_dense || column != "b";
+                let operator = if is_free { self.one_of(&["=", "<>", "<", ">="]) } else { "=" };
+                let quantifier = if is_free { self.one_of(&["ANY", "ALL"]) } else { "ANY" };
                 format!("{own} {operator} {quantifier} (SELECT {column} FROM {})", self.source(depth))
             }
             _ => format!("{} {} {}", self.own("k"), self.one_of(&["=", "<="]), self.scalar(depth)),
