@@ -65,3 +65,5 @@ SELECT count(DISTINCT j), jsonb_array_length(jsonb_agg(DISTINCT j)), (SELECT cou
 SELECT j, count(*), count(*) OVER (PARTITION BY j) FROM (VALUES ('1'::jsonb), ('1.0'), ('2.50')) t(j) GROUP BY j ORDER BY 2
 SELECT count(*) FROM (VALUES ('1'::jsonb), ('2')) a(j) JOIN (VALUES ('1.0'::jsonb), ('1.00')) b(j) USING (j)
 SELECT '1'::jsonb IN (SELECT '1.0'::jsonb), '[1]' = ANY (SELECT '[1.0]'::jsonb), '1.0' = ANY (ARRAY['1'::jsonb])
+SELECT array_to_json(array_agg(t)), to_jsonb(array_agg(t ORDER BY a)) FROM (VALUES (2, 'x'), (1, NULL)) t(a, b)
+SELECT * FROM json_to_record('{}') r(a int, a text)

@@ -28,3 +28,9 @@ SELECT n, ARRAY(SELECT g FROM generate_series(1, 4) g ORDER BY g DESC LIMIT n), 
 SELECT n, g FROM (VALUES (1), (2), (3)) t(n), LATERAL (SELECT g FROM generate_series(n, 9) g ORDER BY g LIMIT n - 1 OFFSET n) s ORDER BY n, g
 SELECT (SELECT g FROM generate_series(1, 4) g ORDER BY g LIMIT n) FROM (VALUES (-1)) t(n)
 SELECT (SELECT g FROM generate_series(1, 4) g ORDER BY g LIMIT 1 OFFSET n) FROM (VALUES (-1)) t(n)
+SELECT ARRAY(SELECT unnest(a) FROM (SELECT DISTINCT * FROM (VALUES (1, ARRAY[3, 1, 2]), (2, ARRAY[5, 4])) v) t(id, a) ORDER BY id DESC)
+SELECT array_agg(x), array_agg(n) FROM (SELECT x, sum(x) OVER () AS total, row_number() OVER () AS n FROM unnest(ARRAY[3, 1, 2]) x) q
+SELECT string_agg(x, ',') FROM (SELECT 'name' AS x UNION ALL SELECT DISTINCT 'ada') q
+SELECT unnest(ARRAY[9, 3, 7, 1, 8, 2, 6, 4, 5, id]) FROM (SELECT DISTINCT generate_series(1, 4)) t(id) ORDER BY id DESC
+SELECT id, generate_series(id, 0, -1) FROM (SELECT DISTINCT generate_series(1, 4)) t(id) ORDER BY id DESC LIMIT 4 OFFSET 3
+SELECT id, unnest(ARRAY[2, id, 1]) FROM (VALUES (4), (3)) t(id) ORDER BY id FETCH FIRST 1 ROW WITH TIES

@@ -103,11 +103,13 @@ pub struct Rows {
     pub columns: Vec<Column>,
     /// By position, the outputs that still wait for a type. The plan has a NULL in their place.
     pub untyped: Vec<(usize, Typed)>,
+    /// Its select list has a function that returns a set.
+    pub has_sets: bool,
 }
 
 impl Rows {
     pub fn new(plan: LogicalPlan, columns: Vec<Column>) -> Self {
-        Self { plan, columns, untyped: Vec::new() }
+        Self { plan, columns, untyped: Vec::new(), has_sets: false }
     }
 
     pub fn values(&self) -> Vec<Typed> {

@@ -16,14 +16,14 @@ use super::scope::{Field, missing_table};
 use super::series::append;
 use super::typed::{Typed, no_match};
 use crate::data::{Column, SqlType};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::functions::json::{AGGREGATES, ARRAY_OF_ROWS, FIELD, MEMBER, ROW};
 use crate::functions::{self, Function};
 use crate::sql::types::{builtin_name, fold, fold_name, type_and_precision};
 
 pub fn takes_rows(name: &str) -> bool {
     let builders = ["json_build_array", "json_build_object", "jsonb_build_array", "jsonb_build_object"];
-    builders.contains(&name) || ["row_to_json", "to_json", "to_jsonb", MEMBER].contains(&name)
+    builders.contains(&name) || ["array_to_json", "row_to_json", "to_json", "to_jsonb", MEMBER].contains(&name)
 }
 
 pub fn is_record(name: &str) -> bool {
@@ -105,7 +105,15 @@ impl Binder<'_> {
 
     #[recursive::recursive]
     fn json_values(&mut self, values: &[&ast::Expr]) -> Result<Vec<Typed>> {
-        values.iter().map(|value| self.row_object(value)?.map_or_else(|| self.expr(value), Ok)).collect()
+        let bind = |value: &&ast::Expr| match unnested(value) {
+            ast::Expr::Function(call) if self.gathers_rows(call) => {
+                let mut call = call.clone();
+                apply_to_arguments("to_json", &mut call);
+                self.expr(&ast::Expr::Function(call))
+            }
+            _ => self.row_object(value)?.map_or_else(|| self.expr(value), Ok),
+        };
+        values.iter().map(bind).collect()
     }
 
     /// A call of a function that [takes rows](takes_rows).
@@ -116,6 +124,12 @@ impl Binder<'_> {
             ("row_to_json", [_, _]) => Err(Error::unsupported("row_to_json with line breaks", "Use jsonb_pretty.")),
             _ => self.call(name, values),
         }
+    }
+
+    fn gathers_rows(&self, call: &ast::Function) -> bool {
+        let FunctionArguments::List(list) = &call.args else { return false };
+        builtin_name(&call.name) == "array_agg"
+            && matches!(positional(&list.args).as_deref(), Ok([it]) if self.is_row(it))
     }
 
     fn is_row(&self, expr: &ast::Expr) -> bool {
@@ -136,6 +150,10 @@ impl Binder<'_> {
         for written in &alias.columns {
             let (sql_type, decimals) = type_and_precision(written.data_type.as_ref().ok_or_else(needs_columns)?)?;
             let column = Column::new(fold(&written.name), sql_type.clone());
+            if fields.iter().any(|field: &Field| field.name == column.name) {
+                let message = format!("column name \"{}\" specified more than once", column.name);
+                return Err(Error::new(SqlState::DUPLICATE_COLUMN, message));
+            }
             let read = Function::new(overload, sql_type.clone(), self.zone);
             let read = read.taking(vec![object.sql_type.clone(), SqlType::Text]);
             let value = Typed::new(read.call(vec![object.expr.clone(), Typed::text(&column.name).expr]), sql_type);
@@ -152,7 +170,7 @@ impl Binder<'_> {
     pub fn json_aggregate(&mut self, name: &str, function: &ast::Function) -> Result<Option<Typed>> {
         let Some(&(_, mut finish)) = AGGREGATES.iter().find(|(it, _)| *it == name) else { return Ok(None) };
         let mut gather = ast::Function { name: named("array_agg"), ..function.clone() };
-        let FunctionArguments::List(list) = &mut gather.args else { return Ok(None) };
+        let FunctionArguments::List(list) = &gather.args else { return Ok(None) };
         let element = match (name, &positional(&list.args)?[..]) {
             ("json_agg", [value]) if self.is_row(value) => {
                 finish = ARRAY_OF_ROWS;
@@ -164,24 +182,32 @@ impl Binder<'_> {
             (_, arguments) => return Err(no_match(name, &self.exprs(arguments.iter().copied())?, false, false)),
         };
         if let Some(element) = element {
-            let args = std::mem::take(&mut list.args);
-            let element = ast::Function {
-                name: named(element),
-                args: FunctionArguments::List(ast::FunctionArgumentList {
-                    duplicate_treatment: None,
-                    args,
-                    clauses: Vec::new(),
-                }),
-                filter: None,
-                over: None,
-                within_group: Vec::new(),
-                ..function.clone()
-            };
-            list.args.push(FunctionArg::Unnamed(ast::Expr::Function(element).into()));
+            apply_to_arguments(element, &mut gather);
         }
         let gathered = self.function(&gather)?;
         self.call(finish, vec![gathered]).map(Some)
     }
+}
+
+/// Puts one call of the function `name` around the arguments of `aggregate`.
+fn apply_to_arguments(name: &str, aggregate: &mut ast::Function) {
+    let FunctionArguments::List(list) = &mut aggregate.args else { return };
+    let args = std::mem::take(&mut list.args);
+    let call = ast::Function {
+        name: named(name),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    };
+    list.args.push(FunctionArg::Unnamed(ast::Expr::Function(call).into()));
 }
 
 fn named(name: &str) -> ObjectName {

@@ -143,6 +143,7 @@ impl Binder<'_> {
         }
         let others = outputs.iter().map(|(_, value)| &value.expr).chain(&qualify).chain(sets.iter().map(|it| &it.expr));
         let plan = filter(self.plan_windows(plan, windows, others)?, qualify);
+        let has_sets = !(sets.is_empty() || is_distinct);
         let plan = self.plan_sets(plan, sets)?;
 
         let mut rows = self.project(plan, outputs)?;
@@ -151,7 +152,7 @@ impl Binder<'_> {
         } else if !distinct_on.is_empty() {
             rows.plan = self.first_of_each(&rows, &distinct_on, &order)?;
         }
-        Ok(Rows { untyped, ..sorted(rows, &order, visible)? })
+        Ok(Rows { untyped, has_sets, ..sorted(rows, &order, visible)? })
     }
 
     /// ORDER BY over the result of something other than a SELECT.

@@ -2,7 +2,7 @@
 //!
 //! No operator keeps an order, so it is written into the plan as sort keys, and depends on the data alone. It starts
 //! at an ORDER BY, at VALUES or at a function that returns a set, and passes through projections, filters, limits,
-//! joins and UNION ALL. A stored relation has none. Where each of its rows gives a set, a [tag](packed::TAG) of the row
+//! window functions, joins and UNION ALL. A stored relation has none. Where each of its rows gives a set, a [tag](packed::TAG) of the row
 //! keeps that set together.
 
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::{DFSchema, JoinType};
 use datafusion::logical_expr::{
-    Expr, Join, Limit, LogicalPlan, Projection, SortExpr, SubqueryAlias, Union, Unnest, Values, lit, when,
+    Expr, Join, Limit, LogicalPlan, Projection, Sort, SortExpr, SubqueryAlias, Union, Unnest, Values, Window, lit, when,
 };
 use recursive::recursive;
 
@@ -22,7 +22,7 @@ use super::from::join;
 use super::grouping::union_all;
 use super::select::filter;
 use super::series::{self, append};
-use super::ties::{mentioned, pack};
+use super::ties::{mentioned, pack, with_sort};
 use super::typed::Typed;
 use crate::data::{SqlType, Zone};
 use crate::error::Result;
@@ -68,13 +68,30 @@ impl Binder<'_> {
         self.order_of(plan, mentioned(plan.schema(), values)?)
     }
 
+    /// `plan`, with the sets of its select list kept in order where its ORDER BY ties. PostgreSQL expands them last.
+    pub fn sorted_with_sets(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let sorted = with_sort(&plan, |sort| {
+            let Sequence { plan, keys, .. } = self.sequence(&sort.input, &columns_of(&sort.input))?;
+            Ok(LogicalPlan::Sort(Sort { expr: [sort.expr.clone(), keys].concat(), input: Arc::new(plan), ..*sort }))
+        })?;
+        match sorted {
+            Some(sorted @ LogicalPlan::Sort(_)) => project(sorted, columns_of(&plan)),
+            trimmed => Ok(trimmed.unwrap_or(plan)),
+        }
+    }
+
     #[recursive]
     fn order_of(&mut self, plan: &LogicalPlan, shown: Shown) -> Result<Sequence> {
-        let complete = |keys| Ok(Sequence { plan: plan.clone(), keys, is_complete: true });
+        let one_row = || Ok(Sequence { is_complete: true, ..Sequence::none(plan) });
         match plan {
-            LogicalPlan::Sort(it) => complete(it.expr.clone()),
-            LogicalPlan::EmptyRelation(_) => complete(Vec::new()),
-            LogicalPlan::Aggregate(it) if it.group_expr.is_empty() => complete(Vec::new()),
+            LogicalPlan::Sort(it) => {
+                let ties = self.order_of(&it.input, shown)?;
+                let plan = LogicalPlan::Sort(Sort { input: Arc::new(ties.plan), ..it.clone() });
+                Ok(Sequence { plan, keys: [it.expr.clone(), ties.keys].concat(), is_complete: true })
+            }
+            LogicalPlan::Window(it) => self.order_of_windows(plan, it, shown),
+            LogicalPlan::EmptyRelation(_) => one_row(),
+            LogicalPlan::Aggregate(it) if it.group_expr.is_empty() => one_row(),
             LogicalPlan::Values(it) => self.order_of_values(it),
             LogicalPlan::Filter(it) => self
                 .order_of(&it.input, shown)?
@@ -122,6 +139,19 @@ impl Binder<'_> {
         let plan =
             LogicalPlan::Values(Values { schema: Arc::new(values.schema.join(&added)?), values: rows.collect() });
         Ok(Sequence { plan, keys: vec![ascending(named(&name))], is_complete: true })
+    }
+
+    /// Rows that had an order come out by partition, and then in the window's order.
+    fn order_of_windows(&mut self, plan: &LogicalPlan, node: &Window, mut shown: Shown) -> Result<Sequence> {
+        shown.split_off(&node.input.schema().fields().len());
+        self.order_of(&node.input, shown)?.under(plan, |mut input| {
+            if let Some(Expr::WindowFunction(call)) = node.window_expr.first().cloned().map(Expr::unalias) {
+                let own = call.params.partition_by.into_iter().map(ascending).chain(call.params.order_by);
+                input.keys.splice(..0, own.filter(|key| key.expr.any_column_refs()));
+            }
+            let plan = LogicalPlan::Window(Window::try_new(node.window_expr.clone(), Arc::new(input.plan))?);
+            Ok(Sequence { plan, ..input })
+        })
     }
 
     /// The order of the rows that each give a set, which the columns `arguments` determine. None if nothing is gained by
@@ -197,15 +227,18 @@ impl Binder<'_> {
     }
 
     fn order_of_branches(&mut self, plan: &LogicalPlan, union: &Union, shown: &Shown) -> Result<Sequence> {
+        let orders =
+            union.inputs.iter().map(|input| self.order_of(input, shown.clone())).collect::<Result<Vec<_>>>()?;
+        if orders.iter().all(|order| order.keys.is_empty() && !order.is_complete) {
+            return Ok(Sequence::none(plan));
+        }
         let (name, mut branches) = (self.fresh("position"), Vec::new());
-        for (input, number) in union.inputs.iter().zip(0i64..) {
-            let Sequence { plan: rows, mut keys, is_complete: true } = self.order_of(input, shown.clone())? else {
-                return Ok(Sequence::none(plan));
-            };
+        let is_complete = orders.iter().all(|order| order.is_complete);
+        for ((input, Sequence { plan: rows, mut keys, .. }), number) in union.inputs.iter().zip(orders).zip(0i64..) {
             keys.insert(0, ascending(lit(number)));
             let position = pack(lit(true), &keys).alias(&name);
             branches.push(project(rows, columns_of(input).into_iter().chain([position]).collect())?);
         }
-        Ok(Sequence { plan: union_all(branches)?, keys: vec![ascending(named(&name))], is_complete: true })
+        Ok(Sequence { plan: union_all(branches)?, keys: vec![ascending(named(&name))], is_complete })
     }
 }

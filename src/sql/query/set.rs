@@ -162,6 +162,9 @@ impl Binder<'_> {
             })?;
             rows.plan = first.ok_or_else(|| syntax("WITH TIES cannot be specified without ORDER BY clause"))?;
         }
+        if std::mem::take(&mut rows.has_sets) {
+            rows.plan = self.sorted_with_sets(rows.plan)?;
+        }
         if skip.is_some() || fetch.is_some() {
             let total = ties::with_sort(&rows.plan, |sort| {
                 Ok(LogicalPlan::Sort(Sort {
