@@ -7,6 +7,7 @@
 //! | [`wire`] | speaks the PostgreSQL protocol |
 //! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
+//! | [`optimizer`] | shares, drops and orders operators, by their rates |
 //! | [`runtime`] | runs operators on all cores, on timely |
 //! | [`operators`] | one incremental operator a file |
 //! | [`catalog`] | what exists |
@@ -25,6 +26,7 @@ pub mod error;
 pub mod format;
 pub mod functions;
 pub mod operators;
+pub mod optimizer;
 pub mod plan;
 pub mod relations;
 pub mod runtime;

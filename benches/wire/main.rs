@@ -1,10 +1,10 @@
 //! Weir through the wire, beside PostgreSQL in the same run. Prints a Markdown table.
 //!
 //! ```text
-//! cargo bench --bench wire [-- copy|insert|latency|hop|steady|join|interval|start|spill|restart|background|keys|fanout|tpch …]
+//! cargo bench --bench wire [-- NAME …]
 //! ```
 //!
-//! Weir maintains an hourly view of every row that it takes. PostgreSQL has its default settings, so
+//! The names are in [`BENCHMARKS`]. Beside PostgreSQL, Weir maintains an hourly view of every row that it takes. PostgreSQL has its default settings, so
 //! fsync is on, and a table with no index and no view. It needs Linux, psql, pgbench and PostgreSQL.
 //!
 //! `WEIR_BENCH_SCALE` multiplies every row count and duration (default 1), and `WEIR_BENCH_REPEATS` is
@@ -16,12 +16,14 @@ pub mod harness;
 
 mod copy;
 mod fanout;
+mod flips;
 mod insert;
 mod joins;
 mod keys;
 mod latency;
 mod measure;
 mod pace;
+mod sharing;
 mod start;
 mod state;
 mod tpch;
@@ -32,7 +34,7 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
@@ -47,6 +49,11 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("keys", keys::run),
     ("fanout", fanout::run),
     ("tpch", tpch::run),
+    ("similar", sharing::similar),
+    ("unrelated", sharing::unrelated),
+    ("index", sharing::one_index),
+    ("idle", sharing::idle),
+    ("flips", flips::run),
 ];
 
 fn main() {

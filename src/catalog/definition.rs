@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEFAULT_SCHEMA, Options};
 use crate::data::{Column, SqlType, Zone, display_time, parse_value, schema_of};
-use crate::plan::{Plan, RelationId, Scalar, Watermark};
+use crate::plan::{Plan, RelationId, Scalar, ScalarOperation, Watermark};
 use crate::relations::{IndexShape, Shape};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -107,12 +107,16 @@ pub struct Binding {
 pub struct Materialized {
     pub query: Query,
     pub on_close: bool,
-    pub plan: Plan,
+    /// What it was first run by. The optimizer may have changed that since.
+    pub plan: Arc<Plan>,
     pub traits: Traits,
+    /// It had another query before, so even if it only grows, its history is not its contents.
+    #[serde(default)]
+    pub is_replaced: bool,
 }
 
 /// What the planner knows about a relation's changes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traits {
     pub append_only: bool,
     /// Sets of columns that no two rows share.
@@ -121,7 +125,7 @@ pub struct Traits {
     pub times: Vec<TimeTrait>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeTrait {
     pub watermark: Option<Watermark>,
     /// It is a window's start or end, so grouping by it is grouping by window.
@@ -223,6 +227,15 @@ impl Definition {
         self.materialized().map(|view| view.plan.relations()).unwrap_or_default()
     }
 
+    /// Conditions that none of its rows makes false.
+    pub fn facts(&self) -> Vec<Scalar> {
+        let is_null = |column| Scalar::Apply(ScalarOperation::IsNull, vec![Scalar::Column(column)]);
+        let never_null = (0..self.columns.len()).filter(|column| self.columns[*column].not_null);
+        let checks = self.checks().iter().flat_map(|check| check.condition.scalar.clone().conjuncts());
+        let facts = never_null.map(|column| Scalar::Apply(ScalarOperation::Not, vec![is_null(column)])).chain(checks);
+        facts.filter(Scalar::is_immutable).collect()
+    }
+
     pub fn traits(&self) -> Traits {
         let mut times = vec![TimeTrait::default(); self.columns.len()];
         if let Some(EventTime { column, .. }) = self.event_time() {
@@ -245,7 +258,8 @@ impl Definition {
             let Traits { append_only, keys, times } = self.traits();
             let key = keys.into_iter().next();
             let time = key.iter().flatten().copied().find(|column| times[*column].window_edge);
-            let stored = !matches!(self.kind, Kind::View(_)) && (!append_only || key.is_some());
+            let is_replaced = self.materialized().is_some_and(|view| view.is_replaced);
+            let stored = !matches!(self.kind, Kind::View(_)) && (!append_only || key.is_some() || is_replaced);
             let unique = self.keys().iter().filter(|key| !key.primary);
             let indexes = stored.then_some(IndexShape { key, time }).into_iter();
             let indexes = indexes.chain(unique.map(|key| IndexShape { key: Some(key.columns.clone()), time: None }));

@@ -6,6 +6,7 @@
 
 mod definition;
 mod options;
+mod replacement;
 mod system;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -18,6 +19,7 @@ pub use self::definition::{
     Traits, UniqueKey,
 };
 pub use self::options::Options;
+pub use self::replacement::{Replacement, in_order};
 pub use self::system::SystemRelation;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
@@ -31,9 +33,21 @@ pub enum Edit {
     Create(Arc<Definition>),
     /// The next revision of a definition.
     Alter(Arc<Definition>),
+    Replace(Replacement),
     Drop(RelationId),
     CreateSchema(String),
     DropSchema(String),
+}
+
+impl Edit {
+    /// Those that have to be there before it is committed.
+    pub fn new_relations(&self) -> Vec<Arc<Definition>> {
+        match self {
+            Self::Create(definition) => vec![definition.clone()],
+            Self::Replace(replacement) => replacement.drafts(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -42,12 +56,14 @@ pub struct Catalog {
     schemas: BTreeMap<Arc<str>, HashMap<Arc<str>, RelationId>>,
     /// `(relation, a view that reads it)`.
     readers: BTreeSet<(RelationId, RelationId)>,
+    /// What was planned when this was lower may be planned for a query that a view no longer has.
+    pub replacements: u64,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
         let schemas = BTreeMap::from([(DEFAULT_SCHEMA.into(), HashMap::new())]);
-        Self { definitions: BTreeMap::new(), schemas, readers: BTreeSet::new() }
+        Self { definitions: BTreeMap::new(), schemas, readers: BTreeSet::new(), replacements: 0 }
     }
 }
 
@@ -57,7 +73,7 @@ pub fn changed_concurrently() -> Error {
 }
 
 impl Catalog {
-    /// `definitions` are in order of id, which puts each after what it reads.
+    /// `definitions` are [`in_order`].
     pub fn restore(schemas: Vec<String>, definitions: impl Iterator<Item = Arc<Definition>>) -> Result<Self> {
         let schemas = schemas.into_iter().map(|schema| (schema.into(), HashMap::new())).collect();
         let mut catalog = Self { schemas, ..Self::default() };
@@ -99,7 +115,7 @@ impl Catalog {
         self.readers.range((id, 0)..(id + 1, 0)).map(|(_, reader)| *reader)
     }
 
-    /// The stored relations that feed `view`, directly or not. The map is in order of creation.
+    /// The stored relations that feed `view`, directly or not.
     pub fn upstream(&self, view: &Definition) -> BTreeMap<RelationId, Arc<Definition>> {
         let (mut found, mut pending) = (BTreeMap::new(), view.scanned());
         while let Some(id) = pending.pop() {
@@ -125,6 +141,7 @@ impl Catalog {
                 Some(old) if old.revision + 1 == definition.revision => self.insert(definition),
                 _ => Err(changed_concurrently()),
             },
+            Edit::Replace(replacement) => self.replace(replacement),
             Edit::Drop(id) => match (self.remove(*id), self.readers_of(*id).next()) {
                 (Some(_), None) => Ok(()),
                 _ => Err(changed_concurrently()),

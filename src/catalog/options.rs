@@ -13,6 +13,7 @@ use crate::functions::interval::span_us;
 
 const HISTORY_US: i64 = 3_600_000_000;
 const HISTORY_BYTES: u64 = 1 << 30;
+const RATE_MAX: f64 = 1e12;
 const DURATION_US_MAX: i64 = 1000 * 366 * 86_400_000_000;
 
 /// Options of the language that this release has nothing behind.
@@ -23,7 +24,6 @@ const NOT_SUPPORTED: &[(&[&str], &str)] = &[
         &["latency_target", "shed", "priority", "keep", "max_gap", "repair"],
         "Every view is exact; overload slows writers.",
     ),
-    (&["expected_rate"], "Leave the option out."),
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +33,14 @@ pub struct Options {
     pub skip_errors: bool,
     #[serde(default)]
     pub partial_history: bool,
+    /// `share = false` and `replan = false`.
+    #[serde(default)]
+    pub is_private: bool,
+    #[serde(default)]
+    pub keeps_plan: bool,
+    /// Rows a second.
+    #[serde(default)]
+    pub expected_rate: Option<f64>,
     pub allowed_lateness_us: i64,
     pub max_future_us: i64,
     pub retention_us: Option<i64>,
@@ -46,6 +54,9 @@ impl Default for Options {
             written: BTreeMap::new(),
             skip_errors: false,
             partial_history: false,
+            is_private: false,
+            keeps_plan: false,
+            expected_rate: None,
             allowed_lateness_us: 0,
             max_future_us: 0,
             retention_us: None,
@@ -58,12 +69,19 @@ impl Default for Options {
 impl Options {
     fn names(kind: ObjectKind) -> &'static [&'static str] {
         match kind {
-            ObjectKind::Stream => &["retention", "max_future", "fillfactor"],
+            ObjectKind::Stream => &["retention", "max_future", "expected_rate", "fillfactor"],
             ObjectKind::Table => &["history", "fillfactor"],
             ObjectKind::View => &[],
-            ObjectKind::MaterializedView => {
-                &["on_error", "allowed_lateness", "retention", "history", "partial_history", "fillfactor"]
-            }
+            ObjectKind::MaterializedView => &[
+                "on_error",
+                "allowed_lateness",
+                "retention",
+                "history",
+                "partial_history",
+                "share",
+                "replan",
+                "fillfactor",
+            ],
         }
     }
 
@@ -90,15 +108,21 @@ impl Options {
             let hint = "Give a length of time with its unit, such as '5 minutes'.";
             value.map(|text| duration_us(text).ok_or_else(|| invalid(hint))).transpose()
         };
+        let flag =
+            || value.map(|text| text.to_lowercase().parse().map_err(|_| invalid("It is true or false."))).transpose();
         match name {
             "on_error" => match value.map(str::to_lowercase).as_deref() {
                 Some("skip") => self.skip_errors = true,
                 Some("fail") | None => self.skip_errors = false,
                 Some(_) => return Err(invalid("It is 'fail' or 'skip'.")),
             },
-            "partial_history" => {
-                let parsed = value.map_or(Ok(false), |text| text.to_lowercase().parse());
-                self.partial_history = parsed.map_err(|_| invalid("It is true or false."))?;
+            "partial_history" => self.partial_history = flag()?.unwrap_or(false),
+            "share" => self.is_private = flag()? == Some(false),
+            "replan" => self.keeps_plan = flag()? == Some(false),
+            "expected_rate" => {
+                let rate = |text: &str| text.trim().parse().ok().filter(|rate| (0.0..=RATE_MAX).contains(rate));
+                let hint = "Give the number of rows a second, such as 50000.";
+                self.expected_rate = value.map(|text| rate(text).ok_or_else(|| invalid(hint))).transpose()?;
             }
             "allowed_lateness" => self.allowed_lateness_us = duration()?.unwrap_or(0),
             "max_future" => self.max_future_us = duration()?.unwrap_or(0),

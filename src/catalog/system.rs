@@ -6,6 +6,8 @@ use crate::data::{Column, SqlType};
 pub enum SystemRelation {
     Streams,
     Views,
+    Operators,
+    PlanChanges,
     Errors,
     LateRows,
     Subscriptions,
@@ -14,9 +16,11 @@ pub enum SystemRelation {
 }
 
 impl SystemRelation {
-    pub const ALL: [(&str, Self); 7] = [
+    pub const ALL: [(&str, Self); 9] = [
         ("streams", Self::Streams),
         ("views", Self::Views),
+        ("operators", Self::Operators),
+        ("plan_changes", Self::PlanChanges),
         ("errors", Self::Errors),
         ("late_rows", Self::LateRows),
         ("subscriptions", Self::Subscriptions),
@@ -51,6 +55,26 @@ impl SystemRelation {
                 ("state_bytes", BigInt),
                 ("contents_bytes", BigInt),
                 ("history_bytes", BigInt),
+            ],
+            Self::Operators => &[
+                ("id", BigInt),
+                ("kind", Text),
+                ("views", SqlType::Array(Box::new(Text))),
+                ("rate_in", Double),
+                ("rate_out", Double),
+                ("selectivity", Double),
+                ("cpu_ms", Double),
+                ("state_bytes", BigInt),
+                ("rows_in", BigInt),
+                ("rows_out", BigInt),
+                ("detail", Text),
+            ],
+            Self::PlanChanges => &[
+                ("at", TimestampTz),
+                ("view", Text),
+                ("reason", Text),
+                ("cost_before", Double),
+                ("cost_after", Double),
             ],
             Self::Errors | Self::LateRows => &[("relation", Text), ("pos", BigInt), ("reason", Text), ("data", Text)],
             Self::Subscriptions => &[

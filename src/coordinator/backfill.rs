@@ -1,8 +1,9 @@
-//! Builds a new view on a catch-up lane, beside live traffic, and hands it over to the main lane.
+//! Builds a view's operators on a catch-up lane, beside live traffic, and hands them over to the main lane. New views,
+//! new queries for old views and new plans for old queries all come this way.
 //!
 //! It goes in passes, each up to the position that the main lane had reached when the pass began. When a
-//! pass has become short, the last one runs between two of the main lane's rounds, and the operators
-//! move across with their state. Writers never wait for it.
+//! pass has become short, the last one runs between two of the main lane's rounds, and the operators'
+//! state moves across. Writers never wait for it.
 //!
 //! The result must be what the view would hold had it always been there. Streams are replayed, with
 //! many commits to a step, but a commit with late rows starts a step, so that they are judged as they
@@ -17,19 +18,20 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::engine::{Engine, now_us, shutting_down};
+use super::flow::{Editor, Flow, Package};
 use super::publisher::ViewUpdate;
-use super::read::{Access, Source, Wanted, pin};
-use super::registry::Entry;
-use crate::catalog::{Catalog, ObjectKind};
-use crate::data::Changes;
+use super::read::{Access, Wanted, pin};
+use super::registry::{Entry, Registry};
+use crate::catalog::{Definition, Materialized, ObjectKind, changed_concurrently, in_order};
 use crate::error::{Error, Result, SqlState};
-use crate::plan::RelationId;
+use crate::optimizer::{Running, order_for_expected};
+use crate::plan::{Origin, Origins, Plan, RelationId};
 use crate::relations::{Chunk, Commit, HistoryScan, Hold};
-use crate::runtime::{Fragment, Graph, Input, Lane, Priority, Produced, Sink, Step};
-use crate::state::{Pool, Store};
+use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
+use crate::state::Pool;
 
 /// How many chunks of each input are merged into one position's steps.
 const GROUP_CHUNKS: usize = 32;
@@ -48,6 +50,8 @@ pub struct Progress {
 
 struct Collector {
     view: Entry,
+    /// If not, the view has its rows already, and only its operators are built.
+    keeps_rows: bool,
     pool: Arc<Pool>,
     update: Mutex<Option<ViewUpdate>>,
 }
@@ -55,7 +59,8 @@ struct Collector {
 impl Sink for Collector {
     fn step_done(&self, step: &Step, mut produced: BTreeMap<RelationId, Vec<Produced>>) {
         let broken = produced.values_mut().flatten().find_map(|part| part.broken.take());
-        let own = produced.remove(&self.view.definition.id).unwrap_or_default();
+        let mut own = produced.remove(&self.view.definition.id).unwrap_or_default();
+        own.iter_mut().filter(|_| !self.keeps_rows).for_each(|part| part.changes.clear());
         let mut update = self.update.lock();
         let update = update.get_or_insert_with(|| ViewUpdate::new(self.view.clone(), &self.pool));
         update.add(own.into_iter().chain([Produced { broken, ..Produced::default() }]), step.position);
@@ -75,7 +80,7 @@ struct Feed {
 struct Backfill {
     engine: Arc<Engine>,
     collector: Arc<Collector>,
-    lane: Lane,
+    flow: Flow,
     feeds: Vec<Feed>,
     /// Whether lateness can matter.
     has_windows: bool,
@@ -85,87 +90,184 @@ struct Backfill {
     progress: Arc<Progress>,
 }
 
-/// Blocks until `view` is up to date and maintained. `catalog` has what it reads.
-pub fn build(engine: &Arc<Engine>, catalog: &Catalog, view: &Entry, progress: Arc<Progress>) -> Result<()> {
-    let (copies, inputs) = sources(engine, catalog, view)?;
-    let collector = Arc::new(Collector { view: view.clone(), pool: engine.pool.clone(), update: Mutex::default() });
-    let workers = engine.lane.workers();
-    let lane = Lane::start(workers, Priority::Background, collector.clone())?;
-    let (mut has_windows, mut lookups) = (false, BTreeMap::<RelationId, Vec<RelationId>>::new());
-    for definition in copies.iter().chain([view]).map(|entry| &entry.definition) {
-        let plan = &definition.materialized().ok_or_else(|| Error::internal("only a view is built"))?.plan;
-        has_windows |= !plan.clocks().is_empty();
-        plan.lookups().for_each(|(table, streams)| lookups.entry(table).or_default().extend(streams));
-        let fragment =
-            |worker| Fragment::new(definition.id, plan, (worker, workers), &|_| Store::new(&engine.pool), None);
-        let fragments: Vec<Fragment> = (0..workers).map(fragment).collect::<Result<_>>()?;
-        lane.between_rounds(|graphs| graphs.iter_mut().zip(fragments).for_each(|(graph, it)| graph.add(it)));
-    }
-    let feed = |entry: Entry| Feed {
-        hold: entry.relation.history.hold(0),
-        position: 0,
-        looked_up_by: lookups.remove(&entry.definition.id).unwrap_or_default(),
-        entry,
-    };
-    let feeds = inputs.into_iter().map(feed).collect();
-    let time_us = engine.publisher.published.lock().1;
-    let mut backfill = Backfill {
-        engine: engine.clone(),
-        collector,
-        lane,
-        feeds,
-        has_windows,
-        time_us,
-        in_flight: VecDeque::new(),
-        progress,
-    };
-
-    backfill.start()?;
-    let mut last_pass = Duration::MAX;
-    for pass in 0..PASSES_MAX {
-        let started = Instant::now();
-        backfill.pass()?;
-        // One that gains nothing on the last never will, and then the main lane has to wait for it.
-        let took = started.elapsed();
-        if took < HANDOVER || (pass > 3 && took >= last_pass) {
-            break;
-        }
-        last_pass = took;
-    }
-    let handed_over = engine.lane.between_rounds(move |graphs| (backfill.hand_over(graphs), backfill));
-    handed_over.recv().map_err(|_| shutting_down())?.0
+/// Blocks until `view` is up to date and maintained.
+pub fn build(engine: &Arc<Engine>, view: &Entry, progress: Arc<Progress>) -> Result<()> {
+    let (id, running) = (view.definition.id, planned(engine, &view.definition)?);
+    Backfill::new(engine, view.clone(), running, (true, progress))?.run(move |editor, package| {
+        editor.adopt(id, package)?;
+        editor.share_indexes_of(id)
+    })
 }
 
-/// The views to replay on private copies, and the relations to feed in, each in order of creation.
-fn sources(engine: &Engine, catalog: &Catalog, view: &Entry) -> Result<(Vec<Entry>, Vec<Entry>)> {
-    let upstream = catalog.upstream(&view.definition);
-    let entries: BTreeMap<RelationId, Entry> =
-        upstream.iter().map(|(id, it)| Ok((*id, engine.registry.entry_of(it)?))).collect::<Result<_>>()?;
+/// Builds the operators of a view again by a `new` plan, and puts them in the place of those of the `old` one.
+pub fn rebuild(
+    engine: &Arc<Engine>,
+    id: RelationId,
+    (old, new): (&Arc<Plan>, Plan),
+    progress: Arc<Progress>,
+) -> Result<()> {
+    let replacements = engine.catalog().replacements;
+    let view = engine.registry.get(id).ok_or_else(changed_concurrently)?;
+    let present = engine.flow.network().running(id).ok_or_else(changed_concurrently)?;
+    let kept = |why: &str| Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why));
+    let check_history =
+        move |origins: &Origins, old: &Origins| match origins == old && !old.values().any(Origin::is_own) {
+            true => Ok(()),
+            false => kept("some of its input has expired"),
+        };
+    // A plan names failed rows in its own way, and would not know those of another when they are deleted.
+    let check_health = move |entry: &Entry| match &*entry.relation.status.lock() {
+        status if status.failures.count() == 0 && status.broken.is_none() => Ok(()),
+        _ => kept("it has failed rows"),
+    };
+    check_history(&origins(&engine.registry, &view.definition)?, &present.origins)?;
+    check_health(&view)?;
+
+    let running = Running { plan: Arc::new(new), sizes: BTreeMap::new(), ..present.clone() };
+    let running = engine.flow.network().with_indexes(id, running);
+    let (scratch, old, main) =
+        (Entry { relation: engine.empty_relation(&view.definition), ..view.clone() }, old.clone(), engine.clone());
+    Backfill::new(engine, scratch.clone(), running, (false, progress))?.run(move |editor, package| {
+        let is_as_it_was = editor.network().running(id).is_some_and(|running| Arc::ptr_eq(&running.plan, &old));
+        if !is_as_it_was || main.catalog().replacements != replacements {
+            return Err(changed_concurrently());
+        }
+        check_history(&package.running.origins, &present.origins)?;
+        check_health(&view).and(check_health(&scratch))?;
+        editor.adopt(id, package)?;
+        editor.share_indexes_of(id)
+    })
+}
+
+fn materialized(view: &Definition) -> Result<&Materialized> {
+    view.materialized().ok_or_else(|| Error::internal("only a view is built"))
+}
+
+/// How a new view would be run.
+pub fn planned(engine: &Engine, view: &Definition) -> Result<Running> {
+    let (registry, plan) = (&engine.registry, &materialized(view)?.plan);
+    let is_expected = |id: RelationId| registry.get(id).is_some_and(|it| it.definition.options.expected_rate.is_some());
+    let may_reorder = !view.options.keeps_plan && plan.relations().into_iter().any(is_expected);
+    let reordered = may_reorder.then(|| order_for_expected(plan, &|id| registry.traffic(id))).flatten();
+    let running = Running {
+        plan: reordered.map_or_else(|| plan.clone(), Arc::new),
+        origins: origins(registry, view)?,
+        is_private: view.options.is_private,
+        sizes: BTreeMap::new(),
+    };
+    Ok(engine.flow.network().with_indexes(view.id, running))
+}
+
+/// Where a view that is built now differs from one that has always been there.
+pub fn origins(registry: &Registry, view: &Definition) -> Result<Origins> {
+    let (plan, upstream) = (&materialized(view)?.plan, registry.upstream(view)?);
+    let may_lack_versions = view.options.partial_history && plan.lookups().next().is_some();
+    let hides_lateness = !plan.clocks().is_empty() && !is_whole(&upstream);
+    let origin = |Entry { definition, relation, .. }: &Entry| match definition.object_kind() {
+        ObjectKind::Table => None,
+        ObjectKind::Stream if !may_lack_versions => {
+            Some(relation.history.expired_through()).filter(|it| *it > 0).map(Origin::After)
+        }
+        ObjectKind::MaterializedView if !hides_lateness && !relation.has_forgotten() => None,
+        _ => Some(Origin::Own(view.id)),
+    };
+    Ok(plan.relations().into_iter().filter_map(|id| Some((id, origin(upstream.get(&id)?)?))).collect())
+}
+
+/// Whether the views among `upstream` could be replayed from the start.
+fn is_whole(upstream: &BTreeMap<RelationId, Entry>) -> bool {
+    let lookups = upstream.values().filter_map(|it| it.definition.materialized()).flat_map(|view| view.plan.lookups());
+    let looked_up = lookups.filter_map(|(table, _)| upstream.get(&table));
+    let streams = upstream.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
+    streams.chain(looked_up).all(|entry| entry.relation.history.expired_through() == 0)
+}
+
+/// The views to replay on private copies, each after what it reads, and the relations to feed in.
+fn sources(engine: &Engine, view: &Entry) -> Result<(Vec<Arc<Definition>>, Vec<Entry>)> {
+    let entries = engine.registry.upstream(&view.definition)?;
     let clocks = |entry: &Entry| entry.definition.materialized().map(|view| view.plan.clocks()).unwrap_or_default();
-    let streams = || entries.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
-    let had_late_rows = streams().any(|stream| stream.relation.status.lock().rows_late > 0);
-    let lookups = upstream.values().filter_map(|it| it.materialized()).flat_map(|view| view.plan.lookups());
-    let looked_up = lookups.filter_map(|(table, _)| entries.get(&table));
-    let is_whole = streams().chain(looked_up).all(|entry| entry.relation.history.expired_through() == 0);
-    let replays = !clocks(view).is_empty() && had_late_rows && is_whole;
+    let mut streams = entries.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
+    let had_late_rows = streams.any(|stream| stream.relation.status.lock().rows_late > 0);
+    let replays = !clocks(view).is_empty() && had_late_rows && is_whole(&entries);
 
     let (mut copies, mut inputs) = (BTreeSet::new(), BTreeSet::new());
     let mut pending = vec![view];
     while let Some(reader) = pending.pop() {
         for id in reader.definition.scanned().into_iter().chain(clocks(reader)) {
-            let entry = entries.get(&id).ok_or_else(crate::catalog::changed_concurrently)?;
-            let is_timed =
-                |view: &crate::catalog::Materialized| view.traits.times.iter().any(|it| it.watermark.is_some());
+            let entry = entries.get(&id).ok_or_else(changed_concurrently)?;
+            let is_timed = |view: &Materialized| view.traits.times.iter().any(|it| it.watermark.is_some());
             match replays && entry.definition.materialized().is_some_and(is_timed) {
                 true => pending.extend(copies.insert(id).then_some(entry)),
                 false => _ = inputs.insert(id),
             }
         }
     }
-    Ok([copies, inputs].map(|ids| ids.iter().map(|id| entries[id].clone()).collect()).into())
+    Ok((
+        in_order(copies.iter().map(|id| entries[id].definition.clone())),
+        inputs.iter().map(|id| entries[id].clone()).collect(),
+    ))
 }
 
 impl Backfill {
+    fn new(
+        engine: &Arc<Engine>,
+        view: Entry,
+        running: Running,
+        (keeps_rows, progress): (bool, Arc<Progress>),
+    ) -> Result<Self> {
+        let (copies, inputs) = sources(engine, &view)?;
+        let copy = |view: &Arc<Definition>| {
+            let (origins, sizes) = Default::default();
+            Ok((view.id, Running { plan: materialized(view)?.plan.clone(), origins, is_private: false, sizes }))
+        };
+        let views: Vec<_> =
+            copies.iter().map(copy).chain([Ok((view.definition.id, running))]).collect::<Result<_>>()?;
+        let has_windows = views.iter().any(|(_, running)| !running.plan.clocks().is_empty());
+        let mut lookups = BTreeMap::<RelationId, Vec<RelationId>>::new();
+        for (table, streams) in views.iter().flat_map(|(_, running)| running.plan.lookups()) {
+            lookups.entry(table).or_default().extend(streams);
+        }
+        let feed = |entry: Entry| Feed {
+            hold: entry.relation.history.hold(0),
+            position: 0,
+            looked_up_by: lookups.remove(&entry.definition.id).unwrap_or_default(),
+            entry,
+        };
+        let feeds = inputs.into_iter().map(feed).collect();
+
+        let collector = Arc::new(Collector { view, keeps_rows, pool: engine.pool.clone(), update: Mutex::default() });
+        let lane = Lane::start(engine.flow.lane.workers(), Priority::Background, collector.clone())?;
+        let flow = Flow::new(lane, engine.registry.clone(), engine.pool.clone());
+        let started = flow.edit(|editor| views.into_iter().try_for_each(|(view, running)| editor.start(view, running)));
+        started.recv().map_err(|_| shutting_down())??;
+        let (time_us, in_flight) = (engine.publisher.published.lock().1, VecDeque::new());
+        Ok(Self { engine: engine.clone(), collector, flow, feeds, has_windows, time_us, in_flight, progress })
+    }
+
+    /// Catches up, and has `adopt` put the result on the main lane.
+    fn run(mut self, adopt: impl FnOnce(&mut Editor, Package) -> Result<()> + Send + 'static) -> Result<()> {
+        self.start()?;
+        // From here on nothing expires that has not been read.
+        let origins = origins(&self.engine.registry, &self.collector.view.definition)?;
+        let mut last_pass = Duration::MAX;
+        for pass in 0..PASSES_MAX {
+            let started = Instant::now();
+            self.pass()?;
+            // One that gains nothing on the last never will, and then the main lane has to wait for it.
+            let took = started.elapsed();
+            if took < HANDOVER || (pass > 3 && took >= last_pass) {
+                break;
+            }
+            last_pass = took;
+        }
+        let engine = self.engine.clone();
+        let handed_over = engine.flow.edit(move |editor| {
+            let with_origins = |it: Package| Package { running: Running { origins, ..it.running }, ..it };
+            (self.hand_over(editor).and_then(|package| adopt(editor, with_origins(package))), self)
+        });
+        handed_over.recv().map_err(|_| shutting_down())?.0
+    }
+
     /// Feeds in what the tables and views hold now.
     fn start(&mut self) -> Result<()> {
         let is_stream = |feed: &Feed| feed.entry.definition.object_kind() == ObjectKind::Stream;
@@ -185,10 +287,9 @@ impl Backfill {
             }
             self.feeds[index].position = position;
             let (source, shape) = (sources.next().ok_or_else(shutting_down)??, definition.shape());
-            let mut batches = Source::scan(&source, shape.stored_fields()).peekable();
-            while batches.peek().is_some() {
-                let chunk = |changes| Chunk::new(Arc::new([Commit::pending(&changes, shape)]), changes);
-                let chunks = batches.by_ref().take(GROUP_CHUNKS / 2).map(|it| it.map(chunk)).collect::<Result<_>>()?;
+            let mut all = source.chunks().peekable();
+            while all.peek().is_some() {
+                let chunks = all.by_ref().take(GROUP_CHUNKS).collect::<Result<_>>()?;
                 self.submit(position, vec![Input { relation: definition.id, shape: shape.clone(), chunks }])?;
             }
             self.rewind(index)?;
@@ -220,8 +321,7 @@ impl Backfill {
         }
         self.feeds[index].position = reached;
         for chunk in changes.collect::<Result<Vec<_>>>()?.into_iter().rev() {
-            let done = chunk.load_all(&shape)?;
-            let undone = Changes::weighted(done.rows.clone(), (0..done.len()).map(|row| -done.weight(row)).collect());
+            let undone = chunk.load_all(&shape)?.negated();
             let chunks = vec![Chunk::new(Arc::new([Commit::pending(&undone, &shape)]), undone)];
             self.submit(position, vec![Input { relation: id, shape: shape.clone(), chunks }])?;
         }
@@ -261,6 +361,10 @@ impl Backfill {
         // Operators that make a row from nothing need a step even if there was no input.
         self.submit(up_to, Vec::new())?;
         self.in_flight.drain(..).try_for_each(|done| done.recv().map_err(|_| shutting_down()))?;
+        self.publish(up_to)
+    }
+
+    fn publish(&self, up_to: u64) -> Result<()> {
         let Entry { definition, relation, .. } = &self.collector.view;
         if let Some(update) = self.collector.update.lock().take() {
             update.finish().apply(up_to, now_us(), &self.engine.debt);
@@ -306,21 +410,25 @@ impl Backfill {
                 oldest.recv().map_err(|_| shutting_down())?;
             }
             self.progress.rows_done.fetch_add(step.rows() as u64, Relaxed);
-            self.lane.submit(vec![step]);
-            self.in_flight.push_back(self.lane.between_rounds(|_| ()));
+            self.flow.lane.submit(vec![step]);
+            self.in_flight.push_back(self.flow.lane.between_rounds(|_| ()));
         }
         Ok(())
     }
 
-    fn hand_over(&mut self, graphs: &mut [MutexGuard<Graph>]) -> Result<()> {
+    /// Takes the view off the catch-up lane, at the position of the main one.
+    fn hand_over(&mut self, main: &Editor) -> Result<Package> {
         if self.feeds.iter().any(|feed| feed.position < self.engine.publisher.gate.position()) {
             self.pass()?;
         }
         self.collector.view.relation.check_open()?;
+        // The commit that last moved a watermark may have expired.
+        let known =
+            |feed: &Feed| main.workers.watermarks.get_key_value(&feed.entry.definition.id).map(|(id, it)| (*id, *it));
+        self.flow.lane.submit(vec![Step::moving(self.feeds.iter().filter_map(known).collect())]);
         let view = self.collector.view.definition.id;
-        let taken =
-            self.lane.between_rounds(move |own| own.iter_mut().filter_map(|it| it.remove(view)).collect::<Vec<_>>());
-        graphs.iter_mut().zip(taken.recv().map_err(|_| shutting_down())?).for_each(|(graph, it)| graph.add(it));
-        Ok(())
+        let taken = self.flow.edit(move |editor| (editor.package(view), editor.remove(view)).0);
+        let package = taken.recv().ok().flatten().ok_or_else(shutting_down)?;
+        self.publish(self.engine.publisher.gate.position()).map(|()| package)
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -16,11 +17,14 @@ use tokio::sync::oneshot;
 use super::debt::{Debt, Signals};
 use super::engine::{Engine, now_us, shutting_down};
 use super::expiry;
+use super::flow::Package;
 use super::registry::{Entry, Life};
-use crate::catalog::Definition;
+use crate::catalog::{Definition, in_order};
 use crate::error::{AbortOnPanic, Result};
+use crate::optimizer::Running;
+use crate::plan::{NodeId, Origins, Plan};
 use crate::relations::{SavedHistory, Sealing, Status};
-use crate::runtime::{Graph, StoreId};
+use crate::runtime::StoreId;
 use crate::state::{Cut, SavedStore, Store};
 use crate::storage::{Segment, SegmentWriter};
 
@@ -36,7 +40,7 @@ pub struct Manifest {
     pub time_us: i64,
     pub next_id: u64,
     pub schemas: Vec<String>,
-    /// In order of creation.
+    /// Each after what it reads.
     pub relations: Vec<SavedRelation>,
 }
 
@@ -49,7 +53,25 @@ pub struct SavedRelation {
     pub history: SavedHistory,
     pub indexes: Vec<SavedStore>,
     /// Each store of an operator, in one part for each worker that there was.
+    /// Views that share an operator name the same runs.
     pub nodes: BTreeMap<StoreId, Vec<SavedStore>>,
+    /// For a view, but not in format 1.
+    #[serde(default)]
+    pub running: Option<SavedRunning>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedRunning {
+    /// Unless it is the definition's.
+    pub plan: Option<Arc<Plan>>,
+    pub origins: Origins,
+    pub sizes: BTreeMap<NodeId, [i64; 3]>,
+}
+
+impl SavedRunning {
+    fn of(Running { plan, origins, sizes, .. }: Running, view: &Definition) -> Self {
+        Self { plan: view.materialized().is_none_or(|view| view.plan != plan).then_some(plan), origins, sizes }
+    }
 }
 
 #[derive(Clone)]
@@ -75,20 +97,30 @@ struct RelationCut {
     entry: Entry,
     status: Status,
     history: Sealing,
-    indexes: Vec<Cut>,
-    nodes: Vec<(StoreId, Cut)>,
+    running: Option<Running>,
+    /// Each is that of a node, or else one of the relation's indexes, and has its place among the [`Cuts`].
+    stores: Vec<(Option<StoreId>, usize)>,
 }
 
-impl RelationCut {
-    fn new(entry: Entry, position: u64, graphs: &[MutexGuard<Graph>]) -> Self {
-        let (relation, id) = (&entry.relation, entry.definition.id);
-        Self {
-            status: relation.status.lock().clone(),
-            history: relation.history.cut(position),
-            indexes: relation.stores.iter().map(Store::cut).collect(),
-            nodes: graphs.iter().flat_map(|graph| graph.stores(id)).map(|(node, store)| (node, store.cut())).collect(),
-            entry: entry.clone(),
-        }
+#[derive(Default)]
+struct Cuts {
+    relations: Vec<RelationCut>,
+    /// By identity, so that one that is shared is written once.
+    stores: IndexMap<usize, Cut>,
+}
+
+impl Cuts {
+    fn add(&mut self, entry: Entry, position: u64, package: Option<Package>) {
+        let (relation, (running, nodes)) = (&entry.relation, package.map(|it| (it.running, it.stores)).unzip());
+        let nodes = nodes.into_iter().flatten().flatten().map(|(node, store)| (Some(node), store));
+        let mut cut = |store: Store| {
+            let known = self.stores.entry(store.identity());
+            (known.index(), known.or_insert_with(|| store.cut())).0
+        };
+        let stores = relation.stores().into_iter().map(|store| (None, store)).chain(nodes);
+        let stores = stores.filter(|_| entry.life != Life::Temporary).map(|(node, store)| (node, cut(store))).collect();
+        let (status, history) = (relation.status.lock().clone(), relation.history.cut(position));
+        self.relations.push(RelationCut { entry, status, history, running, stores });
     }
 }
 
@@ -173,7 +205,7 @@ impl Checkpointer {
     }
 
     fn try_write(&self, engine: &Engine, report: &mut Report) -> Result<()> {
-        let (mut manifest, mut cuts, views) = {
+        let (mut manifest, cuts) = {
             let mut log = engine.sequencer.log.lock();
             let log = log.as_mut().ok_or_else(shutting_down)?;
             engine.check_sound()?;
@@ -184,20 +216,24 @@ impl Checkpointer {
             let position = engine.head.position();
             let (views, others): (Vec<Entry>, Vec<Entry>) =
                 engine.registry.entries().into_iter().partition(|entry| entry.definition.materialized().is_some());
-            let cuts: Vec<RelationCut> =
-                others.into_iter().map(|entry| RelationCut::new(entry, position, &[])).collect();
+            let mut cuts = Cuts::default();
+            others.into_iter().for_each(|entry| cuts.add(entry, position, None));
             let schemas = engine.catalog().schemas().map(String::from).collect();
             let manifest = Manifest { position, time_us: log.time_us, schemas, ..Manifest::default() };
-            let views = engine.lane.between_rounds(move |graphs| {
+            let cuts = engine.flow.edit(move |editor| {
+                let fans: Vec<_> = editor.network().fans().collect();
+                editor.workers.drain(fans.into_iter());
                 // One that is not on the lane is still being built.
-                let running = views.into_iter().filter(|entry| graphs[0].has(entry.definition.id));
-                running.map(|entry| RelationCut::new(entry, position, graphs)).collect::<Vec<_>>()
+                for (package, entry) in views.into_iter().filter_map(|it| Some((editor.package(it.definition.id)?, it)))
+                {
+                    cuts.add(entry, position, Some(package));
+                }
+                cuts
             });
-            (manifest, cuts, views)
+            (manifest, cuts)
         };
         report.position = manifest.position;
-        cuts.extend(views.recv().map_err(|_| shutting_down())?);
-        cuts.sort_by_key(|cut| cut.entry.definition.id);
+        let cuts = cuts.recv().map_err(|_| shutting_down())?;
 
         let mut writer = Writer { engine, shared: None, held: Vec::new(), bytes: 0 };
         manifest.relations = writer.write(cuts)?;
@@ -224,40 +260,33 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn write(&mut self, cuts: Vec<RelationCut>) -> Result<Vec<SavedRelation>> {
-        let (mut relations, mut stores) = (Vec::new(), Vec::new());
-        for RelationCut { entry, status, history, indexes, nodes } in cuts {
+    fn write(&mut self, Cuts { relations, stores }: Cuts) -> Result<Vec<SavedRelation>> {
+        let written: Vec<_> = stores.into_values().map(|cut| self.write_store(cut)).collect::<Result<_>>()?;
+        self.shared.as_mut().map_or(Ok(()), SegmentWriter::sync)?;
+        let (stores, segments): (Vec<SavedStore>, Vec<_>) = written.into_iter().map(|it| it.install()).unzip();
+        self.held.extend(segments.into_iter().flatten());
+
+        let mut saved = BTreeMap::new();
+        for RelationCut { entry, status, history, running, stores: own } in relations {
             let (history, segments, bytes) = history.seal(expiry::segment_span_us(&entry.definition))?;
             self.bytes += bytes;
             if entry.life == Life::Temporary {
                 continue;
             }
             self.held.extend(segments);
-            for (node, cut) in
-                indexes.into_iter().map(|cut| (None, cut)).chain(nodes.into_iter().map(|(id, cut)| (Some(id), cut)))
-            {
-                stores.push((relations.len(), node, self.write_store(cut)?));
+            let (mut indexes, mut nodes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+            for (node, store) in own {
+                node.map_or(&mut indexes, |node| nodes.entry(node).or_default()).push(stores[store].clone());
             }
             let (definition, committed) = (entry.definition, entry.life == Life::Committed);
-            relations.push(SavedRelation {
-                definition,
-                committed,
-                status,
-                history,
-                indexes: Vec::new(),
-                nodes: BTreeMap::new(),
-            });
+            let running = running.map(|running| SavedRunning::of(running, &definition));
+            saved.insert(
+                definition.id,
+                SavedRelation { definition, committed, status, history, indexes, nodes, running },
+            );
         }
-        self.shared.as_mut().map_or(Ok(()), SegmentWriter::sync)?;
-        for (relation, node, written) in stores {
-            let (saved, segments) = written.install();
-            self.held.extend(segments);
-            match node {
-                Some(node) => relations[relation].nodes.entry(node).or_default().push(saved),
-                None => relations[relation].indexes.push(saved),
-            }
-        }
-        Ok(relations)
+        let order = in_order(saved.values().map(|relation| relation.definition.clone()));
+        Ok(order.iter().filter_map(|definition| saved.remove(&definition.id)).collect())
     }
 
     fn write_store(&mut self, cut: Cut) -> Result<crate::state::Written> {

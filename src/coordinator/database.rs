@@ -9,21 +9,24 @@ use std::time::Instant;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::checkpoint::{Checkpointer, Manifest, SavedRelation, sweep};
+use super::checkpoint::{Checkpointer, Manifest, SavedRelation, SavedRunning, sweep};
 use super::debt::Debt;
 use super::engine::{Engine, shutting_down};
+use super::flow::{Flow, Package};
 use super::gate::Gate;
 use super::publisher::Publisher;
 use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
-use super::{Notice, Session, Settings, backfill, expiry, ticker};
+use super::{Notice, Session, Settings, backfill, expiry, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::data::key_groups_of;
 use crate::error::{Error, Result};
 use crate::operators::Watermarks;
+use crate::optimizer;
+use crate::plan::Origin;
 use crate::relations::{History, Relation};
-use crate::runtime::{Fragment, Lane, Priority};
+use crate::runtime::{Lane, Priority};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
 use crate::storage::{FileSystem, LocalDisk, Storage};
@@ -70,7 +73,7 @@ impl Database {
         expiry::expire(&engine);
         sweep(&engine);
 
-        let spawn = |name: &str, work: Box<dyn FnOnce(&Engine) + Send>| {
+        let spawn = |name: &str, work: Box<dyn FnOnce(&Arc<Engine>) + Send>| {
             let (engine, thread) =
                 (engine.clone(), std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES));
             thread
@@ -79,7 +82,8 @@ impl Database {
                 .map_err(Error::internal)
         };
         spawn("sequencer", Box::new(|engine| engine.sequencer.run(engine)))?;
-        spawn("ticker", Box::new(ticker::run))?;
+        spawn("ticker", Box::new(|engine| ticker::run(engine)))?;
+        spawn("tuner", Box::new(tuner::run))?;
         spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
         Ok(Self(Arc::new(running)))
     }
@@ -99,12 +103,13 @@ impl Database {
 }
 
 /// Definitions are trees, which are written and read recursively.
-const STACK_BYTES: usize = 16 << 20;
+pub(super) const STACK_BYTES: usize = 16 << 20;
 
 impl Running {
     /// Says whether they were running.
     fn stop_threads(&self) -> bool {
         ticker::close(&self.engine);
+        self.engine.tuner.close();
         self.engine.sequencer.close();
         self.engine.checkpointer.close();
         let threads = std::mem::take(&mut *self.threads.lock());
@@ -117,7 +122,7 @@ impl Running {
         engine.sequencer.log.lock().take();
         engine.lane_room.close();
         engine.registry.entries().iter().for_each(|entry| entry.relation.close(shutting_down()));
-        engine.lane.stop();
+        engine.flow.lane.stop();
         engine.publisher.gate.close();
         engine.pool.close();
     }
@@ -145,7 +150,12 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
         next_id: manifest.next_id.into(),
         next_session: 1.into(),
         head: Gate::new(manifest.position),
-        lane: Lane::start(config.workers, Priority::Normal, publisher.clone())?,
+        flow: Flow::new(
+            Lane::start(config.workers, Priority::Normal, publisher.clone())?,
+            registry.clone(),
+            pool.clone(),
+        ),
+        tuner: Default::default(),
         lane_room: Arc::new(Semaphore::new(lane_room_bytes)),
         lane_room_bytes,
         checkpointer: Checkpointer::new(debt.clone()),
@@ -163,16 +173,17 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
 
 /// Opens what the checkpoint has. No rows or state are read yet.
 fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
-    let Engine { storage, pool, lane, .. } = engine;
-    let watermarks: Watermarks =
-        manifest.relations.iter().map(|it| (it.definition.id, it.status.watermark_us)).collect();
-    let (workers, mut held) = (lane.workers(), Vec::new());
-    for SavedRelation { definition, committed, status, history, indexes, nodes } in &manifest.relations {
+    let Engine { storage, pool, flow, .. } = engine;
+    let timed = manifest.relations.iter().filter(|it| it.definition.event_time().is_some());
+    let watermarks: Watermarks = timed.map(|it| (it.definition.id, it.status.watermark_us)).collect();
+    flow.edit(|editor| *editor.workers.watermarks = watermarks);
+    let (workers, mut held) = (flow.lane.workers(), Vec::new());
+    for SavedRelation { definition, committed, status, history, indexes, nodes, running } in &manifest.relations {
         let stores = indexes.iter().map(|saved| Store::open(pool, std::slice::from_ref(saved), key_groups_of(0, 1)));
         let stores: Vec<Store> = stores.collect::<Result<_>>()?;
         let history = History::open(history, storage)?;
         held.extend(history.segments().into_iter().chain(stores.iter().flat_map(Store::segments)));
-        let relation = Relation::new(definition.id, history, stores, status.clone());
+        let relation = Relation::new(definition.id, history, definition.shape(), stores, status.clone());
         let life = if *committed { Life::Committed } else { Life::Provisional };
         if let Err(error) = engine.registry.insert(definition.clone(), relation, life) {
             // An uncommitted view can outlive its input by a moment.
@@ -180,42 +191,52 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
         }
 
         let Some(view) = definition.materialized() else { continue };
-        let mut fragments = Vec::new();
+        let mut by_worker = Vec::new();
         for worker in 0..workers {
             let open =
                 |(node, saved): (&u64, &Vec<_>)| Ok((*node, Store::open(pool, saved, key_groups_of(worker, workers))?));
             let stores: std::collections::HashMap<u64, Store> = nodes.iter().map(open).collect::<Result<_>>()?;
             held.extend(stores.values().flat_map(Store::segments));
-            let store = |node| stores.get(&node).cloned().unwrap_or_else(|| Store::new(pool));
-            fragments.push(Fragment::new(definition.id, &view.plan, (worker, workers), &store, Some(&watermarks))?);
+            by_worker.push(stores);
         }
-        lane.between_rounds(|graphs| graphs.iter_mut().zip(fragments).for_each(|(graph, it)| graph.add(it)));
+        let (id, is_private) = (definition.id, definition.options.is_private);
+        let (plan, origins, sizes) = match running {
+            Some(SavedRunning { plan, origins, sizes }) => (plan.as_ref(), origins.clone(), sizes.clone()),
+            // What has expired by now may or may not have done so when the view was made.
+            None => (
+                None,
+                backfill::origins(&engine.registry, definition)?.into_keys().map(|it| (it, Origin::Own(id))).collect(),
+                Default::default(),
+            ),
+        };
+        let running = optimizer::Running { plan: plan.unwrap_or(&view.plan).clone(), origins, is_private, sizes };
+        flow.edit(move |editor| editor.adopt(id, Package { running, stores: by_worker }))
+            .recv()
+            .map_err(|_| shutting_down())??;
     }
     *engine.checkpointer.held.lock() = held;
     Ok(())
 }
 
 fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
-    let catch_up = || engine.lane.between_rounds(|_| ()).recv().map_err(|_| shutting_down());
+    let catch_up = || engine.flow.lane.between_rounds(|_| ()).recv().map_err(|_| shutting_down());
     let (mut time_us, mut segments) = (manifest.time_us, Vec::new());
     let wal = engine.storage.open_wal(manifest.position, |position, record| {
         let epoch = Epoch::decode(position, record, engine.catalog(), &engine.storage.segments)?;
         let mut created = Vec::new();
-        for edit in &epoch.edits {
-            let Edit::Create(definition) = edit else { continue };
-            let last_id = definition.materialized().map_or(0, |view| view.plan.output().id).max(definition.id);
-            engine.next_id.fetch_max(last_id + 1, Relaxed);
+        for definition in epoch.edits.iter().flat_map(Edit::new_relations) {
+            engine.next_id.fetch_max(definition.id + 1, Relaxed);
             if engine.registry.get(definition.id).is_none() {
                 let relation = engine.add(definition.clone(), Life::Provisional)?;
                 if definition.materialized().is_some() {
-                    backfill::build(engine, &epoch.catalog, &relation.entry, Arc::default())?;
+                    backfill::build(engine, &relation.entry, Arc::default())?;
                 }
                 created.push(relation);
             }
         }
         time_us = epoch.time_us;
         segments.extend(epoch.segments());
-        engine.lane.submit(engine.install(epoch, Instant::now()));
+        engine.flow.lane.submit(engine.install(epoch, Instant::now()));
         engine.check_sound()?;
         if position % REPLAY_BATCH == 0 { catch_up() } else { Ok(()) }
     })?;

@@ -12,11 +12,11 @@ use datafusion::sql::sqlparser::ast;
 use super::backfill::{self, Progress};
 use super::engine::{Uncommitted, now_us};
 use super::read::Health;
-use super::registry::Life;
+use super::registry::{Entry, Life};
 use super::stamp::ceiling_us;
 use super::transaction::blocking;
 use super::{Notice, Session};
-use crate::catalog::{Definition, Edit, ObjectKind, already_exists, no_such_schema};
+use crate::catalog::{Catalog, Definition, Edit, ObjectKind, already_exists, changed_concurrently, no_such_schema};
 use crate::data::batch_of;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
@@ -71,38 +71,59 @@ impl Session {
     }
 
     pub(super) async fn create_view(&mut self, statement: &CreateView, namespace: &Namespace) -> Result<()> {
+        let (schema, name) = namespace.place(&statement.name)?;
+        if let Some(old) = namespace.catalog.find(&schema, &name).filter(|_| statement.or_replace) {
+            return self.replace_view(statement, old.id).await;
+        }
         if self.skips_creation(&statement.name, statement.if_not_exists, namespace)? {
             return Ok(());
         }
-        let definition = Arc::new(define::view(statement, namespace, &|| self.engine.new_id())?);
+        let definition = Arc::new(define::view(statement, namespace, self.engine.new_id())?);
         if !statement.materialized {
             return self.keep(self.engine.add(definition, Life::Provisional)?);
         }
-        if let Some(notice) = define::unbounded_join(&definition, &namespace.catalog) {
-            self.notify(Notice::Notice(notice));
-        }
-        let query = &statement.body.query;
-        if query.order_by.is_some() && query.limit_clause.is_none() && query.fetch.is_none() {
-            let notice = Error::new(SqlState::SUCCESSFUL_COMPLETION, "the rows of a materialized view have no order");
-            self.notify(Notice::Notice(notice.with_hint("Put the ORDER BY in the SELECT that reads the view.")));
-        }
+        self.advise(statement, &definition, &namespace.catalog);
         let started = Instant::now();
-        let view = self.build(definition.clone(), Life::Provisional).await?;
-        // Expired input could not be read again.
-        let input_expires =
-            namespace.catalog.upstream(&definition).values().any(|it| it.options.retention_us.is_some());
-        let looks_up = definition.materialized().is_some_and(|view| view.plan.lookups().next().is_some());
-        if input_expires || looks_up || started.elapsed() > REBUILD_MAX {
-            self.engine.checkpointer.checkpoint().await?;
-        }
-        if let Some((failure, _)) = Health::of(&self.engine, &namespace.catalog, &definition).failure() {
-            self.notify(Notice::Warning(failure));
-        }
+        let view = self.build(definition, Life::Provisional, &namespace.catalog).await?;
+        self.secure(std::slice::from_ref(&view), started).await?;
         self.keep(view)
     }
 
-    /// Builds a view from what its inputs hold, and has it maintained from then on.
-    pub(super) async fn build(&mut self, definition: Arc<Definition>, life: Life) -> Result<Uncommitted> {
+    pub(super) fn advise(&self, statement: &CreateView, view: &Definition, catalog: &Catalog) {
+        if let Some(notice) = define::unbounded_join(view, catalog) {
+            self.notify(Notice::Notice(notice));
+        }
+        let query = &statement.body.query;
+        if statement.materialized && query.order_by.is_some() && query.limit_clause.is_none() && query.fetch.is_none() {
+            let notice = Error::new(SqlState::SUCCESSFUL_COMPLETION, "the rows of a materialized view have no order");
+            self.notify(Notice::Notice(notice.with_hint("Put the ORDER BY in the SELECT that reads the view.")));
+        }
+    }
+
+    /// Saves views that have been built since `started`, unless a restart could build them again, and warns of their
+    /// failed rows.
+    pub(super) async fn secure(&mut self, views: &[Uncommitted], started: Instant) -> Result<()> {
+        let (catalog, mut needs_saving) = (self.catalog()?, started.elapsed() > REBUILD_MAX);
+        for view in views.iter().map(|view| &view.entry.definition) {
+            // Expired input could not be read again.
+            let expires =
+                |input: &Entry| input.definition.options.retention_us.is_some() || input.relation.has_forgotten();
+            needs_saving |= self.engine.registry.upstream(view)?.values().any(expires)
+                || view.materialized().is_some_and(|view| view.plan.lookups().next().is_some());
+            if let Some((failure, _)) = Health::of(&self.engine, &catalog, view).failure() {
+                self.notify(Notice::Warning(failure));
+            }
+        }
+        if needs_saving { self.engine.checkpointer.checkpoint().await } else { Ok(()) }
+    }
+
+    /// Builds a view from what its inputs hold, and has it maintained from then on. It was `planned_in` that catalog.
+    pub(super) async fn build(
+        &mut self,
+        definition: Arc<Definition>,
+        life: Life,
+        planned_in: &Catalog,
+    ) -> Result<Uncommitted> {
         let upstream = self.catalog()?.upstream(&definition);
         let committed = |it: &Definition| self.engine.registry.get(it.id).map(|entry| entry.definition.columns.len());
         if let Some(widened) = upstream.values().find(|it| committed(it).is_some_and(|width| width < it.columns.len()))
@@ -110,6 +131,7 @@ impl Session {
             let what = format!("a view of \"{}\" in the transaction that added a column to it", widened.name);
             self.commit_early(|| Error::unsupported(what, "COMMIT first.")).await?;
         }
+        self.commit_replacement_of(upstream.values().map(|input| &**input)).await?;
         for input in definition.scanned().iter().filter_map(|id| self.engine.registry.get(*id)) {
             if input.definition.options.retention_us.is_some() && input.relation.has_forgotten() {
                 self.note(format!(
@@ -119,24 +141,46 @@ impl Session {
             }
         }
 
-        let (engine, catalog, cancel) = (self.engine.clone(), self.catalog()?, Cancel(Arc::default()));
-        let (view, progress) = (engine.add(definition, life)?, cancel.0.clone());
-        let mut built = std::pin::pin!(blocking(move || {
+        // A replacement that commits from here on finds the view, and ends it if it has to.
+        let (engine, view) = (self.engine.clone(), self.engine.add(definition, life)?);
+        if self.catalog()?.replacements != planned_in.replacements {
+            return Err(changed_concurrently());
+        }
+        self.with_progress(move |progress| {
             // On an idle server the newest position may be hours old.
             if view.entry.definition.materialized().is_some_and(|it| it.plan.reads_now()) {
                 super::ticker::tick(&engine)?;
             }
-            backfill::build(&engine, &catalog, &view.entry, progress).map(|()| view)
-        }));
-        let mut patience = FIRST_NOTICE;
+            backfill::build(&engine, &view.entry, progress).map(|()| view)
+        })
+        .await
+    }
+
+    /// Runs a backfill on another thread, and tells the client how far it is.
+    async fn with_progress<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(Arc<Progress>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let cancel = Cancel(Arc::default());
+        let progress = cancel.0.clone();
+        let (mut done, mut patience) = (std::pin::pin!(blocking(move || work(progress))), FIRST_NOTICE);
         loop {
-            if let Ok(view) = tokio::time::timeout(patience, &mut built).await {
-                return view;
+            if let Ok(outcome) = tokio::time::timeout(patience, &mut done).await {
+                return outcome;
             }
             let (done, total) = (cancel.0.rows_done.load(Relaxed), cancel.0.rows_total.load(Relaxed));
             self.note(format!("backfill in progress: {done} of about {} rows", total.max(done)));
             patience = NOTICE_INTERVAL;
         }
+    }
+
+    /// It changes no result, and so has nothing to commit or roll back.
+    pub(super) async fn replan(&mut self, name: &Name, namespace: &Namespace) -> Result<()> {
+        let (engine, view) = (self.engine.clone(), namespace.get_kind(ObjectKind::MaterializedView, name)?.id);
+        if !self.with_progress(move |progress| super::tuner::replan(&engine, view, progress)).await? {
+            self.note(format!("\"{}\" has the cheapest plan for the measured rates already", name.name));
+        }
+        Ok(())
     }
 
     /// None if it is missing and that is fine.

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::checkpoint::Checkpointer;
 use super::debt::Debt;
+use super::flow::Flow;
 use super::gate::Gate;
 use super::locks::Locks;
 use super::publisher::Publisher;
@@ -16,11 +17,12 @@ use super::record::{Epoch, Write};
 use super::registry::{Entry, Life, Registry};
 use super::sequencer::Sequencer;
 use super::subscription::Subscribers;
+use super::tuner::Tuner;
 use crate::catalog::{Catalog, Definition, Edit};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{Contents, History, Hold, Relation, Rows, Status};
-use crate::runtime::{Input, Lane, Step};
+use crate::runtime::{Input, Step};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
 use crate::storage::{Segment, Storage};
@@ -31,14 +33,14 @@ pub struct Engine {
     pub executor: Executor,
     pub catalog: RwLock<Arc<Catalog>>,
     pub registry: Arc<Registry>,
-    /// For relations and their nodes.
     pub next_id: AtomicU64,
     pub next_session: AtomicU64,
     pub locks: Arc<Locks>,
     pub sequencer: Sequencer,
     /// At the newest durable position. Streams and tables are read through it, and views through the publisher's.
     pub head: Gate,
-    pub lane: Lane,
+    pub flow: Flow,
+    pub tuner: Tuner,
     pub publisher: Arc<Publisher>,
     /// Bytes of commits that the lane may be behind by, before writers wait.
     pub lane_room: Arc<Semaphore>,
@@ -104,22 +106,25 @@ impl Engine {
         self.registry.get(relation.id).inspect(|entry| _ = entry.activity.rows_rejected.fetch_add(1, Relaxed));
     }
 
+    pub fn empty_relation(&self, definition: &Definition) -> Arc<Relation> {
+        let stores = definition.shape().indexes.iter().map(|_| Store::new(&self.pool)).collect();
+        Relation::new(definition.id, History::new(&self.storage), definition.shape(), stores, Status::default())
+    }
+
     /// Starts keeping an empty relation. A view has then to be [built](super::backfill).
     pub fn add(self: &Arc<Self>, definition: Arc<Definition>, life: Life) -> Result<Uncommitted> {
-        let stores = definition.shape().indexes.iter().map(|_| Store::new(&self.pool)).collect();
-        let relation = Relation::new(definition.id, History::new(&self.storage), stores, Status::default());
+        let relation = self.empty_relation(&definition);
         let hold = (life == Life::Temporary).then(|| relation.history.hold(0));
         Ok(Uncommitted { engine: self.clone(), hold, entry: self.registry.insert(definition, relation, life)? })
     }
 
     pub fn remove(&self, id: RelationId) {
         self.locks.forget(id);
-        let views = self.registry.remove(id);
-        if !views.is_empty() {
-            self.lane.between_rounds(move |graphs| {
-                graphs.iter_mut().for_each(|graph| views.iter().for_each(|view| drop(graph.remove(*view))));
-            });
-        }
+        let views = self.registry.remove(id, None);
+        self.flow.edit(move |editor| {
+            views.into_iter().rev().for_each(|view| editor.remove(view));
+            editor.workers.watermarks.remove(&id);
+        });
         self.checkpointer.disk_can_be_freed();
     }
 
@@ -129,6 +134,7 @@ impl Engine {
         let entry_of = |write: Write| Some((self.registry.get(write.definition.id)?, write));
         let writes: Vec<(Entry, Write)> = writes.into_iter().filter_map(entry_of).collect();
         self.publisher.expect(position, arrived);
+        let before = (!edits.is_empty()).then(|| self.catalog());
         self.head.advance(position, || {
             for (entry, write) in &writes {
                 if let Err(error) = self.apply(entry, write) {
@@ -143,6 +149,14 @@ impl Engine {
         for edit in &edits {
             match edit {
                 Edit::Create(definition) | Edit::Alter(definition) => self.registry.commit(definition),
+                Edit::Replace(replacement) => {
+                    let swapped =
+                        before.clone().map(|it| super::replace::swap(self, replacement, it, (position, time_us)));
+                    if let Some(Err(error)) = swapped {
+                        tracing::error!("could not replace {}: {error}", replacement.views[0].0.name);
+                        *self.unsound.lock() = Some(error);
+                    }
+                }
                 Edit::Drop(id) => self.remove(*id),
                 Edit::CreateSchema(_) | Edit::DropSchema(_) => {}
             }
@@ -150,6 +164,7 @@ impl Engine {
                 self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
             }
         }
+        self.flow.settle_inputs(writes.iter().map(|(entry, _)| entry.definition.id));
         let inputs = writes.into_iter().map(|(entry, Write { definition, rows, stamp, .. })| {
             entry.relation.wake_subscribers();
             let chunks = rows.chunks().iter().map(|chunk| chunk.committed(&stamp.commit)).collect();
@@ -177,7 +192,11 @@ impl Engine {
             return relation.apply(definition.shape(), rows);
         }
         for writes in in_flight {
-            writes.stores.iter().zip(&relation.stores).try_for_each(|(own, table)| Contents::merge_down(own, table))?;
+            writes
+                .stores
+                .iter()
+                .zip(&relation.stores())
+                .try_for_each(|(own, table)| Contents::merge_down(own, table))?;
             self.locks.land(definition.id, writes);
         }
         Ok(())

@@ -4,7 +4,7 @@ use super::engine::{Engine, now_us};
 use super::registry::{Entry, Life};
 use crate::catalog::{Definition, ObjectKind};
 use crate::error::Result;
-use crate::plan::NO_WATERMARK;
+use crate::plan::{NO_WATERMARK, RelationId};
 use crate::relations::too_old;
 
 /// How long a relation's changes are kept. If they are all that it has, that is its retention.
@@ -40,31 +40,32 @@ pub fn expire(engine: &Engine) {
         }
     }
     let has_old_windows =
-        |entry: &Entry| entry.definition.options.retention_us.is_some() && !entry.relation.stores.is_empty();
-    entries.into_iter().filter(has_old_windows).for_each(|view| _ = expire_windows(engine, view));
+        |entry: &Entry| entry.definition.options.retention_us.is_some() && !entry.relation.stores().is_empty();
+    entries.into_iter().filter(has_old_windows).for_each(|view| _ = expire_windows(engine, view.definition.id));
 }
 
 fn expire_history(Entry { definition, relation, life, .. }: &Entry) -> Result<bool> {
     let history = &relation.history;
     let by_age = kept_us(definition).map_or(Ok(0), |kept_us| history.position_before(now_us() - kept_us))?;
-    let is_limited_in_size = !relation.stores.is_empty() || *life == Life::Temporary;
+    let is_limited_in_size = !relation.stores().is_empty() || *life == Life::Temporary;
     let by_size = if is_limited_in_size { history.position_within(definition.options.history_bytes) } else { 0 };
     Ok(history.expire_through(by_age.max(by_size)))
 }
 
 /// A window's age is how far the watermark has gone past its release.
-fn expire_windows(engine: &Engine, Entry { definition, relation, .. }: Entry) -> Option<()> {
-    let time = definition.shape().indexes[0].time?;
-    let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
+fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
     let expired = {
-        // So that the lane has been given all that these watermarks stand for.
+        // So that the lane has been given all that this definition and these watermarks stand for.
         let _log = engine.sequencer.log.lock();
+        let Entry { definition, relation, .. } = engine.registry.get(view)?;
+        let time = definition.shape().indexes.first()?.time?;
+        let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
         let stream = |id| engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us);
         let floor = watermark.value(&stream, definition.options.retention_us?);
-        if floor <= relation.stores[0].read().floor() {
+        if floor <= relation.stores().first()?.read().floor() {
             return None;
         }
-        engine.lane.between_rounds(move |_| relation.stores[0].write(|layers| layers.expire(floor)))
+        engine.flow.lane.between_rounds(move |_| relation.stores()[0].write(|layers| layers.expire(floor)))
     };
     expired.recv().ok()
 }

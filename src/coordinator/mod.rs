@@ -7,10 +7,11 @@
 //! ```
 //!
 //! * A connection's side: `session`, `prepared`, `transaction`, then `write`, `table`, `copy`, `ddl`,
-//!   `query`, `subscription`, `cursor` and `system` for each kind of statement.
+//!   `replace`, `query`, `explain`, `subscription`, `cursor` and `system` for each kind of statement.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
-//! * In the background: `backfill`, `checkpoint`, `debt`, `expiry`. Start and stop: `database`.
+//! * The operators that run: `flow`, to which `backfill` adds views and which `tuner` keeps cheap.
+//! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`. Start and stop: `database`.
 
 mod backfill;
 mod checkpoint;
@@ -21,6 +22,8 @@ mod ddl;
 mod debt;
 mod engine;
 mod expiry;
+mod explain;
+mod flow;
 mod gate;
 mod locks;
 mod prepared;
@@ -30,6 +33,7 @@ mod query;
 mod read;
 mod record;
 mod registry;
+mod replace;
 mod response;
 mod sequencer;
 mod session;
@@ -40,6 +44,7 @@ mod system;
 mod table;
 mod ticker;
 mod transaction;
+mod tuner;
 mod write;
 
 pub use self::copy::CopyIn;

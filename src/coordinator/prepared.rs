@@ -54,9 +54,13 @@ impl Work {
                 SubscribeTarget::Query(continuous) => Self::Query(namespace.bind(&continuous.query, types)?),
                 SubscribeTarget::Relation(name) => namespace.expanded(name)?.map_or(Self::Unplanned, Self::Query),
             },
-            Statement::Explain(ExplainTarget::Select(query)) => Self::Query(namespace.bind(query, types)?),
-            Statement::Explain(ExplainTarget::Continuous(it)) => Self::Query(namespace.bind(&it.query, types)?),
-            Statement::Explain(ExplainTarget::View(name)) => {
+            Statement::Explain { target: ExplainTarget::Select(query), .. } => {
+                Self::Query(namespace.bind(query, types)?)
+            }
+            Statement::Explain { target: ExplainTarget::Continuous(it), .. } => {
+                Self::Query(namespace.bind(&it.query, types)?)
+            }
+            Statement::Explain { target: ExplainTarget::View(name), .. } => {
                 namespace.expanded(name)?.map_or(Self::Unplanned, Self::Query)
             }
             Statement::CopyTo { rows, .. } | Statement::Declare { rows, .. } => Self::new(rows, namespace, types)?,
@@ -121,7 +125,7 @@ impl Session {
             },
             (_, Work::Write(write)) => write.returning.as_ref().map(|(_, columns)| columns.clone()),
             (Statement::Fetch { cursor, .. }, _) => Some(self.cursors.get(cursor)?.columns.clone()),
-            (Statement::Explain(_), _) => text_columns(&["QUERY PLAN"]),
+            (Statement::Explain { .. }, _) => text_columns(&["QUERY PLAN"]),
             (Statement::ShowObjects(_), _) => text_columns(&["name"]),
             (Statement::ShowCreate { .. }, _) => text_columns(&["name", "create_sql"]),
             (Statement::Show(None), _) => text_columns(&["name", "setting", "description"]),

@@ -12,7 +12,7 @@ use super::gate::Gate;
 use super::registry::{Entry, Registry};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
-use crate::relations::{Commit, Delta, Failures, Rows};
+use crate::relations::{Commit, Delta, Failures, Hold, Relation, Rows};
 use crate::runtime::{Produced, Sink, Step};
 use crate::state::Pool;
 
@@ -23,6 +23,15 @@ pub struct ViewUpdate {
     failures: Option<Arc<Failures>>,
     late_rows: i64,
     broken: Option<Error>,
+    /// If the view is being replaced, `delta` starts with the difference. Only its other changes are for the new contents.
+    replacement: Option<Replacement<Delta>>,
+}
+
+struct Replacement<C> {
+    draft: Arc<Relation>,
+    changes: C,
+    /// Until then the history may be all the contents that there are.
+    _hold: Hold,
 }
 
 /// The same, complete.
@@ -31,6 +40,7 @@ pub struct Finished {
     rows: Result<Rows>,
     failures: Option<Arc<Failures>>,
     late_rows: i64,
+    replacement: Option<Replacement<Result<Rows>>>,
 }
 
 impl ViewUpdate {
@@ -38,14 +48,18 @@ impl ViewUpdate {
         let append_only = entry.definition.materialized().is_some_and(|view| view.traits.append_only);
         let shape = entry.definition.shape();
         let delta = Delta::new(shape, append_only && shape.indexes.is_empty(), pool);
-        Self { entry, delta, failures: None, late_rows: 0, broken: None }
+        Self { entry, delta, failures: None, late_rows: 0, broken: None, replacement: None }
     }
 
     /// `parts` is all that the workers produced in one step.
     pub fn add(&mut self, parts: impl Iterator<Item = Produced>, position: u64) {
         let mut failed_rows = Vec::new();
         for Produced { changes, mut failures, late_rows, broken } in parts {
-            let pushed = changes.into_iter().try_for_each(|it| self.delta.push(it, self.entry.definition.shape()));
+            let shape = self.entry.definition.shape();
+            let pushed = changes.into_iter().try_for_each(|changes| {
+                self.replacement.iter_mut().try_for_each(|it| it.changes.push(changes.clone(), shape))?;
+                self.delta.push(changes, shape)
+            });
             self.broken = self.broken.take().or(broken).or(pushed.err());
             self.late_rows += late_rows;
             failed_rows.append(&mut failures);
@@ -58,24 +72,32 @@ impl ViewUpdate {
 
     /// For a view that nobody can read yet, and so needs no history: puts the changes so far in its contents.
     pub fn apply_unseen(&mut self) {
-        if let Some(contents) = self.entry.relation.indexes(self.entry.definition.shape()).first() {
+        if let Some(contents) = self.entry.relation.indexes(self.entry.definition.shape()).iter().flatten().next() {
             self.broken = self.broken.take().or(self.delta.drain(|changes| contents.apply(changes)).err());
         }
     }
 
     pub fn finish(self) -> Finished {
-        let Self { entry, delta, failures, late_rows, broken } = self;
-        Finished { entry, rows: broken.map_or_else(|| delta.finish(), Err), failures, late_rows }
+        let Self { entry, delta, failures, late_rows, broken, replacement } = self;
+        let replacement =
+            replacement.map(|it| Replacement { draft: it.draft, changes: it.changes.finish(), _hold: it._hold });
+        Finished { entry, rows: broken.map_or_else(|| delta.finish(), Err), failures, late_rows, replacement }
     }
 }
 
 impl Finished {
     pub fn apply(&self, position: u64, time_us: i64, debt: &Debt) {
         let Entry { definition, relation, .. } = &self.entry;
+        if let Some(Replacement { draft, .. }) = &self.replacement {
+            relation.take_stores_of(draft);
+            *relation.status.lock() = draft.status.lock().clone();
+        }
         if relation.status.lock().broken.is_some() {
             return;
         }
-        let applied = self.rows.clone().and_then(|rows| relation.apply(definition.shape(), &rows).map(|()| rows));
+        let for_contents = self.replacement.as_ref().map_or(&self.rows, |replacement| &replacement.changes).clone();
+        let applied =
+            self.rows.clone().and_then(|rows| relation.apply(definition.shape(), &for_contents?).map(|()| rows));
         let mut status = relation.status.lock();
         status.rows_late += self.late_rows as u64;
         status.failures = self.failures.clone().unwrap_or_else(|| status.failures.clone());
@@ -124,6 +146,18 @@ impl Publisher {
 
     pub fn expect(&self, position: u64, arrived: Instant) {
         self.backlog.lock().push_back((position, arrived));
+    }
+
+    /// At the next position, `view` gets the contents of `draft`, and its history gets the `difference`.
+    pub fn replace(&self, view: Entry, draft: &Arc<Relation>, difference: &Rows) -> Result<()> {
+        let (shape, _hold) = (view.definition.shape().clone(), view.relation.history.hold(0));
+        let mut update = ViewUpdate::new(view, &self.pool);
+        difference.chunks().iter().try_for_each(|chunk| update.delta.push(chunk.load_all(&shape)?, &shape))?;
+        update.failures = Some(draft.status.lock().failures.clone());
+        update.replacement =
+            Some(Replacement { draft: draft.clone(), changes: Delta::new(&shape, false, &self.pool), _hold });
+        self.updates.lock().insert(update.entry.definition.id, update);
+        Ok(())
     }
 
     /// How long the oldest commit that views do not show yet has waited.

@@ -44,6 +44,8 @@ impl Session {
                 .await?;
         }
 
+        self.commit_replacement_of(relations.iter().map(|(definition, _)| &**definition)).await?;
+
         let catalog = self.catalog()?;
         let want = |(definition, access): (Arc<Definition>, Access)| {
             let entry = self.engine.registry.entry_of(&definition)?;
@@ -67,6 +69,7 @@ impl Session {
         access: Access,
         resumes: bool,
     ) -> Result<(u64, Vec<Source>)> {
+        self.commit_replacement_of([&**definition]).await?;
         let (mut wanted, catalog) = (Wanted::new(entry, definition.clone(), access), self.catalog()?);
         wanted.health = if resumes { Health::default() } else { Health::of(&self.engine, &catalog, definition) };
         self.wait_for(vec![wanted]).await
@@ -104,7 +107,7 @@ impl Session {
     }
 
     /// The plan with each scan reading a snapshot, and the position of those.
-    async fn with_snapshots(&mut self, plan: LogicalPlan) -> Result<(LogicalPlan, u64)> {
+    pub(super) async fn with_snapshots(&mut self, plan: LogicalPlan) -> Result<(LogicalPlan, u64)> {
         let (mut stored, mut system) = (Vec::new(), Vec::new());
         plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {

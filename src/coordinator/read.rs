@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::engine::Engine;
 use super::registry::Entry;
-use crate::catalog::{Catalog, Definition, ObjectKind};
+use crate::catalog::{Catalog, Definition, ObjectKind, in_order};
 use crate::data::Changes;
 use crate::error::{Error, Result};
 use crate::plan::Field;
@@ -58,6 +58,35 @@ pub enum Source {
 pub type ChangesIter = Box<dyn Iterator<Item = Result<Changes>> + Send>;
 
 impl Source {
+    /// The committed rows, if the relation is at `position`.
+    pub fn of(relation: &Relation, shape: &Arc<Shape>, position: u64) -> Result<Self> {
+        Ok(Self::with_own(relation, shape, position, (relation.indexes(shape)?, Vec::new())))
+    }
+
+    fn with_own(
+        relation: &Relation,
+        shape: &Arc<Shape>,
+        position: u64,
+        (indexes, own): (Vec<Contents>, Vec<Chunk>),
+    ) -> Self {
+        match indexes.first() {
+            Some(contents) => Self::Contents(contents.scan(Vec::new())),
+            None => {
+                let scan = relation.history.scan_retained(0, position, shape).0;
+                Self::History { history: relation.history.clone(), scan, own, shape: shape.clone() }
+            }
+        }
+    }
+
+    /// The same rows as chunks, which are not decoded yet.
+    pub fn chunks(self) -> Box<dyn Iterator<Item = Result<Chunk>> + Send> {
+        match self {
+            Self::Contents(mut scan) => Box::new(std::iter::from_fn(move || scan.next_chunk().transpose())),
+            Self::History { scan, own, .. } => Box::new(scan.chain(own.into_iter().map(Ok))),
+            _ => Box::new([Err(Error::internal("these rows are not stored"))].into_iter()),
+        }
+    }
+
     pub fn scan(&self, fields: Vec<Field>) -> ChangesIter {
         match self.clone() {
             Self::Nothing => Box::new(std::iter::empty()),
@@ -88,10 +117,10 @@ impl Health {
         if view.materialized().is_none() {
             return Self::default();
         }
-        let upstream = catalog.upstream(view).into_values().filter(|it| it.materialized().is_some());
+        let upstream = in_order(catalog.upstream(view).into_values().filter(|it| it.materialized().is_some()));
         let mut reached = vec![view.id];
-        // Youngest first, so that a view comes after all that read it.
-        let views = [view.clone()].into_iter().chain(upstream.rev()).filter_map(|definition| {
+        // So that a view comes after all that read it.
+        let views = [view.clone()].into_iter().chain(upstream.into_iter().rev()).filter_map(|definition| {
             let counts = reached.contains(&definition.id) && !definition.options.skip_errors;
             reached.extend(if counts { definition.scanned() } else { Vec::new() });
             Some((definition.clone(), engine.registry.get(definition.id)?.relation, counts))
@@ -105,7 +134,7 @@ impl Health {
             let (name, status) = (definition.full_name(), relation.status.lock());
             if let Some((state, reason)) = &status.broken {
                 let message = format!("materialized view \"{name}\" is no longer maintained: {reason}");
-                return Some((Error::new(*state, message).with_hint("Drop it and create it again."), 0));
+                return Some((Error::new(*state, message).with_hint("Make it again with CREATE OR REPLACE."), 0));
             }
             let (FailedRow { data, state, reason }, position) = counts.then(|| status.failures.first())??;
             let (place, hint) = match definition.schema.is_empty() {
@@ -132,15 +161,11 @@ impl Wanted {
         relation.check_open()?;
         health.failure().map_or(Ok(()), |(error, _)| Err(error))?;
         let shape = definition.shape();
-        let indexes = own_indexes.unwrap_or_else(|| relation.indexes(shape));
-        Ok(match (access, indexes.first()) {
-            (Access::Nothing, _) => Source::Nothing,
-            (Access::Key { index, key, fields }, _) => Source::Rows(indexes[index].lookup(&key, 1, &fields)?.0),
-            (Access::Scan, Some(contents)) => Source::Contents(contents.scan(Vec::new())),
-            (Access::Scan, None) => {
-                let scan = relation.history.scan_retained(0, position, shape).0;
-                Source::History { history: relation.history.clone(), scan, own: own_chunks, shape: shape.clone() }
-            }
+        let indexes = own_indexes.map_or_else(|| relation.indexes(shape), Ok)?;
+        Ok(match access {
+            Access::Nothing => Source::Nothing,
+            Access::Key { index, key, fields } => Source::Rows(indexes[index].lookup(&key, 1, &fields)?.0),
+            Access::Scan => Source::with_own(&relation, shape, position, (indexes, own_chunks)),
         })
     }
 }

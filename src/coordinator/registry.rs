@@ -1,6 +1,6 @@
 //! Every relation that is being kept, whether or not the catalog has it yet.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
@@ -10,10 +10,12 @@ use parking_lot::{Mutex, RwLock};
 use super::subscription::Recent;
 use crate::catalog::{Definition, changed_concurrently};
 use crate::error::{Error, Result, SqlState};
+use crate::optimizer::Traffic;
 use crate::plan::RelationId;
 use crate::relations::Relation;
 
 const LATENCIES_KEPT: usize = 512;
+const ROW_BYTES_GUESS: f64 = 50.0;
 /// A stream's rate is an average that forgets at this pace.
 const RATE_MEMORY: Duration = Duration::from_secs(5);
 
@@ -77,6 +79,42 @@ impl Registry {
         self.get(definition.id).ok_or_else(|| dropped(definition))
     }
 
+    /// The relations that feed `view`, directly or not.
+    pub fn upstream(&self, view: &Definition) -> Result<BTreeMap<RelationId, Entry>> {
+        let inputs = |view: &Definition| view.materialized().map(|it| [it.plan.relations(), it.plan.clocks()].concat());
+        let (mut found, mut pending) = (BTreeMap::new(), inputs(view).unwrap_or_default());
+        while let Some(id) = pending.pop() {
+            if let btree_map::Entry::Vacant(place) = found.entry(id) {
+                pending.extend(
+                    inputs(&place.insert(self.get(id).ok_or_else(changed_concurrently)?).definition)
+                        .into_iter()
+                        .flatten(),
+                );
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn name_of(&self, id: RelationId) -> String {
+        self.get(id).map(|entry| entry.definition.full_name()).unwrap_or_default()
+    }
+
+    pub fn is_broken(&self, id: RelationId) -> bool {
+        self.get(id).is_none_or(|entry| entry.relation.status.lock().broken.is_some())
+    }
+
+    /// A stream's `expected_rate` stands until it has had that many rows for a while.
+    pub fn traffic(&self, id: RelationId) -> Traffic {
+        let Some(Entry { definition, relation, activity, .. }) = self.get(id) else { return Traffic::default() };
+        let rows_in = relation.status.lock().rows_in as f64;
+        let expected =
+            definition.options.expected_rate.filter(|rate| rows_in < rate.max(1.0) * RATE_MEMORY.as_secs_f64());
+        let bytes =
+            relation.stores().first().map_or_else(|| relation.history.bytes(), |store| store.read().size_bytes());
+        let only_grows = definition.traits().append_only;
+        Traffic { rate: expected.unwrap_or_else(|| activity.rate()), rows: bytes as f64 / ROW_BYTES_GUESS, only_grows }
+    }
+
     /// In order of creation.
     pub fn entries(&self) -> Vec<Entry> {
         self.0.read().values().cloned().collect()
@@ -99,10 +137,13 @@ impl Registry {
         }
     }
 
-    /// Removes and closes a relation, and the uncommitted views that read it. Returns the views among them.
-    pub fn remove(&self, id: RelationId) -> Vec<RelationId> {
+    /// Removes and closes a relation, and the uncommitted views that read it, as dropped unless there is another
+    /// reason. Returns the views among them.
+    pub fn remove(&self, id: RelationId, why: Option<Error>) -> Vec<RelationId> {
         let mut entries = self.0.write();
-        let Some(why) = entries.get(&id).map(|entry| dropped(&entry.definition)) else { return Vec::new() };
+        let Some(why) = entries.get(&id).map(|entry| why.unwrap_or_else(|| dropped(&entry.definition))) else {
+            return Vec::new();
+        };
         let mut gone = BTreeSet::from([id]);
         for (later, entry) in entries.range(id + 1..).filter(|(_, entry)| entry.life != Life::Committed) {
             if entry.definition.scanned().iter().any(|input| gone.contains(input)) {

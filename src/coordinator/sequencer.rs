@@ -213,7 +213,7 @@ impl Sequencer {
                 if let Some(last) = steps.last_mut() {
                     last.guard = Some(Box::new(room));
                 }
-                engine.lane.submit(steps);
+                engine.flow.lane.submit(steps);
             }
         }
     }

@@ -19,10 +19,10 @@ use crate::data::{batch_of, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::format::Direction;
 use crate::functions::Environment;
-use crate::sql::statement::{ExplainTarget, Listing, Statement};
+use crate::sql::statement::{Listing, Statement};
 use crate::sql::target::Target;
 use crate::sql::write::Write;
-use crate::sql::{define, query, show};
+use crate::sql::{Namespace, show};
 
 /// A client that reads none of its notices loses those past this many.
 const NOTICES_MAX: usize = 1024;
@@ -47,6 +47,7 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::CopyFrom { .. } => "COPY FROM".into(),
         Statement::CreateSchema { .. } => "CREATE SCHEMA".into(),
         Statement::DropSchema { .. } => "DROP SCHEMA".into(),
+        Statement::Replan(_) => on("ALTER", &ObjectKind::MaterializedView),
         Statement::CreateRelation(it) => on("CREATE", &it.kind),
         Statement::CreateView(it) => {
             on("CREATE", if it.materialized { &ObjectKind::MaterializedView } else { &ObjectKind::View })
@@ -255,6 +256,7 @@ impl Session {
             Statement::AdvanceWatermark { stream, to } => {
                 self.advance_watermark(stream, to, namespace, &environment)?
             }
+            Statement::Replan(view) => self.replan(view, namespace).await?,
             _ => self.alter(statement, namespace, &environment).await?,
         }
         Ok(Response::Done(tag))
@@ -333,7 +335,13 @@ impl Session {
             }
             Statement::NoWork(tag) => tag,
             statement => {
-                let (rows, tag) = self.listing(statement, planned, parameters, environment)?;
+                let (rows, tag) = match statement {
+                    Statement::Explain { target, analyze } => {
+                        let lines = self.explain((target, *analyze), planned, parameters, environment).await?;
+                        (lines.into_iter().map(|line| vec![line]).collect(), "EXPLAIN")
+                    }
+                    _ => (self.listing(statement, namespace)?, "SHOW"),
+                };
                 let columns = prepared.columns().unwrap_or_default().to_vec();
                 let array = |column: usize| {
                     Arc::new(StringViewArray::from_iter_values(rows.iter().map(|row| &row[column]))) as ArrayRef
@@ -345,35 +353,11 @@ impl Session {
         Ok(Response::Done(tag.to_owned()))
     }
 
-    /// The rows of a SHOW or an EXPLAIN, and its tag.
-    fn listing(
-        &self,
-        statement: &Statement,
-        Planned { namespace, work }: &Planned,
-        parameters: &[ArrayRef],
-        environment: &Environment,
-    ) -> Result<(Vec<Vec<String>>, &'static str)> {
+    /// The rows of a SHOW.
+    fn listing(&self, statement: &Statement, namespace: &Namespace) -> Result<Vec<Vec<String>>> {
         let catalog = &namespace.catalog;
-        let lines = |lines: Vec<String>| lines.into_iter().map(|line| vec![line]).collect();
-        let explain = |view: &crate::catalog::Definition| {
-            let name_of = |id| catalog.get(id).map(|it| it.full_name()).unwrap_or_default();
-            (lines(view.materialized().map(|it| it.plan.explain(&name_of)).unwrap_or_default()), "EXPLAIN")
-        };
-        Ok(match (statement, work) {
-            (Statement::Explain(ExplainTarget::Continuous(continuous)), Work::Query(bound)) => {
-                let (plan, ids) = (bound.with_parameters(parameters)?, std::cell::Cell::new(0));
-                explain(&define::temporary(plan, &bound.columns, continuous.emit, namespace.zone, &|| {
-                    ids.replace(ids.get() + 1)
-                })?)
-            }
-            (Statement::Explain(_), Work::Query(bound)) => {
-                let text = query::explain(bound.with_parameters(parameters)?, environment, &self.engine.executor)?;
-                (lines(text.lines().map(String::from).collect()), "EXPLAIN")
-            }
-            (Statement::Explain(ExplainTarget::View(name)), _) => {
-                explain(namespace.get_kind(ObjectKind::MaterializedView, name)?)
-            }
-            (Statement::ShowObjects(listing), _) => {
+        Ok(match statement {
+            Statement::ShowObjects(listing) => {
                 let kind = match listing {
                     Listing::Streams => Some(ObjectKind::Stream),
                     Listing::Tables => Some(ObjectKind::Table),
@@ -387,20 +371,15 @@ impl Session {
                     .map(|it| it.full_name())
                     .collect();
                 names.sort_unstable();
-                (lines(names), "SHOW")
+                names.into_iter().map(|name| vec![name]).collect()
             }
-            (Statement::ShowCreate { kind, name }, _) => {
+            Statement::ShowCreate { kind, name } => {
                 let definition = namespace.get_kind(*kind, name)?;
-                (vec![vec![definition.full_name(), show::create_statement(definition, catalog)?]], "SHOW")
+                vec![vec![definition.full_name(), show::create_statement(definition, catalog)?]]
             }
-            (Statement::Show(Some(name)), _) => (vec![vec![self.settings.get(&name.text)?.1]], "SHOW"),
-            _ => (
-                self.settings
-                    .all()
-                    .into_iter()
-                    .map(|(name, value, about)| vec![name.into(), value, about.into()])
-                    .collect(),
-                "SHOW",
+            Statement::Show(Some(name)) => vec![vec![self.settings.get(&name.text)?.1]],
+            _ => Vec::from_iter(
+                self.settings.all().into_iter().map(|(name, value, about)| vec![name.into(), value, about.into()]),
             ),
         })
     }

@@ -22,12 +22,12 @@ use super::registry::{Entry, Life};
 use super::transaction::blocking;
 use super::{Batch, Rows, RowsTag, Session, expiry};
 use crate::catalog::{Catalog, Definition};
-use crate::data::{Changes, SqlType, Zone, batch_of, parse_value, schema_of};
+use crate::data::{batch_of, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Field;
 use crate::relations::{Chunk, Delta};
 use crate::sql::define;
-use crate::sql::statement::{Emit, Setting, Subscribe, SubscribeTarget};
+use crate::sql::statement::{Emit, Subscribe, SubscribeTarget};
 
 const QUIET_PROGRESS: Duration = Duration::from_secs(1);
 /// How much of the history a subscriber holds at a time.
@@ -81,12 +81,6 @@ struct Subscription {
     caught_up: bool,
 }
 
-fn flag(Setting { name, value, .. }: &Setting) -> Result<bool> {
-    let parsed =
-        parse_value(value.as_deref().unwrap_or("true"), &SqlType::Boolean, Zone::UTC).map_err(|it| it.at(name.span))?;
-    Ok(arrow::array::AsArray::as_boolean(&*parsed).value(0))
-}
-
 impl Session {
     pub(super) async fn subscribe(
         &mut self,
@@ -97,8 +91,8 @@ impl Session {
         let (mut snapshot, mut progress) = (None, false);
         for option in &statement.options {
             match option.name.text.as_str() {
-                "snapshot" => snapshot = Some(flag(option)?),
-                "progress" => progress = flag(option)?,
+                "snapshot" => snapshot = Some(option.flag()?),
+                "progress" => progress = option.flag()?,
                 other => {
                     let message = format!("unrecognized SUBSCRIBE option \"{other}\"");
                     return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
@@ -126,11 +120,10 @@ impl Session {
                 let emit =
                     if let SubscribeTarget::Query(continuous) = target { continuous.emit } else { Emit::Changes };
                 let plan = bound.with_parameters(parameters)?;
+                let namespace = &planned.namespace;
                 let definition =
-                    Arc::new(define::temporary(plan, &bound.columns, emit, planned.namespace.zone, &|| {
-                        self.engine.new_id()
-                    })?);
-                (definition.clone(), Some(self.build(definition, Life::Temporary).await?))
+                    Arc::new(define::temporary(plan, &bound.columns, emit, namespace, self.engine.new_id())?);
+                (definition.clone(), Some(self.build(definition, Life::Temporary, &namespace.catalog).await?))
             }
             (_, SubscribeTarget::Relation(name)) => (planned.namespace.get(name)?.clone(), None),
             _ => return Err(Error::internal("a query was not planned")),
@@ -163,7 +156,7 @@ impl Session {
         }
         if temporary.is_some() {
             // Nobody will read its contents again.
-            entry.relation.stores.iter().for_each(|store| store.write(|layers| layers.expire(i64::MAX)));
+            entry.relation.stores().iter().for_each(|store| store.write(|layers| layers.expire(i64::MAX)));
         }
 
         let columns = subscription_columns(definition.plain_columns());
@@ -211,11 +204,7 @@ fn contents_at(
     let mut contents = Delta::new(shape, positions.is_empty(), &engine.pool);
     source.scan(shape.stored_fields()).try_for_each(|changes| contents.push(changes?, shape))?;
     for chunk in entry.relation.history.scan(positions.start, positions.end, shape)? {
-        let changes = chunk?.load_all(shape)?;
-        contents.push(
-            Changes::weighted(changes.rows.clone(), (0..changes.len()).map(|row| -changes.weight(row)).collect()),
-            shape,
-        )?;
+        contents.push(chunk?.load_all(shape)?.negated(), shape)?;
     }
     Ok(Box::new(contents.finish()?.chunks().to_vec().into_iter().map(Ok)))
 }

@@ -1,11 +1,13 @@
 //! The rows of the relations in the schema `weir`.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::array::{
-    ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
+    ArrayRef, AsArray, Float64Array, Int64Array, ListBuilder, RecordBatch, StringViewArray, StringViewBuilder,
+    TimestampMicrosecondArray,
 };
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 
@@ -17,8 +19,9 @@ use super::transaction::blocking;
 use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
 use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
 use crate::error::Result;
-use crate::plan::{Field, NO_WATERMARK};
+use crate::plan::{Field, NO_WATERMARK, VertexId};
 use crate::relations::Chunk;
+use crate::runtime::Graph;
 
 /// How long counters wait for views to catch up. They are most wanted when views are far behind.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -27,11 +30,11 @@ type Listed = (Arc<Definition>, Entry);
 
 pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Source> {
     let (engine, catalog, zone) = (session.engine.clone(), session.catalog()?, session.settings.zone());
-    if matches!(relation, SystemRelation::Views | SystemRelation::Errors) {
+    if matches!(relation, SystemRelation::Views | SystemRelation::Operators | SystemRelation::Errors) {
         let (head, mut published) = (engine.head.position(), engine.publisher.progress.subscribe());
         let caught_up =
             async { published.wait_for(|position| *position >= head).await.map(drop).map_err(|_| shutting_down()) };
-        let patience = if relation == SystemRelation::Views { PATIENCE } else { Duration::MAX };
+        let patience = if relation == SystemRelation::Errors { Duration::MAX } else { PATIENCE };
         tokio::time::timeout(patience, caught_up).await.unwrap_or(Ok(()))?;
     }
     blocking(move || {
@@ -42,6 +45,8 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
         let columns = match relation {
             SystemRelation::Streams => streams(&of_kind(ObjectKind::Stream)),
             SystemRelation::Views => views(&engine, &catalog, of_kind(ObjectKind::MaterializedView)),
+            SystemRelation::Operators => operators(&engine),
+            SystemRelation::PlanChanges => plan_changes(&engine),
             SystemRelation::Errors => errors(&of_kind(ObjectKind::MaterializedView)),
             SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
             SystemRelation::Subscriptions => subscriptions(&engine)?,
@@ -109,8 +114,11 @@ fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<Arra
         latencies.sort_unstable();
         ms(*latencies.get(latencies.len().checked_sub(1)? * percent / 100)?)
     };
+    let vertices =
+        Some(engine.flow.network()).map(|network| Vec::from_iter(views.iter().map(|(it, _)| network.vertices(it.id))));
+    let of_view = |graph: &Graph, own: &BTreeSet<VertexId>| own.iter().map(|id| graph.state_bytes(*id)).sum::<u64>();
     let state_bytes =
-        engine.lane.inspect(|graph| views.iter().map(|(it, _)| graph.state_bytes(it.id)).collect::<Vec<_>>());
+        engine.flow.lane.inspect(|graph| Vec::from_iter(vertices.iter().flatten().map(|own| of_view(graph, own))));
     vec![
         texts(&views, |(definition, _)| Some(definition.full_name())),
         texts(&views, |view| Some(status(view).into())),
@@ -124,8 +132,45 @@ fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<Arra
         counts(&views, |_| 0),
         counts(&views, |(_, entry)| entry.relation.status.lock().failures.count() as u64),
         counts(&Vec::from_iter(0..views.len()), |view| state_bytes.iter().map(|worker| worker[*view]).sum()),
-        counts(&views, |(_, entry)| entry.relation.stores.iter().map(|store| store.read().size_bytes()).sum()),
+        counts(&views, |(_, entry)| entry.relation.stores().iter().map(|store| store.read().size_bytes()).sum()),
         counts(&views, |(_, entry)| entry.relation.history.bytes()),
+    ]
+}
+
+fn operators(engine: &Engine) -> Vec<ArrayRef> {
+    engine.flow.settle_all();
+    let operators = engine.flow.measured().operators(Instant::now());
+    let state_bytes =
+        engine.flow.lane.inspect(|graph| Vec::from_iter(operators.iter().map(|it| graph.state_bytes(it.id))));
+    let names: HashMap<_, _> =
+        engine.registry.entries().iter().map(|it| (it.definition.id, it.definition.full_name())).collect();
+    let mut views = ListBuilder::new(StringViewBuilder::new());
+    operators.iter().for_each(|it| views.append_value(it.views.iter().filter_map(|view| names.get(view)).map(Some)));
+    vec![
+        counts(&operators, |it| it.id),
+        texts(&operators, |it| Some(it.vertex.operation.kind().into())),
+        Arc::new(views.finish()),
+        numbers(&operators, |it| Some(it.rate.all_rows_in())),
+        numbers(&operators, |it| Some(it.rate.rows_out)),
+        numbers(&operators, |it| it.selectivity),
+        numbers(&operators, |it| ms(Duration::from_nanos(it.total.busy_ns))),
+        counts(&Vec::from_iter(0..operators.len()), |operator| {
+            state_bytes.iter().map(|worker| worker[*operator]).sum()
+        }),
+        counts(&operators, |it| it.total.rows_in.iter().sum()),
+        counts(&operators, |it| it.total.rows_out),
+        texts(&operators, |it| Some(it.vertex.describe(&|id| names.get(&id).cloned().unwrap_or_default(), &it.order))),
+    ]
+}
+
+fn plan_changes(engine: &Engine) -> Vec<ArrayRef> {
+    let changes = Vec::from(engine.tuner.changes.lock().clone());
+    vec![
+        times(&changes, |change| Some(change.at_us)),
+        texts(&changes, |change| Some(change.view.clone())),
+        texts(&changes, |change| Some(change.reason.to_string())),
+        numbers(&changes, |change| Some(change.costs_ms[0])),
+        numbers(&changes, |change| Some(change.costs_ms[1])),
     ]
 }
 
@@ -231,10 +276,7 @@ fn checkpoints(engine: &Engine) -> Vec<ArrayRef> {
 }
 
 fn workers(engine: &Engine) -> Vec<ArrayRef> {
-    let views: Vec<_> = engine.registry.entries().into_iter().map(|entry| entry.definition.id).collect();
-    let workers = engine
-        .lane
-        .inspect(|graph| (graph.rows_in, graph.busy, views.iter().map(|view| graph.state_bytes(*view)).sum::<u64>()));
+    let workers = engine.flow.lane.inspect(|graph| (graph.rows_in, graph.busy, graph.total_state_bytes()));
     let (position, lag) = (engine.publisher.gate.position(), engine.publisher.lag());
     vec![
         counts(&Vec::from_iter(0..workers.len() as u64), |id| *id),

@@ -61,7 +61,7 @@ impl Session {
                 .map_err(|_| Error::new(SqlState::LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"))??,
         };
         let relation = self.engine.registry.entry_of(table)?.relation;
-        let own = relation.stores.iter().map(|_| Store::new(&self.engine.pool)).collect();
+        let own = relation.stores().iter().map(|_| Store::new(&self.engine.pool)).collect();
         let delta = Delta::new(table.shape(), false, &self.engine.pool);
         self.transaction
             .tables
@@ -81,7 +81,13 @@ impl TableWrite {
             let above = self.lock.beneath.iter().map(|writes| &writes.stores).chain([&self.own]);
             above.fold(committed, |contents, stores| contents.under(stores[index].clone()))
         };
-        self.relation.indexes(table.shape()).into_iter().enumerate().map(stacked).collect()
+        self.relation
+            .indexes(table.shape())
+            .expect("a table's keys never change")
+            .into_iter()
+            .enumerate()
+            .map(stacked)
+            .collect()
     }
 
     pub fn remove(&mut self, table: &Definition, rows: RecordBatch) -> Result<()> {

@@ -18,7 +18,8 @@ pub fn run(engine: &Engine) {
     let mut not_before = Instant::now();
     while wait(engine, not_before) {
         // Commits may have dealt with what was due, or deleted it.
-        let due = engine.lane.between_rounds(|graphs| graphs.iter().filter_map(|graph| graph.due_us()).min());
+        let due =
+            engine.flow.lane.between_rounds(|workers| workers.graphs.iter().filter_map(|graph| graph.due_us()).min());
         let Ok(Some(due_us)) = due.recv() else { continue };
         if due_us <= now_us()
             && let Err(error) = tick(engine)
@@ -26,19 +27,19 @@ pub fn run(engine: &Engine) {
             tracing::debug!("could not move the time on: {error}");
         }
         not_before = Instant::now() + TICK;
-        engine.lane.bell.ring_by(due_us);
+        engine.flow.lane.bell.ring_by(due_us);
     }
 }
 
 pub fn close(engine: &Engine) {
-    let bell = &engine.lane.bell;
+    let bell = &engine.flow.lane.bell;
     bell.state.lock().closed = true;
     bell.changed.notify_one();
 }
 
 /// Sleeps until something may be due. Says whether the server is still running.
 fn wait(engine: &Engine, not_before: Instant) -> bool {
-    let bell = &engine.lane.bell;
+    let bell = &engine.flow.lane.bell;
     let mut state = bell.state.lock();
     while !state.closed {
         let Some(earliest_us) = state.earliest_us else {

@@ -12,7 +12,7 @@ use super::locks::TableLock;
 use super::sequencer::{Proposal, Request};
 use super::table::TableWrite;
 use super::{Notice, Session, Settings};
-use crate::catalog::{Catalog, Edit, changed_concurrently};
+use crate::catalog::{Catalog, Edit, Replacement, changed_concurrently};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::Staged;
@@ -56,6 +56,16 @@ impl Transaction {
 
     pub fn has_edits(&self) -> bool {
         !self.edits.is_empty()
+    }
+
+    pub fn has_replaced(&self, id: RelationId) -> bool {
+        let concerns = |it: &Replacement| it.views[0].0.id == id || it.dependents.contains_key(&id);
+        self.edits.iter().any(|edit| matches!(edit, Edit::Replace(replacement) if concerns(replacement)))
+    }
+
+    pub fn has_defined(&self, id: RelationId) -> bool {
+        self.has_replaced(id)
+            || self.edits.iter().any(|edit| matches!(edit, Edit::Create(it) | Edit::Alter(it) if it.id == id))
     }
 
     /// Lets go of all that it has done, and of its locks.

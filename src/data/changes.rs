@@ -96,6 +96,10 @@ impl Changes {
         Self { rows, weights: self.weights.clone() }
     }
 
+    pub fn negated(&self) -> Self {
+        Self::weighted(self.rows.clone(), (0..self.len()).map(|row| -self.weight(row)).collect())
+    }
+
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         if len == self.len() {
             return self.clone();

@@ -14,6 +14,7 @@ pub mod json;
 mod keys;
 pub mod numeric;
 mod oid;
+mod ordinals;
 mod strings;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -27,6 +28,7 @@ pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
 pub use display::{display_named_row, display_row, display_span, display_time};
 pub use integer::{parse_boolean, write_padded};
 pub use keys::{KEY_GROUP_BITS, Keys, canonical, for_each_bytes, hash_key, key_group, key_groups_of, owner};
+pub use ordinals::ordinals;
 pub use strings::Strings;
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};

@@ -142,7 +142,7 @@ impl fmt::Display for SqlType {
 }
 
 /// A column of a relation or of a result. A result's names may repeat.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub sql_type: SqlType,

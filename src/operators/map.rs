@@ -3,51 +3,60 @@
 //! A row on which a condition or an output fails leaves the flow, and is reported with its weight.
 //! Its retraction fails in the same way, and so cancels the report.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, BooleanArray};
+use arrow::datatypes::{Int32Type, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::{Operator, Output, Port};
+use super::{Operator, Output, Port, Sieve};
 use crate::data::{Changes, batch_of};
 use crate::error::Result;
 use crate::functions::rows::{self, Failures};
 use crate::plan::Scalar;
 
 pub struct Map {
-    conditions: Vec<Arc<dyn PhysicalExpr>>,
+    sieve: Sieve,
     /// Over the `used` columns only.
     outputs: Vec<Arc<dyn PhysicalExpr>>,
     used: Vec<usize>,
     input: SchemaRef,
     narrowed: SchemaRef,
     output: SchemaRef,
+    has_row_numbers: bool,
 }
 
 impl Map {
     pub fn new(conditions: &[Scalar], outputs: &[Scalar], input: SchemaRef, output: SchemaRef) -> Result<Self> {
-        let mut used = BTreeSet::new();
-        outputs.iter().for_each(|scalar| scalar.for_each_column(&mut |column| _ = used.insert(column)));
-        let used: Vec<usize> = used.into_iter().collect();
+        let used = Scalar::columns_in(outputs);
         let narrowed = Arc::new(input.project(&used)?);
-        let renumbered: Vec<Scalar> = (0..input.fields().len())
-            .map(|column| Scalar::Column(used.partition_point(|used| *used < column)))
-            .collect();
         Ok(Self {
-            conditions: conditions.iter().map(|scalar| scalar.compile(&input)).collect::<Result<_>>()?,
-            outputs: outputs.iter().map(|it| it.substitute(&renumbered).compile(&narrowed)).collect::<Result<_>>()?,
+            sieve: Sieve::new(conditions, &input)?,
+            outputs: outputs.iter().map(|it| it.narrowed(&used).compile(&narrowed)).collect::<Result<_>>()?,
             used,
             input,
             narrowed,
             output,
+            has_row_numbers: false,
         })
     }
 
-    /// `rows` under this node's names for its input.
-    fn named(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        batch_of(&self.input, rows.columns().to_vec(), rows.num_rows())
+    /// Its input's last column numbers the rows, and it tells of a failed row by that alone.
+    pub fn with_row_numbers(self) -> Self {
+        Self { has_row_numbers: true, ..self }
+    }
+
+    fn report(&self, failures: Failures, input: &Changes, out: &mut Output) -> Result<()> {
+        let columns = input.rows.columns();
+        let Some(numbers) = columns.last().filter(|_| self.has_row_numbers) else {
+            out.fail(failures, &batch_of(&self.input, columns.to_vec(), input.len())?, |row| input.weight(row));
+            return Ok(());
+        };
+        let number = |row: usize| numbers.as_primitive::<Int32Type>().value(row) as usize;
+        let numbered =
+            failures.into_iter().map(|(row, error)| ((number(row), error), (number(row), input.weight(row))));
+        out.unnamed = Some(numbered.unzip());
+        Ok(())
     }
 }
 
@@ -56,9 +65,9 @@ impl Operator for Map {
         let used = self.used.iter().map(|column| input.rows.column(*column).clone()).collect();
         let mut passed = input.with_rows(batch_of(&self.narrowed, used, input.len())?);
         let (mut selection, mut failures) = (None, Failures::new());
-        if !self.conditions.is_empty() {
+        if !self.sieve.is_empty() {
             let keep;
-            (keep, failures) = rows::select(&self.conditions, &input.rows);
+            (keep, failures) = self.sieve.select(&input)?;
             passed = passed.filter(&keep)?;
             selection = Some(keep);
         }
@@ -79,9 +88,17 @@ impl Operator for Map {
             let input_rows: Option<Vec<usize>> = selection.map(|keep| keep.values().set_indices().collect());
             let input_row = |row: usize| input_rows.as_ref().map_or(row, |rows| rows[row]);
             failures.extend(failed.into_iter().map(|(row, error)| (input_row(row), error)));
-            out.fail(failures, &self.named(&input.rows)?, |row| input.weight(row));
+            self.report(failures, &input, out)?;
         }
         Ok(())
+    }
+
+    fn waits_for_end(&self) -> bool {
+        false
+    }
+
+    fn sieve(&mut self) -> Option<&mut Sieve> {
+        Some(&mut self.sieve)
     }
 }
 

@@ -10,6 +10,7 @@ mod clock;
 mod combine;
 mod distinct_keys;
 mod exchange;
+mod fan;
 mod frames;
 mod group_store;
 mod join;
@@ -18,6 +19,7 @@ mod over;
 mod partials;
 mod partitions;
 mod prune;
+mod sieve;
 mod slide;
 mod sliding;
 mod sorted_rows;
@@ -27,16 +29,18 @@ mod temporal;
 mod top;
 mod unnest;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
 pub use self::clock::Watermarks;
 pub use self::exchange::partition;
+pub use self::sieve::{Sieve, passing};
 use crate::data::{Changes, Zone, batch_of, display_named_row, hash_key, owner, schema_of};
 use crate::error::Result;
 use crate::functions::rows::Failures;
-use crate::plan::{Node, Operation, Plan};
+use crate::plan::{Meter, Operation, Vertex, VertexId};
 use crate::relations::FailedRow;
 use crate::state::Store;
 
@@ -46,9 +50,28 @@ pub type Port = usize;
 pub trait Operator: Send {
     fn push(&mut self, port: Port, changes: Changes, out: &mut Output) -> Result<()>;
 
+    /// Goes on with a `push` that was unfinished.
+    fn resume(&mut self, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    /// If not, a `push` leaves nothing for `end_step` to do.
+    fn waits_for_end(&self) -> bool {
+        true
+    }
+
     /// `moved` has the streams whose watermarks this step advances, once its rows are in.
     fn end_step(&mut self, _moved: &Watermarks, _out: &mut Output) -> Result<()> {
         Ok(())
+    }
+
+    /// Passes on whatever it holds between steps that is in no store.
+    fn drain(&mut self, _out: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
+    fn sieve(&mut self) -> Option<&mut Sieve> {
+        None
     }
 
     /// Gives the time of the step's position, before each of the calls above. It never goes back.
@@ -75,9 +98,14 @@ pub struct Output {
     pub changes: Vec<Changes>,
     /// Rows on which an expression failed, with the weights that they came with.
     pub failures: Vec<(FailedRow, i64)>,
+    /// The same by their [numbers](crate::plan::Field::Row) in the chunk that is being read, and their weights.
+    pub unnamed: Option<(Failures, HashMap<usize, i64>)>,
+    /// Changes for particular vertices, and the work that was done on behalf of others.
+    pub sent: Vec<(VertexId, Changes)>,
+    pub credits: Vec<(VertexId, Meter)>,
     /// Rows left out of a window that had been released.
     pub late_rows: i64,
-    /// `end_step` has more to output, and is to be called again once this has been passed on.
+    /// There is more to output. Once this has been passed on, `end_step` is called again, or after a `push`, `resume`.
     pub unfinished: bool,
 }
 
@@ -89,7 +117,7 @@ impl Output {
     }
 
     /// Names each failed row by the columns of `rows`.
-    fn fail(&mut self, failures: Failures, rows: &RecordBatch, weight: impl Fn(usize) -> i64) {
+    pub fn fail(&mut self, failures: Failures, rows: &RecordBatch, weight: impl Fn(usize) -> i64) {
         self.failures.extend(failures.into_iter().map(|(row, error)| {
             let data = display_named_row(rows, row, Zone::UTC);
             (FailedRow { data, state: error.state, reason: error.message.clone() }, weight(row))
@@ -114,21 +142,28 @@ impl Start<'_> {
     }
 }
 
-/// There is no operator for a node that only routes changes.
-pub fn build(plan: &Plan, node: &Node, start: &Start) -> Result<Option<Box<dyn Operator>>> {
-    let input = || schema_of(&plan.node(node.inputs[0]).columns);
-    let output = schema_of(&node.columns);
-    Ok(Some(match &node.operation {
-        Operation::Scan { .. } | Operation::Union | Operation::Exchange | Operation::Shuffle { .. } => return Ok(None),
+/// There is no operator for a vertex that only routes changes.
+pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>> {
+    let input = || schema_of(&vertex.input_columns[0]);
+    let output = schema_of(&vertex.columns);
+    Ok(Some(match &vertex.operation {
+        Operation::Scan { .. } | Operation::Empty | Operation::Union => return Ok(None),
+        Operation::Exchange | Operation::Shuffle { .. } => return Ok(None),
+        Operation::Route(fan) => Box::new(fan::Route::new(fan, &input())?),
+        Operation::Family(family) => Box::new(fan::Family::new(family, &input(), start)?),
+        Operation::Index { key, required } => Box::new(join::Index::new(key, required, &output, (start.store)(0))),
         Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
         Operation::Values { rows } => Box::new(unnest::Values { rows: rows.clone(), output }),
         Operation::Unnest { arrays, padded } => Box::new(unnest::Unnest { arrays: *arrays, padded: *padded, output }),
-        Operation::Map { conditions, outputs } => Box::new(map::Map::new(conditions, outputs, input(), output)?),
+        Operation::Map { conditions, outputs } => {
+            let map = map::Map::new(conditions, outputs, input(), output)?;
+            Box::new(if vertex.naming.is_some() { map.with_row_numbers() } else { map })
+        }
         Operation::Temporal { conditions, key } => Box::new(temporal::Temporal::new(conditions, key, output, start)?),
         Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
         Operation::Join(join) => {
-            Box::new(join::Join::new(join, [input(), schema_of(&plan.node(node.inputs[1]).columns)], output, start)?)
+            Box::new(join::Join::new(join, [input(), schema_of(&vertex.input_columns[1])], output, start)?)
         }
         Operation::Prune { sorting, top } => Box::new(prune::Prune::new(sorting, *top, start)),
         Operation::Top { sorting, top } => {

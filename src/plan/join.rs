@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, Operation, Plan, RelationId, Scalar, Watermark};
-use crate::data::display_span;
+use super::{Field, Node, Operation, Plan, RelationId, Scalar, Watermark};
+use crate::data::{Column, display_span};
 
 pub const LEFT: usize = 0;
 pub const RIGHT: usize = 1;
 
 /// Two rows match if their keys are equal, they lie within the band, and they pass the conditions.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Join {
     pub kind: JoinKind,
     #[serde(default)]
@@ -22,9 +22,12 @@ pub struct Join {
     /// A side whose rows may be left unfiled until the other side asks for them.
     #[serde(default)]
     pub backlog: Option<usize>,
+    /// For a side that is a relation's rows as they are: the columns of it that an index keeps for several joins.
+    #[serde(default)]
+    pub indexed: [Option<Vec<(Field, Column)>>; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JoinKind {
     Inner,
     Left,
@@ -37,7 +40,7 @@ pub enum JoinKind {
     Mark,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Matching {
     #[default]
     All,
@@ -47,7 +50,7 @@ pub enum Matching {
     Lookup { table: RelationId, streams: Vec<RelationId> },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JoinKey {
     /// By side. No float among them is an output, as the join does not keep the sign of its zero.
     pub columns: [usize; 2],
@@ -55,7 +58,7 @@ pub struct JoinKey {
 }
 
 /// `low <= right - left <= high`, in the smallest unit of a column on each side.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Band {
     pub columns: [usize; 2],
     pub low: Option<i64>,
@@ -68,7 +71,7 @@ pub struct Band {
 
 /// A row is late if it is `allowed_lateness_us` behind its own side's watermark. So a row is let go
 /// once all that could match it would be late.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Release {
     pub watermarks: [Watermark; 2],
     pub allowed_lateness_us: i64,
@@ -118,6 +121,52 @@ impl Join {
 
     pub fn key_of(&self, side: usize) -> Vec<usize> {
         self.keys.iter().map(|key| key.columns[side]).collect()
+    }
+
+    /// The key columns of `side` in which a NULL matches nothing.
+    pub fn required_of(&self, side: usize) -> Vec<usize> {
+        self.keys.iter().filter(|key| !key.nulls_match).map(|key| key.columns[side]).collect()
+    }
+
+    /// Whether rows are found by their keys alone.
+    pub fn is_keyed(&self) -> bool {
+        self.band.is_none() && self.matching != Matching::Nearest
+    }
+
+    /// The same join of sides in which each old column has the given place, and which have these `widths`.
+    pub fn renumbered(&self, places: [&[usize]; 2], widths: [usize; 2]) -> Self {
+        let right = places[RIGHT].iter().map(|place| widths[LEFT] + place);
+        let all: Vec<usize> = places[LEFT].iter().copied().chain(right).chain([widths[LEFT] + widths[RIGHT]]).collect();
+        let mut join = self.with_columns(&all);
+        for pair in join.keys.iter_mut().map(|key| &mut key.columns).chain(join.band.as_mut().map(|it| &mut it.columns))
+        {
+            *pair = [LEFT, RIGHT].map(|side| places[side][pair[side]]);
+        }
+        join
+    }
+
+    /// The same inner join with its sides exchanged. `widths` are theirs before that.
+    pub fn exchanged(&self, widths: [usize; 2]) -> Self {
+        let total = widths[LEFT] + widths[RIGHT];
+        let mut join =
+            self.with_columns(&Vec::from_iter((widths[RIGHT]..total).chain(0..widths[RIGHT]).chain([total])));
+        join.keys.iter_mut().for_each(|key| key.columns.reverse());
+        if let Some(band) = &mut join.band {
+            [band.low, band.high] = band.reach(RIGHT);
+            band.columns.reverse();
+            band.release.iter_mut().for_each(|release| release.watermarks.reverse());
+        }
+        join.backlog = join.backlog.map(|side| 1 - side);
+        join.indexed.reverse();
+        join
+    }
+
+    fn with_columns(&self, places: &[usize]) -> Self {
+        Self {
+            conditions: self.conditions.iter().map(|condition| condition.renumbered(places)).collect(),
+            outputs: self.outputs.iter().map(|column| places[*column]).collect(),
+            ..self.clone()
+        }
     }
 
     pub(super) fn describe(&self, sides: [Vec<String>; 2]) -> String {

@@ -3,19 +3,25 @@
 //! A view's [`Plan`] is what the log and checkpoints hold, as JSON. Recovery runs no planner, so a
 //! later release may plan differently and still open the state of this one, which is filed by node id.
 
-mod explain;
+mod describe;
 mod join;
 mod node;
 mod now;
+mod ranges;
 mod ranking;
 mod scalar;
+mod vertex;
 mod watermark;
 mod window;
 
 pub use self::join::{Band, Join, JoinKey, JoinKind, LEFT, Matching, RIGHT, Release};
 pub use self::node::{Call, Field, Grouping, Node, NodeId, Operation, Plan, RelationId, Windowed};
 pub use self::now::Crossing;
+pub use self::ranges::{Cut, Ranges};
 pub use self::ranking::{Closing, FrameEdge, Numbering, OverCall, SortKey, Sorting, Top};
 pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
+pub use self::vertex::{
+    Family, Fan, GraphEdit, Member, Meter, Naming, Origin, Origins, Place, Share, Vertex, VertexId,
+};
 pub use self::watermark::{Edge, NO_WATERMARK, Watermark};
 pub use self::window::Window;

@@ -7,23 +7,28 @@
 //! Combine ─ Exchange ─ [Slide ─] Aggregate
 //! ```
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Join, OverCall, Scalar, Sorting, Top, Watermark, Window};
+use super::{Family, Fan, Join, OverCall, Scalar, Sorting, Top, Watermark, Window};
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
 
-/// Relations and nodes draw their ids from one counter, and keep them for life.
 pub type RelationId = u64;
+/// Within one plan.
 pub type NodeId = u64;
 
 /// Nodes in order of id, each after its inputs. The last one's changes are the view's.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Plan {
     pub nodes: Vec<Node>,
+    /// What the query asks for that the plan does without, in words.
+    #[serde(default)]
+    pub eliminated: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Node {
     pub id: NodeId,
     pub inputs: Vec<NodeId>,
@@ -32,12 +37,14 @@ pub struct Node {
     pub columns: Vec<Column>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operation {
     Scan {
         relation: RelationId,
         fields: Vec<Field>,
     },
+    /// No rows.
+    Empty,
     /// One row of no columns, which is what a SELECT without FROM reads.
     OneRow,
     /// Rows of constants, for the row of a `OneRow`.
@@ -105,26 +112,40 @@ pub enum Operation {
         sorting: Sorting,
         calls: Vec<OverCall>,
     },
+    /// This and the rest are only in the graph that runs. It keeps one side's rows for several joins.
+    #[serde(skip)]
+    Index {
+        key: Vec<usize>,
+        /// A row with NULL in one of these is not kept.
+        required: Vec<usize>,
+    },
+    /// A predicate index: gives each member the rows that are in its ranges.
+    #[serde(skip)]
+    Route(Arc<Fan>),
+    #[serde(skip)]
+    Family(Arc<Family>),
 }
 
 /// A column of a scanned relation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Field {
     Stored(usize),
     /// `_pos`.
     Position,
     /// `_time`.
     Time,
+    /// The row's number in its batch. No stored plan has it.
+    Row,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grouping {
     /// The first is always `count(*)`, which tells whether a group has rows.
     pub calls: Vec<Call>,
     pub retractions: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Call {
     pub function: Function,
     /// A column of Combine's input, and its type.
@@ -132,7 +153,7 @@ pub struct Call {
     pub distinct: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Windowed {
     pub window: Window,
     /// Without one, no window closes.
@@ -155,11 +176,36 @@ impl Plan {
         &self.nodes[self.nodes.binary_search_by_key(&id, |node| node.id).expect("inputs are in the same plan")]
     }
 
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        let index = self.nodes.partition_point(|node| node.id < id);
+        &mut self.nodes[index]
+    }
+
     /// The relations that it reads, each once.
     pub fn relations(&self) -> Vec<RelationId> {
-        let scanned =
-            |node: &Node| if let Operation::Scan { relation, .. } = node.operation { Some(relation) } else { None };
-        distinct(self.nodes.iter().filter_map(scanned))
+        distinct(self.nodes.iter().filter_map(Node::scanned))
+    }
+
+    /// Those that feed one node.
+    pub fn relations_under(&self, id: NodeId) -> Vec<RelationId> {
+        let mut reached = std::collections::BTreeSet::from([id]);
+        let nodes = std::iter::from_fn(|| {
+            let node = self.node(reached.pop_last()?);
+            reached.extend(&node.inputs);
+            Some(node)
+        });
+        distinct(nodes.filter_map(Node::scanned))
+    }
+
+    /// The same plan over other views.
+    pub fn reading(&self, renamed: &dyn Fn(RelationId) -> RelationId) -> Self {
+        let mut plan = self.clone();
+        for node in &mut plan.nodes {
+            if let Operation::Scan { relation, .. } = &mut node.operation {
+                *relation = renamed(*relation);
+            }
+        }
+        plan
     }
 
     pub fn reads_now(&self) -> bool {
@@ -168,13 +214,44 @@ impl Plan {
 
     /// The streams whose watermarks it follows, each once.
     pub fn clocks(&self) -> Vec<RelationId> {
-        distinct(self.nodes.iter().flat_map(Node::clocks))
+        distinct(self.nodes.iter().flat_map(|node| node.operation.clocks()))
     }
 }
 
 impl Node {
+    fn scanned(&self) -> Option<RelationId> {
+        if let Operation::Scan { relation, .. } = self.operation { Some(relation) } else { None }
+    }
+}
+
+impl Operation {
+    /// Whether its changes depend on earlier rows.
+    pub fn has_state(&self) -> bool {
+        use Operation::*;
+        matches!(self, Join(_) | Index { .. } | Aggregate { .. } | Top { .. } | Over { .. } | Temporal { .. })
+            || matches!(self, Prune { .. } | Slide { on_close: true, .. })
+    }
+
+    pub fn fan(&self) -> Option<&Fan> {
+        match self {
+            Self::Route(fan) => Some(fan),
+            Self::Family(family) => Some(&family.fan),
+            _ => None,
+        }
+    }
+
+    /// Those that it may try in any order.
+    pub fn conditions(&self) -> &[Scalar] {
+        match self {
+            Self::Map { conditions, .. } => conditions,
+            Self::Family(family) => &family.conditions,
+            _ => &[],
+        }
+    }
+
     pub fn clocks(&self) -> Vec<RelationId> {
-        match &self.operation {
+        match self {
+            Operation::Family(family) => family.holds_until.iter().flat_map(Watermark::streams).collect(),
             Operation::Slide { windowed, .. } | Operation::Aggregate { windowed: Some(windowed), .. } => {
                 windowed.watermark.as_ref().map(Watermark::streams).unwrap_or_default()
             }

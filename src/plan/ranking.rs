@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Scalar, Windowed};
 
 /// How rows are filed. Its columns are those of the node's input.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sorting {
     pub partition: Vec<usize>,
     /// Where results can tell rows apart that these call equal, the binder has added keys until they cannot.
@@ -21,7 +21,7 @@ pub struct Sorting {
     pub closing: Option<Closing>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SortKey {
     pub column: usize,
     pub descending: bool,
@@ -29,14 +29,14 @@ pub struct SortKey {
 }
 
 /// A column of the partition is a window's edge, and has a watermark.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Closing {
     pub time: usize,
     pub windowed: Windowed,
     pub on_close: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Numbering {
     RowNumber,
     Rank,
@@ -44,7 +44,7 @@ pub enum Numbering {
 }
 
 /// The rows whose number is above `skip` and at most `last`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Top {
     pub numbering: Numbering,
     pub skip: i64,
@@ -53,7 +53,7 @@ pub struct Top {
 }
 
 /// A call with OVER. In a plan, its columns are numbered among those that are kept.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum OverCall {
     Number(Numbering),
     PercentRank,
@@ -73,7 +73,7 @@ pub enum OverCall {
 }
 
 /// Where a frame starts or ends. What precedes the row is negative.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FrameEdge {
     Unbounded,
     Rows(i64),

@@ -14,10 +14,10 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, expressions as
 use recursive::recursive;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{SqlType, Zone, display_value, parse_value};
+use crate::data::{Column, SqlType, Zone, display_value, parse_value};
 use crate::error::{Error, Result};
 use crate::functions::lazy::{Connective, Lazy};
-use crate::functions::{self, Environment, Function, Overload, Parameter, system};
+use crate::functions::{self, Environment, Function, Overload, Parameter, comparison, system};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "Vec<Step>", try_from = "Vec<Step>")]
@@ -219,6 +219,43 @@ impl Scalar {
         }
     }
 
+    /// This expression with column `i` moved to `places[i]`.
+    pub fn renumbered(&self, places: &[usize]) -> Self {
+        self.substitute(&places.iter().copied().map(Self::Column).collect::<Vec<_>>())
+    }
+
+    pub fn as_column(&self) -> Option<usize> {
+        if let Self::Column(column) = self { Some(*column) } else { None }
+    }
+
+    pub fn boolean(value: bool) -> Self {
+        Self::Literal(SqlType::Boolean, Some(if value { "t" } else { "f" }.into()))
+    }
+
+    /// This value, which is of type `from`, as one of a type that can hold all of those.
+    pub fn widened(self, from: &SqlType, result: SqlType) -> Option<Self> {
+        if from.arrow() == result.arrow() {
+            return Some(self);
+        }
+        let parameters = functions::overloads(system::CAST).first()?.parameters.clone();
+        Some(Self::Apply(
+            Operation::Function { name: system::CAST.into(), parameters, result, zone: Zone::UTC },
+            vec![self],
+        ))
+    }
+
+    pub fn sql_type(&self, columns: &[Column]) -> SqlType {
+        let mut scalar = self;
+        while let Self::Apply(Operation::Case, operands) = scalar {
+            scalar = &operands[operands.len() - 1];
+        }
+        match scalar {
+            Self::Column(column) => columns[*column].sql_type.clone(),
+            Self::Literal(result, _) | Self::Apply(Operation::Function { result, .. }, _) => result.clone(),
+            Self::Apply(..) => SqlType::Boolean,
+        }
+    }
+
     /// Every node, each before its operands, from left to right.
     pub fn nodes(&self) -> impl Iterator<Item = &Self> {
         let mut pending = vec![self];
@@ -235,6 +272,24 @@ impl Scalar {
         for node in self.nodes() {
             if let Self::Column(index) = node {
                 visit(*index);
+            }
+        }
+    }
+
+    /// The columns that any of `scalars` reads, in order.
+    pub fn columns_in<'a>(scalars: impl IntoIterator<Item = &'a Self>) -> Vec<usize> {
+        let columns = scalars.into_iter().flat_map(Self::nodes).filter_map(Self::as_column);
+        columns.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// This expression over just the columns `kept`, which are in order.
+    #[recursive]
+    pub fn narrowed(&self, kept: &[usize]) -> Self {
+        match self {
+            Self::Column(index) => Self::Column(kept.partition_point(|kept| kept < index)),
+            Self::Literal(..) => self.clone(),
+            Self::Apply(operation, operands) => {
+                Self::Apply(operation.clone(), operands.iter().map(|operand| operand.narrowed(kept)).collect())
             }
         }
     }
@@ -265,6 +320,32 @@ impl Scalar {
     /// Comparisons and logic never fail; nearly any function may.
     pub fn can_fail(&self) -> bool {
         self.nodes().any(|node| matches!(node, Self::Apply(Operation::Function { .. }, _)))
+    }
+
+    /// As [`Self::can_fail`], but knows the conversions that comparisons need.
+    pub fn can_fail_on(&self, columns: &[Column]) -> bool {
+        let digits = |scalar: &Self| match scalar.sql_type(columns) {
+            SqlType::SmallInt => Some(5),
+            SqlType::Integer => Some(10),
+            SqlType::BigInt => Some(19),
+            SqlType::Numeric { precision, scale } => Some(precision.saturating_sub(scale)),
+            SqlType::Double => Some(u8::MAX),
+            _ => None,
+        };
+        self.nodes().any(|node| match node {
+            Self::Apply(Operation::Function { name, .. }, operands) if name == system::CAST => {
+                digits(&operands[0]).zip(digits(node)).is_none_or(|(from, to)| from >= to)
+            }
+            Self::Apply(Operation::Function { name, .. }, _) => name != comparison::KEY,
+            _ => false,
+        })
+    }
+
+    /// Whether it takes more for a row than copying the row does.
+    pub fn is_costly(&self) -> bool {
+        let matches =
+            |node: &Self| matches!(node, Self::Apply(Operation::Compare(Comparison::Like | Comparison::ILike), _));
+        self.can_fail() || self.nodes().any(matches)
     }
 
     /// The first function whose value depends on more than its arguments.

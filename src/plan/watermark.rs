@@ -11,7 +11,7 @@ use super::{RelationId, Window};
 /// Before every time.
 pub const NO_WATERMARK: i64 = i64::MIN;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Watermark {
     Stream(RelationId),
     /// Of a union.
@@ -30,7 +30,7 @@ pub enum Watermark {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Edge {
     Start,
     End,

@@ -72,6 +72,11 @@ impl Window {
             if time - start >= end_offset_us { start + end_offset_us } else { start }
         }
     }
+
+    pub fn slice_around(self, time: i64) -> std::ops::Range<i64> {
+        let next_end = self.first_start(time) + self.size_us;
+        self.slicer()(time)..next_end.min(self.last_start(time) + self.slide_us)
+    }
 }
 
 #[cfg(test)]
@@ -88,7 +93,8 @@ mod tests {
                     .filter(|start| (*start..start + size).contains(&time))
                     .collect();
                 let slice = window.slicer()(time);
-                for other in slice..=time {
+                assert_ne!(window.starts(window.slice_around(time).end).collect::<Vec<_>>(), expected);
+                for other in window.slice_around(time) {
                     assert_eq!(window.starts(other).collect::<Vec<_>>(), expected);
                 }
                 assert_ne!(window.starts(slice - 1).collect::<Vec<_>>(), expected);

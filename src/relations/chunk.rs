@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{max, min};
 use arrow::datatypes::{Field as ArrowField, Int64Type, Schema, TimestampMicrosecondType};
@@ -67,8 +67,16 @@ pub struct Chunk {
 #[derive(Clone)]
 enum Body {
     Memory(Changes),
-    Stored { reader: Arc<SegmentReader>, frames: Arc<[(u64, usize)]>, weighted: bool },
+    Stored {
+        reader: Arc<SegmentReader>,
+        frames: Arc<[(u64, usize)]>,
+        weighted: bool,
+    },
+    /// Rows of a store, of so many bytes, and what decodes some of their stored fields.
+    Encoded(usize, Arc<Decode>),
 }
+
+type Decode = dyn Fn(&[Field]) -> Result<Changes> + Send + Sync;
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -90,6 +98,12 @@ impl Chunk {
         Self { commits, body: Body::Memory(changes), whole: true }
     }
 
+    /// Rows that have no position, and that whoever loads them decodes.
+    pub(super) fn encoded(rows: usize, bytes: usize, decode: Arc<Decode>) -> Self {
+        let commits = Arc::new([Commit { position: 0, time_us: 0, rows, event: None }]);
+        Self { commits, body: Body::Encoded(bytes, decode), whole: false }
+    }
+
     pub fn first(&self) -> &Commit {
         &self.commits[0]
     }
@@ -108,6 +122,7 @@ impl Chunk {
             Body::Memory(changes) if changes.len() < 256 => 0,
             Body::Memory(changes) => changes.bytes(),
             Body::Stored { frames, .. } => frames.iter().map(|(_, size)| size).sum(),
+            Body::Encoded(bytes, _) => *bytes,
         }
     }
 
@@ -161,13 +176,18 @@ impl Chunk {
                 .collect::<Vec<_>>()
                 .into(),
         };
+        let stored = || Vec::from_iter(fields.iter().copied().filter(|field| field.stored().is_some()));
+        let decoded = if let Body::Encoded(_, decode) = &self.body { Some(decode(&stored())?) } else { None };
+        let mut decoded_columns = decoded.iter().flat_map(|changes| changes.rows.columns());
         let column = |field: &Field| -> Result<ArrayRef> {
             Ok(match field {
+                Field::Stored(_) if let Some(array) = decoded_columns.next() => array.clone(),
                 Field::Stored(column) => match self.column(*column, shape.schema.field(*column))? {
                     Some(array) => array,
                     None => shape.filled(*column, rows)?,
                 },
                 Field::Position => Arc::new(per_row(|commit| commit.position as i64)),
+                Field::Row => Arc::new(Int32Array::from_iter_values(0..rows as i32)),
                 Field::Time => {
                     let times: TimestampMicrosecondArray = per_row(|commit| commit.time_us).reinterpret_cast();
                     Arc::new(times.with_timezone(UTC))
@@ -175,13 +195,15 @@ impl Chunk {
             })
         };
         let columns = fields.iter().map(column).collect::<Result<_>>()?;
-        Ok(Changes { rows: batch_of(&shape.schema_of(fields), columns, rows)?, weights: self.weights()? })
+        let weights = decoded.map_or_else(|| self.weights(), |changes| Ok(changes.weights))?;
+        Ok(Changes { rows: batch_of(&shape.schema_of(fields), columns, rows)?, weights })
     }
 
     /// None if the chunk was written before the column was added.
     fn column(&self, column: usize, field: &ArrowField) -> Result<Option<ArrayRef>> {
         match &self.body {
             Body::Memory(changes) => Ok(changes.rows.columns().get(column).cloned()),
+            Body::Encoded(..) => Ok(None),
             Body::Stored { reader, frames, weighted } => {
                 let frames = &frames[..frames.len() - usize::from(*weighted)];
                 frames.get(column).map(|frame| read_column(reader, *frame, field)).transpose()
@@ -192,7 +214,7 @@ impl Chunk {
     fn weights(&self) -> Result<Option<ScalarBuffer<i64>>> {
         match &self.body {
             Body::Memory(changes) => Ok(changes.weights.clone()),
-            Body::Stored { weighted: false, .. } => Ok(None),
+            Body::Stored { weighted: false, .. } | Body::Encoded(..) => Ok(None),
             Body::Stored { reader, frames, .. } => {
                 let weights = read_column(reader, frames[frames.len() - 1], &weights_field())?;
                 Ok(Some(weights.as_primitive::<Int64Type>().values().clone()))

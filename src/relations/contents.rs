@@ -18,7 +18,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::TimestampMicrosecondType;
 use hashbrown::HashMap;
 
-use super::{IndexShape, Shape};
+use super::{Chunk, IndexShape, Shape};
 use crate::data::{BATCH_ROWS, Changes, Keys, Strings, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::Field;
@@ -129,7 +129,7 @@ impl Contents {
             found.push(keys[index].bytes, count, rest);
             asked.push(index as u32);
         })?;
-        Ok((self.decode(found, fields)?, asked))
+        Ok((self.decode(&found, fields)?, asked))
     }
 
     /// With a unique key, a row's removal must come before the addition that replaces it.
@@ -192,7 +192,7 @@ impl Contents {
         ContentsScan { contents: self.clone(), fields, layers, scans }
     }
 
-    fn decode(&self, found: Found, fields: &[Field]) -> Result<Changes> {
+    fn decode(&self, found: &Found, fields: &[Field]) -> Result<Changes> {
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.shape.width()];
         for (columns, encoded) in [(self.key_columns(), &found.keys), (self.value_columns(), &found.values)] {
             let wanted = |column: &usize| fields.contains(&Field::Stored(*column));
@@ -213,7 +213,7 @@ impl Contents {
         let array = |field: &Field| arrays[field.stored()?].clone();
         let rows =
             batch_of(&self.shape.schema_of(fields), fields.iter().filter_map(array).collect(), found.counts.len())?;
-        Ok(Changes::weighted(rows, found.counts))
+        Ok(Changes::weighted(rows, found.counts.clone()))
     }
 }
 
@@ -248,6 +248,17 @@ impl ContentsScan {
 
     /// The next batch of the rows whose count is `wanted`.
     pub fn next_where(&mut self, wanted: impl Fn(i64) -> bool) -> Result<Option<Changes>> {
+        self.next_encoded(wanted)?.map(|found| self.contents.decode(&found, &self.fields)).transpose()
+    }
+
+    /// The next batch, left for its reader to decode.
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        let (Some(found), contents) = (self.next_encoded(|_| true)?, self.contents.clone()) else { return Ok(None) };
+        let (rows, bytes) = (found.counts.len(), found.keys.bytes.len() + found.values.bytes.len());
+        Ok(Some(Chunk::encoded(rows, bytes, Arc::new(move |fields| contents.decode(&found, fields)))))
+    }
+
+    fn next_encoded(&mut self, wanted: impl Fn(i64) -> bool) -> Result<Option<Found>> {
         let mut found = Found::default();
         while found.counts.len() < BATCH_ROWS / 2 && found.keys.bytes.len() + found.values.bytes.len() < 4 << 20 {
             let above = &self.layers[..self.scans.len().saturating_sub(1)];
@@ -270,7 +281,7 @@ impl ContentsScan {
                 self.scans.pop();
             }
         }
-        (!found.counts.is_empty()).then(|| self.contents.decode(found, &self.fields)).transpose()
+        Ok((!found.counts.is_empty()).then_some(found))
     }
 }
 

@@ -17,7 +17,7 @@ mod staged;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -36,8 +36,8 @@ use crate::state::Store;
 pub struct Relation {
     pub id: RelationId,
     pub history: History,
-    /// One for each of its shape's indexes.
-    pub stores: Vec<Store>,
+    /// Its shape's indexes, and a store for each. They change when a view is replaced.
+    stores: RwLock<(Vec<IndexShape>, Vec<Store>)>,
     pub status: Mutex<Status>,
     /// Wakes subscribers. Holds why they must stop, once the relation is gone.
     signal: watch::Sender<Option<Error>>,
@@ -66,18 +66,33 @@ impl Default for Status {
 }
 
 impl Relation {
-    pub fn new(id: RelationId, history: History, stores: Vec<Store>, status: Status) -> Arc<Self> {
+    pub fn new(id: RelationId, history: History, shape: &Shape, stores: Vec<Store>, status: Status) -> Arc<Self> {
+        let stores = RwLock::new((shape.indexes.clone(), stores));
         Arc::new(Self { id, history, stores, status: Mutex::new(status), signal: watch::Sender::new(None) })
     }
 
+    pub fn stores(&self) -> Vec<Store> {
+        self.stores.read().1.clone()
+    }
+
+    /// Takes over the contents of another relation, which has the same columns.
+    pub fn take_stores_of(&self, other: &Self) {
+        *self.stores.write() = other.stores.read().clone();
+    }
+
     /// Its rows as each index has them.
-    pub fn indexes(&self, shape: &Arc<Shape>) -> Vec<Contents> {
-        self.stores.iter().enumerate().map(|(index, store)| Contents::new(shape, index, store.clone())).collect()
+    pub fn indexes(&self, shape: &Arc<Shape>) -> Result<Vec<Contents>> {
+        let (layout, stores) = &*self.stores.read();
+        if *layout != shape.indexes {
+            let message = "a view was replaced while this statement was reading it";
+            return Err(Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run it again."));
+        }
+        Ok(stores.iter().enumerate().map(|(index, store)| Contents::new(shape, index, store.clone())).collect())
     }
 
     /// Brings the contents up to date with a position's changes.
     pub fn apply(&self, shape: &Arc<Shape>, rows: &Rows) -> Result<()> {
-        let indexes = self.indexes(shape);
+        let indexes = self.indexes(shape)?;
         for chunk in rows.chunks().iter().filter(|_| !indexes.is_empty()) {
             let changes = chunk.load_all(shape)?;
             indexes.iter().try_for_each(|index| index.apply(&changes))?;
@@ -95,7 +110,9 @@ impl Relation {
 
     /// Whether retention has taken any of its rows.
     pub fn has_forgotten(&self) -> bool {
-        self.stores.first().map_or_else(|| self.history.expired_through() > 0, |store| store.read().floor() > i64::MIN)
+        self.stores()
+            .first()
+            .map_or_else(|| self.history.expired_through() > 0, |store| store.read().floor() > i64::MIN)
     }
 
     pub fn wake_subscribers(&self) {

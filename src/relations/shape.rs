@@ -21,7 +21,7 @@ pub struct Shape {
     pub indexes: Vec<IndexShape>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct IndexShape {
     /// Columns that no two rows share. Without them, a row is its own key and has a count.
     pub key: Option<Vec<usize>>,
@@ -47,6 +47,7 @@ impl Shape {
             Field::Stored(column) => self.schema.fields()[*column].clone(),
             Field::Position => hidden("_pos", SqlType::BigInt),
             Field::Time => hidden("_time", SqlType::TimestampTz),
+            Field::Row => hidden("", SqlType::Integer),
         };
         Arc::new(Schema::new(fields.iter().map(field).collect::<Vec<_>>()))
     }

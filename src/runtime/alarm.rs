@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
 
-use crate::plan::NodeId;
+use crate::plan::VertexId;
 
 /// Shared by a lane's workers and the one thread that waits on it.
 #[derive(Default)]
@@ -36,8 +36,8 @@ impl Bell {
 #[derive(Default)]
 pub(super) struct Alarms {
     bell: Arc<Bell>,
-    by_stage: BTreeSet<(usize, i64, NodeId)>,
-    by_node: HashMap<NodeId, i64>,
+    by_stage: BTreeSet<(usize, i64, VertexId)>,
+    by_node: HashMap<VertexId, i64>,
 }
 
 impl Alarms {
@@ -45,7 +45,7 @@ impl Alarms {
         Self { bell, ..Self::default() }
     }
 
-    pub fn set(&mut self, stage: usize, node: NodeId, due_us: Option<i64>) {
+    pub fn set(&mut self, stage: usize, node: VertexId, due_us: Option<i64>) {
         let old_us = match due_us {
             Some(due_us) => self.by_node.insert(node, due_us),
             None if self.by_node.is_empty() => return,
@@ -59,8 +59,8 @@ impl Alarms {
     }
 
     /// The nodes of `stage` whose instants have come.
-    pub fn due(&self, stage: usize, time_us: i64) -> impl Iterator<Item = (usize, NodeId)> {
-        self.by_stage.range((stage, i64::MIN, 0)..=(stage, time_us, NodeId::MAX)).map(|(stage, _, id)| (*stage, *id))
+    pub fn due(&self, stage: usize, time_us: i64) -> impl Iterator<Item = VertexId> {
+        self.by_stage.range((stage, i64::MIN, 0)..=(stage, time_us, VertexId::MAX)).map(|(.., id)| *id)
     }
 
     pub fn earliest_us(&self) -> Option<i64> {

@@ -13,14 +13,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
+use parking_lot::{Mutex, MutexGuard};
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::{ConnectLoop, Feedback};
 use timely::scheduling::SyncActivator;
 use timely::worker::Worker;
 
-use super::graph::{Envelope, Graph, Pass};
 use super::lane::{Next, Report, Round, Shared};
+use super::pass::{Envelope, Pass};
+use super::{Graph, Step};
 use crate::error::AbortOnPanic;
 
 const STAGE_BITS: u32 = 16;
@@ -28,10 +30,10 @@ const STAGE_MASK: u64 = (1 << STAGE_BITS) - 1;
 
 /// What a worker has in hand during a round.
 #[derive(Default)]
-struct Share {
+pub(super) struct Share {
     /// By stage, worker and step.
     inbox: BTreeMap<(usize, usize, usize), Vec<Envelope>>,
-    report: Report,
+    pub report: Report,
 }
 
 impl Share {
@@ -40,26 +42,24 @@ impl Share {
     }
 
     /// Runs one stage of every step, and returns what is for later stages.
-    fn run(&mut self, graph: &mut Graph, round: &Round, stage: usize) -> Vec<Envelope> {
+    fn run(&mut self, graph: &mut Graph, steps: &[Step], stage: usize) -> Vec<Envelope> {
         let (started, mut outbox) = (Instant::now(), Vec::new());
-        for (number, step) in round.steps.iter().enumerate() {
+        for (number, step) in steps.iter().enumerate() {
             let arrived = self.inbox.remove(&(stage, graph.worker, number)).unwrap_or_default().into_iter();
-            graph.run(
-                step,
-                arrived,
-                &mut Pass { stage, step: number, outbox: &mut outbox, produced: &mut self.report.produced },
-            );
+            let (outbox, produced) = (&mut outbox, &mut self.report.produced);
+            graph.run(step, arrived, &mut Pass { stage, step: number, outbox, produced, reading: None });
         }
         let busy = started.elapsed();
         (graph.busy, self.report.busy) = (graph.busy + busy, self.report.busy + busy);
         outbox
     }
-}
 
-fn run_solo(lane: &Shared, round: &Round, share: &mut Share) {
-    let last_stage = lane.graphs[0].lock().last_stage();
-    for (stage, graph) in (0..=last_stage).flat_map(|stage| lane.graphs.iter().map(move |graph| (stage, graph))) {
-        share.run(&mut graph.lock(), round, stage).into_iter().for_each(|envelope| share.file(envelope));
+    pub fn run_solo(&mut self, graphs: &mut [MutexGuard<Graph>], steps: &[Step]) {
+        for stage in 0..=graphs[0].last_stage() {
+            for graph in graphs.iter_mut() {
+                self.run(graph, steps, stage).into_iter().for_each(|envelope| self.file(envelope));
+            }
+        }
     }
 }
 
@@ -91,7 +91,7 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
                         (Some(round), _) => round.clone(),
                         (None, _) => match lane.next_for(index) {
                             Next::Round(next) if next.is_solo => {
-                                run_solo(&lane, &next, &mut share);
+                                share.run_solo(&mut Vec::from_iter(lane.graphs.iter().map(Mutex::lock)), &next.steps);
                                 lane.finish(next, std::mem::take(&mut share.report));
                                 continue;
                             }
@@ -102,7 +102,7 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
                     };
 
                     let mut graph = lane.graphs[index].lock();
-                    let mut outbox = share.run(&mut graph, &current, stage);
+                    let mut outbox = share.run(&mut graph, &current.steps, stage);
                     let finished = stage == graph.last_stage();
                     drop(graph);
 

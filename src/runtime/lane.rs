@@ -13,8 +13,9 @@ use timely::WorkerConfig;
 use timely::communication::WorkerGuards;
 use timely::scheduling::SyncActivator;
 
-use super::{Bell, Graph, Produced, Step, host};
+use super::{Bell, Graph, Produced, Step, Workers, host};
 use crate::error::{Error, Result};
+use crate::operators::Watermarks;
 use crate::plan::RelationId;
 
 /// One worker runs a round of fewer rows than this, unless the last round was more work than that.
@@ -36,7 +37,7 @@ pub enum Priority {
     Background,
 }
 
-type Edit = Box<dyn FnOnce(&mut [MutexGuard<Graph>]) + Send>;
+type Edit = Box<dyn FnOnce(&mut Workers) + Send>;
 
 enum Work {
     Step(Step),
@@ -52,7 +53,8 @@ pub struct Lane {
 
 pub(super) struct Shared {
     pub graphs: Vec<Mutex<Graph>>,
-    sink: Arc<dyn Sink>,
+    pub watermarks: Mutex<Watermarks>,
+    pub sink: Arc<dyn Sink>,
     activators: OnceLock<Vec<SyncActivator>>,
     queue: Mutex<Queue>,
 }
@@ -95,7 +97,8 @@ impl Lane {
         let bell = Arc::<Bell>::default();
         let graphs = (0..workers).map(|worker| Mutex::new(Graph::new(worker, workers, bell.clone()))).collect();
         let queue = Mutex::new(Queue { offered: vec![None; workers], ..Queue::default() });
-        let shared = Arc::new(Shared { graphs, sink, activators: OnceLock::new(), queue });
+        let shared =
+            Arc::new(Shared { graphs, watermarks: Mutex::default(), sink, activators: OnceLock::new(), queue });
         let (sender, activators) = mpsc::channel();
         let lane = Arc::downgrade(&shared);
         // A spinning worker would take a core from the connections, which often share them.
@@ -128,16 +131,16 @@ impl Lane {
     /// anything later starts. It runs on this thread if the lane is idle, and else on a worker's.
     pub fn between_rounds<T: Send + 'static>(
         &self,
-        edit: impl FnOnce(&mut [MutexGuard<Graph>]) -> T + Send + 'static,
+        edit: impl FnOnce(&mut Workers) -> T + Send + 'static,
     ) -> mpsc::Receiver<T> {
         let (sender, result) = mpsc::channel();
-        self.shared.enqueue([Work::BetweenRounds(Box::new(move |graphs| drop(sender.send(edit(graphs)))))]);
+        self.shared.enqueue([Work::BetweenRounds(Box::new(move |workers| drop(sender.send(edit(workers)))))]);
         result
     }
 
     /// Looks at each worker's graph in turn, when it is between stages.
-    pub fn inspect<T>(&self, look: impl Fn(&Graph) -> T) -> Vec<T> {
-        self.shared.graphs.iter().map(|graph| look(&graph.lock())).collect()
+    pub fn inspect<T>(&self, look: impl Fn(&mut Graph) -> T) -> Vec<T> {
+        self.shared.graphs.iter().map(|graph| look(&mut graph.lock())).collect()
     }
 
     /// Lets the round that is running end, drops the rest of the queue, and waits for the workers.
@@ -167,7 +170,24 @@ fn lower_priority() {
     }
 }
 
+/// For each of `steps` steps, all that the workers produced for each view.
+pub(super) fn by_view(
+    produced: impl IntoIterator<Item = ((usize, RelationId), Produced)>,
+    steps: usize,
+) -> Vec<BTreeMap<RelationId, Vec<Produced>>> {
+    let mut by_step: Vec<BTreeMap<_, Vec<_>>> = (0..steps).map(|_| BTreeMap::new()).collect();
+    produced.into_iter().for_each(|((step, view), part)| by_step[step].entry(view).or_default().push(part));
+    by_step
+}
+
 impl Shared {
+    fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>) {
+        for (stream, moved) in &step.watermarks {
+            self.watermarks.lock().entry(*stream).and_modify(|known| *known = *moved.max(known)).or_insert(*moved);
+        }
+        self.sink.step_done(step, produced);
+    }
+
     fn wake(&self, workers: usize) {
         // One that fails belongs to a worker that has stopped.
         self.activators.get().into_iter().flatten().take(workers).for_each(|activator| _ = activator.activate());
@@ -193,8 +213,8 @@ impl Shared {
         };
         while let Some(work) = queue.work.pop_front_if(needs_no_worker) {
             MutexGuard::unlocked(&mut queue, || match work {
-                Work::Step(step) => self.sink.step_done(&step, BTreeMap::new()),
-                Work::BetweenRounds(edit) => edit(&mut self.graphs.iter().map(Mutex::lock).collect::<Vec<_>>()),
+                Work::Step(step) => self.step_done(&step, BTreeMap::new()),
+                Work::BetweenRounds(edit) => edit(&mut Workers::of(self)),
             });
         }
         if !self.start_round(&mut queue, true) {
@@ -235,11 +255,7 @@ impl Shared {
             return;
         }
         let busy = reports.iter().map(|report| report.busy).sum();
-        let mut by_step: Vec<BTreeMap<RelationId, Vec<Produced>>> =
-            round.steps.iter().map(|_| BTreeMap::new()).collect();
-        for ((step, view), produced) in reports.drain(..).flat_map(|report| report.produced) {
-            by_step[step].entry(view).or_default().push(produced);
-        }
+        let by_step = by_view(reports.drain(..).flat_map(|report| report.produced), round.steps.len());
         drop(reports);
 
         // The other workers can begin the next round meanwhile, if it is one that cannot end without this one.
@@ -248,7 +264,7 @@ impl Shared {
             queue.last_busy = busy;
             self.start_round(&mut queue, false)
         };
-        round.steps.iter().zip(by_step).for_each(|(step, produced)| self.sink.step_done(step, produced));
+        round.steps.iter().zip(by_step).for_each(|(step, produced)| self.step_done(step, produced));
         self.sink.round_done(round.started.elapsed());
         drop(round);
         if !started {

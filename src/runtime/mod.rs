@@ -7,16 +7,21 @@
 //! * `step`: cuts positions into steps of bounded size.
 //! * `lane`: queues steps, runs them in rounds, and lets the graph be edited between rounds.
 //! * `host`: the one timely operator of a worker, which does the exchange and tracks progress.
-//! * `graph`: a worker's nodes, and how changes move between them.
-//! * `alarm`: the nodes that wait for an instant.
+//! * `graph`: a worker's vertices. `pass`: how changes move between them. `workers`: all the graphs, between rounds.
+//! * `followers`, `alarm`: the vertices that wait for a watermark, or for an instant.
 
 mod alarm;
+mod followers;
 mod graph;
 mod host;
 mod lane;
+mod pass;
 mod step;
+mod workers;
 
 pub use self::alarm::Bell;
-pub use self::graph::{Fragment, Graph, Produced, StoreId};
+pub use self::graph::{Graph, StoreId, store_id};
 pub use self::lane::{Lane, Priority, Sink};
+pub use self::pass::Produced;
 pub use self::step::{Input, Step};
+pub use self::workers::{Stores, Workers};

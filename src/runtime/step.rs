@@ -36,6 +36,9 @@ pub struct Step {
 }
 
 impl Step {
+    /// The time of a step that leaves `now()` where it is.
+    pub(super) const TIMELESS: i64 = i64::MIN;
+
     /// The steps that take in `inputs`, of which there is at least one. `last` is for the last of them.
     pub fn cut(position: u64, time_us: i64, inputs: Vec<Input>, last: bool) -> Vec<Self> {
         let mut queues: Vec<_> =
@@ -71,6 +74,19 @@ impl Step {
             if done {
                 return steps;
             }
+        }
+    }
+
+    /// One that has no rows and belongs to no position.
+    pub fn moving(watermarks: Watermarks) -> Self {
+        Self {
+            position: 0,
+            time_us: Self::TIMELESS,
+            last: false,
+            watermarks,
+            chunks: Vec::new(),
+            taken: 0.into(),
+            guard: None,
         }
     }
 

@@ -10,7 +10,7 @@ use super::define::{self, check_columns, check_retention, column_index, set_opti
 use super::formula::Formula;
 use super::parser::{parse_query, quote_name};
 use super::statement::{AlterAction, ColumnDefinition};
-use crate::catalog::{Catalog, Definition, Edit, Expression, Kind, ObjectKind};
+use crate::catalog::{Catalog, Definition, Edit, Expression, Kind, ObjectKind, in_order};
 use crate::data::{Zone, batch_of, display_value};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
@@ -44,11 +44,13 @@ pub fn alter(
         }
         AlterAction::AddColumn { column, .. } => add_column(&mut new, column, has_rows, environment)?,
     }
-    if new.options.allowed_lateness_us != old.options.allowed_lateness_us {
-        return Err(Error::unsupported("changing allowed_lateness", "Drop the view and create it again."));
-    }
-    if new.options.partial_history != old.options.partial_history {
-        return Err(Error::unsupported("changing partial_history", "Drop the view and create it again."));
+    let fixed = [
+        ("allowed_lateness", new.options.allowed_lateness_us == old.options.allowed_lateness_us),
+        ("partial_history", new.options.partial_history == old.options.partial_history),
+        ("share", new.options.is_private == old.options.is_private),
+    ];
+    if let Some((option, _)) = fixed.into_iter().find(|(_, is_unchanged)| !is_unchanged) {
+        return Err(Error::unsupported(format!("changing {option}"), "Use CREATE OR REPLACE MATERIALIZED VIEW."));
     }
     check_columns(&new.columns, kind)?;
     check_retention(&new).map(|()| new)
@@ -117,6 +119,6 @@ pub fn drop_all(catalog: &Catalog, ids: &BTreeSet<RelationId>, cascade: bool) ->
             .with_detail(format!("These depend on it: {}.", others.join(", ")))
             .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
     }
-    // A view is younger than what it reads.
-    Ok((ids.union(&dependents).copied().collect::<Vec<_>>().into_iter().rev().map(Edit::Drop).collect(), others))
+    let all = in_order(ids.union(&dependents).filter_map(|id| catalog.get(*id)).cloned());
+    Ok((all.iter().rev().map(|definition| Edit::Drop(definition.id)).collect(), others))
 }

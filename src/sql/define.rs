@@ -1,6 +1,7 @@
 //! CREATE: from a statement to a definition.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::IntervalMonthDayNanoType;
@@ -17,7 +18,8 @@ use crate::catalog::{
 };
 use crate::data::{Column, SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
-use crate::plan::{Scalar, ScalarOperation};
+use crate::optimizer::canonical;
+use crate::plan::{RelationId, Scalar, ScalarOperation};
 
 const COLUMNS_MAX: usize = 1600;
 
@@ -192,7 +194,7 @@ fn delay_us(expr: &ast::Expr, columns: &[Column], time: usize, zone: Zone) -> Re
     delay_us.filter(|us| delay.months == 0 && (0..i64::MAX / 8).contains(us)).ok_or_else(refused)
 }
 
-pub fn view(statement: &CreateView, namespace: &Namespace, new_id: &dyn Fn() -> u64) -> Result<Definition> {
+pub fn view(statement: &CreateView, namespace: &Namespace, id: RelationId) -> Result<Definition> {
     let resolver = namespace.resolver();
     let bound = query::bind(&statement.body.query, &resolver, &[], namespace.zone)?;
     if !bound.parameters.is_empty() {
@@ -205,16 +207,14 @@ pub fn view(statement: &CreateView, namespace: &Namespace, new_id: &dyn Fn() -> 
     columns.iter_mut().zip(&statement.columns).for_each(|(column, name)| column.name = name.text.clone());
 
     let kind = if statement.materialized { ObjectKind::MaterializedView } else { ObjectKind::View };
-    let stored: Vec<StoredColumn> = columns.iter().cloned().map(StoredColumn::plain).collect();
+    let stored: Vec<StoredColumn> = columns.into_iter().map(StoredColumn::plain).collect();
     check_columns(&stored, kind)?;
     let mut options = Options::default();
     set_options(&mut options, kind, &statement.options)?;
-    let place = namespace.place(&statement.name)?;
     let query = Query { text: statement.query_text.clone(), zone: namespace.zone, bindings: resolver.into_bindings() };
-    match statement.materialized {
-        true => maintained(bound.plan, &columns, statement.body.emit, (place, options, query), new_id),
-        false => Ok(Definition::new(new_id(), place, stored, options, Kind::View(query))),
-    }
+    let view = Definition::new(id, namespace.place(&statement.name)?, stored, options, Kind::View(query));
+    let on_close = statement.body.emit == Emit::OnWindowClose;
+    if statement.materialized { maintained(view, bound.plan, on_close, &namespace.catalog) } else { Ok(view) }
 }
 
 /// The view behind a continuous query, which has no name.
@@ -222,32 +222,65 @@ pub fn temporary(
     plan: LogicalPlan,
     columns: &[Column],
     emit: Emit,
-    zone: Zone,
-    new_id: &dyn Fn() -> u64,
+    namespace: &Namespace,
+    id: RelationId,
 ) -> Result<Definition> {
-    let query = Query { text: String::new(), zone, bindings: Vec::new() };
-    maintained(plan, columns, emit, ((String::new(), "(query)".into()), Options::default(), query), new_id)
+    let query = Query { text: String::new(), zone: namespace.zone, bindings: Vec::new() };
+    let (place, columns) = ((String::new(), "(query)".into()), columns.iter().cloned().map(StoredColumn::plain));
+    let view = Definition::new(id, place, columns.collect(), Options::default(), Kind::View(query));
+    maintained(view, plan, emit == Emit::OnWindowClose, &namespace.catalog)
 }
 
-fn maintained(
-    plan: LogicalPlan,
-    columns: &[Column],
-    emit: Emit,
-    (place, options, query): ((String, String), Options, Query),
-    new_id: &dyn Fn() -> u64,
-) -> Result<Definition> {
-    let (id, on_close) = (new_id(), emit == Emit::OnWindowClose);
-    let (plan, traits) =
-        lower(plan, &Request { columns, on_close, allowed_lateness_us: options.allowed_lateness_us, new_id })?;
-    let columns = columns.iter().cloned().map(StoredColumn::plain).collect();
-    let view = Definition::new(
-        id,
-        place,
-        columns,
-        options,
-        Kind::Materialized(Materialized { query, on_close, plan, traits }),
-    );
+/// A materialized view, planned anew for what it reads as that is now.
+pub fn again(view: &Definition, namespace: &Namespace) -> Result<Definition> {
+    let old = view.materialized().ok_or_else(|| Error::internal("only a materialized view has a plan"))?;
+    maintained(view.revised(), namespace.bind_stored(&old.query)?.plan, old.on_close, &namespace.catalog)
+}
+
+/// Makes `view`, whose query is bound as `plan`, a materialized one.
+fn maintained(mut view: Definition, plan: LogicalPlan, on_close: bool, catalog: &Catalog) -> Result<Definition> {
+    let query = view.query().cloned().ok_or_else(|| Error::internal("a view has no query"))?;
+    let (columns, allowed_lateness_us) = (&view.plain_columns(), view.options.allowed_lateness_us);
+    let (plan, traits) = lower(plan, &Request { columns, on_close, allowed_lateness_us })?;
+    let plan = Arc::new(canonical(&plan, &|id| catalog.get(id).map(|input| input.facts()).unwrap_or_default()));
+    view.kind = Kind::Materialized(Materialized { query, on_close, plan, traits, is_replaced: false });
     check_retention(&view).map(|()| view)
+}
+
+/// `new` as the next revision of `old`. Whatever reads that must find its columns as they were.
+pub fn replacement(new: Definition, old: &Definition) -> Result<Definition> {
+    let (kind, invalid) =
+        (old.object_kind(), |message: String| Error::new(SqlState::INVALID_TABLE_DEFINITION, message));
+    if new.object_kind() != kind {
+        return Err(Error::new(
+            SqlState::WRONG_OBJECT_TYPE,
+            format!("\"{}\" is not a {}", old.name, new.object_kind()),
+        ));
+    }
+    let (was, is) = (old.plain_columns(), new.plain_columns());
+    let refusal = match was.iter().zip(&is).find(|(was, is)| was != is) {
+        _ if is.len() < was.len() => Some(format!("cannot drop columns from {kind}")),
+        Some((was, is)) if was.name != is.name => {
+            Some(format!("cannot change name of view column \"{}\" to \"{}\"", was.name, is.name))
+        }
+        Some((Column { name, sql_type }, is)) => {
+            Some(format!("cannot change data type of view column \"{name}\" from {sql_type} to {}", is.sql_type))
+        }
+        None => (is.len() > was.len() && kind != ObjectKind::View).then(|| format!("cannot add columns to {kind}")),
+    };
+    if let Some(message) = refusal {
+        return Err(invalid(message)
+            .with_hint("Keep the columns as they are, with AS and casts; or drop it and create it again."));
+    }
+    let mut next = new.revised();
+    next.revision = old.revision + 1;
+    if let Kind::Materialized(view) = &mut next.kind {
+        view.is_replaced = true;
+    }
+    check_retention(&next).map(|()| next).map_err(|_| {
+        let hint = "Reset its retention first, or drop it and create it again.";
+        Error::unsupported("replacing a view that only grows and has a retention", hint)
+    })
 }
 
 /// What to tell the maker of a view in which a join of two streams releases nothing.

@@ -37,9 +37,7 @@ impl Mapping {
 
     /// The columns that it reads, in order.
     pub fn columns(&self) -> Vec<usize> {
-        let mut columns = std::collections::BTreeSet::new();
-        self.scalars().for_each(|scalar| scalar.for_each_column(&mut |column| _ = columns.insert(column)));
-        columns.into_iter().collect()
+        Scalar::columns_in(self.scalars())
     }
 
     /// The same with column `i` replaced by `columns[i]`.

@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use super::parser::parse_query;
 use super::query::{self, Bound, HIDDEN, Relations};
 use super::statement::Name;
-use crate::catalog::{Binding, Catalog, Definition, Kind, ObjectKind, SYSTEM_SCHEMA, SystemRelation, no_such_schema};
+use crate::catalog::{
+    Binding, Catalog, Definition, Kind, ObjectKind, Query, SYSTEM_SCHEMA, SystemRelation, no_such_schema,
+};
 use crate::data::{Column, SqlType, Zone, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::plan;
@@ -135,6 +137,16 @@ impl Namespace {
         let source =
             self.resolver().source_of(definition, &columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>())?;
         Ok(source.get_logical_plan().map(|plan| Bound { plan: plan.into_owned(), columns, parameters: Vec::new() }))
+    }
+
+    /// A view's query, with its names meaning what they did when it was made.
+    pub fn bind_stored(&self, view: &Query) -> Result<Bound> {
+        query::bind(
+            &*parse_query(&view.text)?,
+            &Resolver { fixed: Some(&view.bindings), ..self.resolver() },
+            &[],
+            view.zone,
+        )
     }
 
     pub fn bind(&self, query: &ast::Query, parameters: &[Option<SqlType>]) -> Result<Bound> {

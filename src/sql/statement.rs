@@ -2,11 +2,13 @@
 //!
 //! Names are folded as PostgreSQL folds them. A clause that has no field here was refused by the parser.
 
+use arrow::array::AsArray;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 pub use crate::catalog::ObjectKind;
-use crate::data::SqlType;
+use crate::data::{SqlType, Zone, parse_value};
+use crate::error::Result;
 
 #[derive(Clone, Debug)]
 #[rustfmt::skip]
@@ -14,7 +16,11 @@ pub enum Statement {
     /// An ordinary query. One with EMIT is a [`Statement::Subscribe`].
     Select(Box<Query>),
     Subscribe(Subscribe),
-    Explain(ExplainTarget),
+    Explain {
+        target: ExplainTarget,
+        analyze: bool,
+    },
+    Replan(Name),
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),
@@ -241,6 +247,7 @@ pub struct ColumnDefinition {
 #[derive(Clone, Debug)]
 pub struct CreateView {
     pub materialized: bool,
+    pub or_replace: bool,
     pub name: Name,
     pub if_not_exists: bool,
     pub columns: Vec<Word>,
@@ -264,4 +271,12 @@ pub enum AlterAction {
         column: Box<ColumnDefinition>,
         if_not_exists: bool,
     },
+}
+
+impl Setting {
+    /// Its value as a boolean, which is true if it has none.
+    pub fn flag(&self) -> Result<bool> {
+        let parsed = parse_value(self.value.as_deref().unwrap_or("true"), &SqlType::Boolean, Zone::UTC);
+        Ok(parsed.map_err(|error| error.at(self.name.span))?.as_boolean().value(0))
+    }
 }

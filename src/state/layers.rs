@@ -56,6 +56,10 @@ impl Layers {
         }
     }
 
+    pub(super) fn forked(&self) -> Self {
+        Self { cuts: Vec::new(), ..self.clone() }
+    }
+
     pub fn floor(&self) -> i64 {
         self.floor
     }

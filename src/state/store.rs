@@ -65,6 +65,18 @@ impl Store {
         Self(Arc::new(Shared { layers: RwLock::new(layers), pool: pool.clone(), counted_bytes, listed }))
     }
 
+    /// Another store with the same entries. Nothing is copied until one of the two is written.
+    pub fn fork(&self) -> Self {
+        let fork = Self::from_layers(&self.0.pool, self.read().forked());
+        fork.write_within_budget(|_| ());
+        fork
+    }
+
+    /// The same for all the clones of one store, while there are any.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
     pub fn segments(&self) -> Vec<Arc<Segment>> {
         self.read().runs.iter().map(|run| run.segment().clone()).collect()
     }

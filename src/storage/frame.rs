@@ -13,7 +13,7 @@ use std::path::Path;
 use super::{File, IoContext, damaged};
 use crate::error::{Error, Result, SqlState};
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub const FILE_HEADER_BYTES: usize = 16;
 pub const FRAME_HEADER_BYTES: usize = 16;
 
@@ -31,10 +31,11 @@ pub fn check_file_header(file: &dyn File, path: &Path, kind: &[u8; 4]) -> Result
         return Err(damaged(path, "its header is wrong"));
     }
     match u32::from_le_bytes(*version) {
-        FORMAT_VERSION => Ok(()),
+        // Each version has only added to what a manifest and the log can say.
+        1..=FORMAT_VERSION => Ok(()),
         version => Err(Error::new(
             SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
-            format!("file \"{}\" has format {version}, and this release reads {FORMAT_VERSION}", path.display()),
+            format!("file \"{}\" has format {version}, and this release reads up to {FORMAT_VERSION}", path.display()),
         )
         .with_hint("Open the directory with the release that wrote it, or a later one.")),
     }

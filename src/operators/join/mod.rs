@@ -7,7 +7,8 @@
 //! zero. Where keys decide a match, that is the weight of the other side's bag, and no pair is looked
 //! at. Otherwise each stored row carries the number.
 //!
-//! A look-up is the same, but for its left rows not being stored. An ASOF join is in `nearest`.
+//! A look-up is the same, but for its left rows not being stored. An ASOF join is in `nearest`. A side that several
+//! joins have in common is stored by an `index`.
 //!
 //! State: each side's rows (`side`, `backlog`), and on close those that wait to be shown alone (`waiting`). A row
 //! that can match nothing, for a NULL, is not stored.
@@ -15,6 +16,7 @@
 
 mod backlog;
 mod band;
+mod index;
 mod layout;
 mod nearest;
 mod probe;
@@ -27,6 +29,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 
 use self::backlog::Backlog;
+pub use self::index::Index;
 use self::layout::{Layout, Picked};
 use self::probe::Probe;
 use self::side::{Delta, Side};
@@ -93,19 +96,10 @@ impl Join {
 
     /// The right side goes first, so that a left row whose match comes with it is never padded, and
     /// a look-up sees the table as the step leaves it.
-    ///
-    /// Changes that cancel out go no further. An aggregate makes such a pair whenever a result that is not used changes,
-    /// and each half of it might meet every row of the other side.
     fn next_batch(&mut self) -> Result<Option<(usize, Changes)>> {
-        while let Some(side) = [RIGHT, LEFT].into_iter().find(|side| !self.pending[*side].is_empty()) {
-            let (mut batches, mut rows) = (Vec::new(), 0);
-            while let Some(batch) = self.pending[side].pop_front_if(|_| rows < GATHERED_ROWS) {
-                rows += batch.len();
-                batches.push(batch);
-            }
-            let batches = net(batches)?;
-            if !batches.is_empty() {
-                return Ok(Some((side, Changes::concat(&batches.iter().collect::<Vec<_>>())?)));
+        for side in [RIGHT, LEFT] {
+            if let Some(changes) = gather(&mut self.pending[side])? {
+                return Ok(Some((side, changes)));
             }
         }
         Ok(None)
@@ -131,6 +125,25 @@ impl Join {
     }
 }
 
+/// The next batch of `pending`.
+///
+/// Changes that cancel out go no further. An aggregate makes such a pair whenever a result that is not used changes,
+/// and each half of it might meet every row of the other side.
+fn gather(pending: &mut VecDeque<Changes>) -> Result<Option<Changes>> {
+    while !pending.is_empty() {
+        let (mut batches, mut rows) = (Vec::new(), 0);
+        while let Some(batch) = pending.pop_front_if(|_| rows < GATHERED_ROWS) {
+            rows += batch.len();
+            batches.push(batch);
+        }
+        let batches = net(batches)?;
+        if !batches.is_empty() {
+            return Changes::concat(&batches.iter().collect::<Vec<_>>()).map(Some);
+        }
+    }
+    Ok(None)
+}
+
 impl Operator for Join {
     fn push(&mut self, side: Port, changes: Changes, out: &mut Output) -> Result<()> {
         let mut changes = self.parts.sides[side].named(changes)?;
@@ -141,29 +154,40 @@ impl Operator for Join {
             out.late_rows += late.values().set_indices().map(|row| changes.weight(row).max(0)).sum::<i64>();
             changes = changes.filter(&arrow::compute::not(&late)?)?;
         }
-        self.pending[side].extend((!changes.is_empty()).then_some(changes));
+        if self.parts.plan.indexed[side].is_none() {
+            self.pending[side].extend((!changes.is_empty()).then_some(changes));
+        } else if self.parts.plan.matching == Matching::All {
+            self.probe = Some(Probe::new(&self.parts, side, changes)?);
+        }
+        self.resume(out)
+    }
+
+    fn resume(&mut self, out: &mut Output) -> Result<()> {
+        while let Some(mut probe) = self.probe.take_if(|_| out.changes.is_empty()) {
+            match probe.advance(&mut self.parts, out)? {
+                true => self.probe = Some(probe),
+                false => probe.finish(&mut self.parts, out)?,
+            }
+        }
+        out.unfinished = self.probe.is_some();
         Ok(())
     }
 
     fn end_step(&mut self, moved: &Watermarks, out: &mut Output) -> Result<()> {
+        self.resume(out)?;
         while out.changes.is_empty() {
-            let mut probe = match self.probe.take() {
-                Some(probe) => probe,
-                None => match self.next_batch()? {
-                    Some((side, changes)) if self.parts.plan.matching == Matching::Nearest => {
-                        self.parts.match_nearest(side, changes, self.horizons, out)?;
-                        continue;
-                    }
-                    Some((side, changes)) => Probe::new(&self.parts, side, changes)?,
-                    None => {
-                        self.advance(moved);
-                        return self.release(out);
-                    }
-                },
-            };
-            match probe.advance(&mut self.parts, out)? {
-                true => self.probe = Some(probe),
-                false => probe.finish(&mut self.parts, out)?,
+            match self.next_batch()? {
+                Some((side, changes)) if self.parts.plan.matching == Matching::Nearest => {
+                    self.parts.match_nearest(side, changes, self.horizons, out)?;
+                }
+                Some((side, changes)) => {
+                    self.probe = Some(Probe::new(&self.parts, side, changes)?);
+                    self.resume(out)?;
+                }
+                None => {
+                    self.advance(moved);
+                    return self.release(out);
+                }
             }
         }
         out.unfinished = true;
@@ -185,7 +209,7 @@ impl Parts {
 
     /// The columns in use of some stored rows of `side`. Their keys are those of the `rows` of `delta` that found them.
     fn decode(&self, side: usize, items: &Strings, delta: &Delta, rows: Vec<u32>) -> Result<Vec<Option<ArrayRef>>> {
-        let mut columns = self.sides[side].decode(items)?;
+        let mut columns = self.sides[side].decode(items, self.layout.used(side))?;
         let finders: Vec<_> = delta.changes.rows.columns().iter().cloned().map(Some).collect();
         let finders = Picked::new(&finders, rows);
         for (own, theirs) in self.sides[side].key.iter().zip(&self.sides[1 - side].key) {

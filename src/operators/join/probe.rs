@@ -69,7 +69,8 @@ impl Probe {
         delta.weights.iter().for_each(|weight| sums.push(sums[sums.len() - 1] + weight));
         let reach = parts.plan.band.as_ref().map(|band| Reach(band.reach(side)));
         let by_key = parts.counts_by_key();
-        let nets = parts.plan.conditions.is_empty() && own.stored.is_empty() && (by_key || !kind.counts(side));
+        let is_bare = parts.layout.used(side).iter().all(|column| own.key.contains(column));
+        let nets = parts.plan.conditions.is_empty() && is_bare && (by_key || !kind.counts(side));
 
         let (mut bags, mut visits, mut spans) = (Vec::new(), Vec::new(), vec![EVERYTHING]);
         for (group, entries) in delta.groups.iter().map(|group| &group.entries).enumerate() {
@@ -94,6 +95,8 @@ impl Probe {
             }
             _ => {}
         }
+        // An index stores the batch, but a side's old total may still be needed.
+        is_kept &= parts.plan.indexed[side].is_none() || (by_key && kind.counts(1 - side));
         let homes = if is_kept { own.homes(&delta) } else { Vec::new() };
         let roots = other.roots(&delta, bags.iter().copied())?;
         visits.retain(|(bag, _)| !roots.get(*bag).is_empty());
@@ -274,7 +277,7 @@ impl Probe {
                 notes = counts.iter().map(|count| count.to_le_bytes()).collect();
             }
         }
-        if self.homes.is_empty() {
+        if self.homes.is_empty() || parts.plan.indexed[side].is_some() {
             return Ok(());
         }
         let change = |(entry, weight): (usize, &i64)| Item {

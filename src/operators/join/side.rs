@@ -17,7 +17,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 
 use super::band::{self, Span};
-use crate::data::{Changes, Keys, Strings, batch_of, hash_key};
+use crate::data::{Changes, Keys, Strings, batch_of, hash_key, ordinals};
 use crate::error::Result;
 use crate::functions::order::sort_keys;
 use crate::operators::exchange::keys_of;
@@ -114,21 +114,34 @@ impl Delta {
 }
 
 impl Side {
-    pub fn new(plan: &Join, side: usize, schema: &SchemaRef, used: &[usize], store: Store) -> Self {
-        let (key, band_column) = (plan.key_of(side), plan.band.as_ref().map(|band| band.columns[side]));
-        let required = plan.keys.iter().filter(|key| !key.nulls_match).map(|key| key.columns[side]);
-        let released = plan.band.as_ref().filter(|band| band.release.is_some());
+    /// One whose rows are found by key alone, and kept whole.
+    pub fn keyed(key: Vec<usize>, required: Vec<usize>, schema: &SchemaRef, store: Store) -> Self {
         Self {
             store,
             schema: schema.clone(),
-            stored: used.iter().copied().filter(|column| !key.contains(column)).collect(),
-            required: required.chain(band_column).collect(),
-            prefix_bytes: band_column.map_or(0, |column| band::width(schema.field(column).data_type())),
-            bucket_us: released.and_then(|band| Some((band.high? - band.low?).max(BUCKET_US_MIN))),
-            inverts: plan.matching == Matching::Nearest && plan.band.as_ref().is_some_and(|band| band.high.is_none()),
-            breaks_ties: plan.matching == Matching::Nearest && side == RIGHT,
+            stored: (0..schema.fields().len()).filter(|column| !key.contains(column)).collect(),
             key,
-            band_column,
+            band_column: None,
+            required,
+            prefix_bytes: 0,
+            bucket_us: None,
+            inverts: false,
+            breaks_ties: false,
+        }
+    }
+
+    pub fn new(plan: &Join, side: usize, schema: &SchemaRef, used: &[usize], store: Store) -> Self {
+        let mut own = Self::keyed(plan.key_of(side), plan.required_of(side), schema, store);
+        own.stored.retain(|column| plan.indexed[side].is_some() || used.contains(column));
+        let Some(band) = &plan.band else { return own };
+        own.required.push(band.columns[side]);
+        Self {
+            band_column: Some(band.columns[side]),
+            prefix_bytes: band::width(schema.field(band.columns[side]).data_type()),
+            bucket_us: band.release.as_ref().and_then(|_| Some((band.high? - band.low?).max(BUCKET_US_MIN))),
+            inverts: plan.matching == Matching::Nearest && band.high.is_none(),
+            breaks_ties: plan.matching == Matching::Nearest && side == RIGHT,
+            ..own
         }
     }
 
@@ -159,8 +172,7 @@ impl Side {
         let column = |column: &usize| changes.rows.column(*column);
         let keys = keys_of(&changes, &self.key);
         let mut items = Keys::new(&self.stored.iter().map(column).cloned().collect::<Vec<_>>(), changes.len());
-        let mut ordinals =
-            self.band_column.as_ref().map(|it| band::ordinals(column(it))).transpose()?.unwrap_or_default();
+        let mut ordinals = self.band_column.as_ref().map(|it| ordinals(column(it))).transpose()?.unwrap_or_default();
         if self.inverts {
             ordinals.iter_mut().for_each(|ordinal| *ordinal = !*ordinal);
         }
@@ -254,16 +266,28 @@ impl Side {
         self.store.write(|layers| bags.try_for_each(|(bag, range)| bag.update(layers, &changes[range], &mut scratch)))
     }
 
-    /// The columns in `items`, by their number in this side.
-    pub fn decode(&self, items: &Strings) -> Result<Vec<Option<ArrayRef>>> {
+    /// Adds the entries of `delta`, with no notes, to a side that has no buckets.
+    pub fn add(&self, delta: &Delta) -> Result<()> {
+        let roots = self.roots(delta, (0..delta.groups.len()).map(Delta::timeless))?;
+        let bags = delta.groups.iter().enumerate().map(|(group, it)| (roots.bag(delta, group), it.entries.clone()));
+        let item = |(entry, weight): (usize, &i64)| Item { bytes: delta.item(entry), weight: *weight, note: &[] };
+        self.update(bags, &delta.weights.iter().enumerate().map(item).collect::<Vec<_>>())
+    }
+
+    /// The `wanted` columns that are in `items`, by their number in this side.
+    pub fn decode(&self, items: &Strings, wanted: &[usize]) -> Result<Vec<Option<ArrayRef>>> {
         let rests = items.iter().map(|item| match item.split_last_chunk().filter(|_| self.breaks_ties) {
             Some((before, length)) => &before[before.len() - u32::from_le_bytes(*length) as usize..],
             None => &item[self.prefix_bytes..],
         });
         let mut rests: Vec<&[u8]> = rests.collect();
         let mut columns = vec![None; self.schema.fields().len()];
-        for column in &self.stored {
-            columns[*column] = Some(Keys::decode_column(&mut rests, self.schema.field(*column).data_type())?);
+        for column in self.stored.iter().take_while(|column| Some(*column) <= wanted.last()) {
+            let data_type = self.schema.field(*column).data_type();
+            match wanted.contains(column) {
+                true => columns[*column] = Some(Keys::decode_column(&mut rests, data_type)?),
+                false => Keys::skip_column(&mut rests, data_type),
+            }
         }
         Ok(columns)
     }

@@ -12,7 +12,7 @@ use crate::catalog::{TimeTrait, Traits};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::aggregates::Function;
-use crate::plan::{Call, Scalar, Window, Windowed};
+use crate::plan::{Call, Scalar, ScalarOperation, Window, Windowed};
 use crate::sql::mapping::Mapping;
 
 /// Its columns are the window's start and end if it has windows, the keys, `count(*)` and the other calls.
@@ -86,6 +86,12 @@ impl Lowering<'_> {
     pub fn group(&mut self, input: Tree, key_count: usize, wanted: Vec<Call>) -> Result<Tree> {
         let wanted_columns = input.columns[..key_count].to_vec();
         let (input, window, edge_of) = find_window(input, key_count)?;
+        if let Some(outputs) = of_single_rows(&input, key_count, &wanted).filter(|_| window.is_none()) {
+            let names = Vec::from_iter(wanted_columns.iter().map(|column| column.name.as_str())).join(", ");
+            self.eliminated.push(format!("a grouping by [{names}], which no two rows share"));
+            let columns = outputs.iter().map(|output| Column::new("", output.sql_type(&input.columns))).collect();
+            return input.then(Mapping { conditions: Vec::new(), outputs }, columns);
+        }
         let traits = input.traits();
         let keys: Vec<usize> = (0..key_count).filter(|key| edge_of[*key].is_none()).collect();
         let mut calls = vec![COUNT_ROWS];
@@ -139,6 +145,32 @@ impl Lowering<'_> {
         let mapping = Mapping { conditions: Vec::new(), outputs: outputs.into_iter().map(Scalar::Column).collect() };
         Tree::new(Source::Aggregate(Box::new(aggregation)), columns, result_traits).then(mapping, result_columns)
     }
+}
+
+/// If each group has one row: its keys and the results of `calls`, from that row.
+fn of_single_rows(input: &Tree, key_count: usize, calls: &[Call]) -> Option<Vec<Scalar>> {
+    let keys = Vec::from_iter(0..key_count);
+    // A group has one zero and one NaN, and where there is no row there is still the group without keys.
+    let is_exact = |column: &usize| !input.columns[*column].sql_type.arrow().is_floating();
+    (key_count > 0 && keys.iter().all(is_exact) && input.is_unique_by(&keys)).then_some(())?;
+    let count = |count: &str| Scalar::Literal(SqlType::BigInt, Some(count.into()));
+    let result = |Call { function, argument, .. }: &Call| {
+        let Some((column, sql_type)) = argument else { return Some(count("1")) };
+        let (value, result) = (Scalar::Column(*column), function.result_type(sql_type).ok()?);
+        match function {
+            Function::Count => {
+                let is_null = Scalar::Apply(ScalarOperation::IsNull, vec![value]);
+                Some(Scalar::Apply(ScalarOperation::Case, vec![is_null, count("0"), count("1")]))
+            }
+            Function::Min | Function::Max | Function::BoolAnd | Function::BoolOr | Function::Sum
+                if is_exact(column) =>
+            {
+                value.widened(sql_type, result)
+            }
+            _ => None,
+        }
+    };
+    keys.into_iter().map(|key| Some(Scalar::Column(key))).chain(calls.iter().map(result)).collect()
 }
 
 type Found = (Tree, Option<(usize, Window)>, Vec<Option<usize>>);

@@ -1,29 +1,25 @@
 //! Writes a tree out as nodes, without the columns and aggregates that nothing uses.
 //!
-//! Equal nodes are written once, so the copies of a WITH query or a subquery share what they compute alike.
-
-use std::collections::HashMap;
+//! The copies of a WITH query or a subquery are written apart, and the optimizer makes one of what is equal.
 
 use recursive::recursive;
 
 use super::aggregate::Aggregation;
 use super::{Request, Source, Tree};
 use crate::data::Column;
-use crate::error::Result;
-use crate::plan::{Call, Grouping, Node, NodeId, Operation, Plan, Scalar};
+use crate::plan::{Call, Grouping, LEFT, Node, NodeId, Operation, Plan, Scalar};
 use crate::sql::mapping::Mapping;
 
-pub fn plan(tree: &Tree, request: &Request) -> Result<Plan> {
-    let mut emitter = Emitter { request, nodes: Vec::new(), known: HashMap::new() };
+pub fn plan(tree: &Tree, request: &Request, eliminated: Vec<String>) -> Plan {
+    let mut emitter = Emitter { request, nodes: Vec::new(), eliminated };
     emitter.tree(tree, &Vec::from_iter(0..tree.columns.len()), false);
-    Ok(Plan { nodes: emitter.nodes })
+    Plan { nodes: emitter.nodes, eliminated: emitter.eliminated }
 }
 
 struct Emitter<'a> {
     request: &'a Request<'a>,
     nodes: Vec<Node>,
-    /// The nodes so far, by all that they hold but their ids.
-    known: HashMap<String, NodeId>,
+    eliminated: Vec<String>,
 }
 
 fn pick<T: Clone>(all: &[T], wanted: &[usize]) -> Vec<T> {
@@ -36,11 +32,15 @@ fn sorted(columns: impl Iterator<Item = usize>) -> Vec<usize> {
 
 impl Emitter<'_> {
     fn node(&mut self, inputs: Vec<NodeId>, operation: Operation, columns: Vec<Column>) -> NodeId {
-        *self.known.entry(format!("{inputs:?} {operation:?} {columns:?}")).or_insert_with(|| {
-            let id = (self.request.new_id)();
-            self.nodes.push(Node { id, inputs, operation, columns });
-            id
-        })
+        let id = self.nodes.len() as NodeId;
+        self.nodes.push(Node { id, inputs, operation, columns });
+        id
+    }
+
+    /// Notes those of some `columns` that are not `used`.
+    fn note_unused(&mut self, what: &str, tree: &Tree, columns: impl Iterator<Item = usize>, used: &[usize]) {
+        let names = Vec::from_iter(columns.filter(|it| !used.contains(it)).map(|it| &tree.source_columns[it].name[..]));
+        self.eliminated.extend((!names.is_empty()).then(|| format!("{what} not used: {}", names.join(", "))));
     }
 
     /// A node with the `wanted` columns of `tree`, and where each is in it. They are all that it has, in
@@ -50,9 +50,11 @@ impl Emitter<'_> {
         let mapping =
             Mapping { conditions: tree.mapping.conditions.clone(), outputs: pick(&tree.mapping.outputs, wanted) };
         // A row that fails is named by all its columns, and not only by those that the view uses.
-        let names_rows = matches!(tree.source, Source::Scan { .. }) && mapping.scalars().any(Scalar::can_fail);
-        let stored = |column: &usize| !["_pos", "_time"].contains(&tree.source_columns[*column].name.as_str());
-        let named = (0..tree.source_columns.len()).filter(|column| names_rows && stored(column));
+        let names_rows = mapping.scalars().any(|scalar| scalar.can_fail_on(&tree.source_columns));
+        let fields = if let Source::Scan { fields, .. } = &tree.source { &fields[..] } else { &[] };
+        let stored = || (0..fields.len()).filter(|column| fields[*column].stored().is_some());
+        self.note_unused("columns that are", tree, stored(), &mapping.columns());
+        let named = stored().filter(|_| names_rows);
         let (source, kept) = self.source(tree, sorted(mapping.columns().into_iter().chain(named)));
 
         let Mapping { conditions, outputs } = mapping.renumbered(&kept);
@@ -101,6 +103,10 @@ impl Emitter<'_> {
                 let rows = self.node(vec![rows], Operation::Shuffle { key: key.clone() }, pick(&input.columns, &kept));
                 (vec![rows], Operation::Temporal { conditions: filter.conditions, key }, kept)
             }
+            Source::Join(joining) if joining.is_unused(&wanted) => {
+                self.eliminated.push("an outer join to a unique key, whose columns are not used".into());
+                return (self.tree(&joining.sides[LEFT], &wanted, false).0, wanted);
+            }
             Source::Join(joining) => {
                 let (columns, join) = joining.narrowed(&wanted);
                 let inputs = joining.sides.iter().zip(&columns).enumerate().map(|(side, (input, columns))| {
@@ -122,6 +128,7 @@ impl Emitter<'_> {
             Source::Aggregate(aggregation) => {
                 let first_call = tree.source_columns.len() - aggregation.calls.len();
                 let kept = sorted((0..=first_call).chain(wanted));
+                self.note_unused("aggregates that are", tree, first_call..tree.source_columns.len(), &kept);
                 let calls = kept[first_call..].iter().map(|column| aggregation.calls[column - first_call].clone());
                 let (partials, grouping) = self.partials(aggregation, calls.collect());
                 let windowed = aggregation.windows.as_ref().map(|(_, windowed)| windowed.clone());

@@ -33,12 +33,11 @@ pub struct Request<'a> {
     pub columns: &'a [Column],
     pub on_close: bool,
     pub allowed_lateness_us: i64,
-    pub new_id: &'a dyn Fn() -> u64,
 }
 
 /// `plan` has no parameters left.
 pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
-    let mut lowering = Lowering { request, closes_windows: false };
+    let mut lowering = Lowering { request, closes_windows: false, eliminated: Vec::new() };
     let unique_keys = |scan: &TableScan| match Scanned::of(scan) {
         Some(Scanned::Stored(definition)) => definition.traits().keys,
         _ => Vec::new(),
@@ -50,7 +49,7 @@ pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
             .with_hint("GROUP BY window_start over TUMBLE or HOP, on the column that the stream's WATERMARK is for."));
     }
     tree.columns = request.columns.to_vec();
-    Ok((emit::plan(&tree, request)?, tree.traits()))
+    Ok((emit::plan(&tree, request, lowering.eliminated), tree.traits()))
 }
 
 struct Tree {
@@ -113,6 +112,11 @@ impl Tree {
         }
     }
 
+    /// Whether no two rows have equal values in `columns`.
+    fn is_unique_by(&self, columns: &[usize]) -> bool {
+        self.traits().keys.iter().any(|key| key.iter().all(|column| columns.contains(column)))
+    }
+
     /// Puts `mapping`, which gives columns of these types, on top.
     fn then(self, mapping: Mapping, columns: Vec<Column>) -> Result<Self> {
         let timeless = mapping.conditions.iter().map(|condition| condition.with_now_in(0));
@@ -148,6 +152,7 @@ struct Lowering<'a> {
     request: &'a Request<'a>,
     /// Some aggregate has windows and a watermark.
     closes_windows: bool,
+    eliminated: Vec<String>,
 }
 
 impl Lowering<'_> {

@@ -6,6 +6,7 @@ use insta::assert_snapshot;
 use crate::catalog::{DEFAULT_SCHEMA, Edit};
 use crate::data::Zone;
 use crate::error::Result;
+use crate::optimizer::{Explanation, Network, Running};
 use crate::sql::statement::Statement;
 use crate::sql::{Namespace, define, parse};
 
@@ -29,28 +30,34 @@ fn plan(query: &str) -> Result<String> {
     for statement in parse(&format!("{SCHEMA}; CREATE MATERIALIZED VIEW v AS {query}"))? {
         let definition = match statement {
             Statement::CreateRelation(create) => define::relation(&create, &namespace, new_id())?,
-            Statement::CreateView(create) => define::view(&create, &namespace, &new_id)?,
+            Statement::CreateView(create) => define::view(&create, &namespace, new_id())?,
             _ => unreachable!("there are only CREATE statements"),
         };
         namespace.catalog = Arc::new(namespace.catalog.with(&[Edit::Create(Arc::new(definition))])?);
     }
     let view = namespace.find(None, "v").unwrap().materialized().unwrap();
-    Ok(view.plan.explain(&|id| namespace.catalog.get(id).unwrap().full_name()).join("\n"))
+    let (origins, sizes) = Default::default();
+    let how = Explanation { view: 0, name_of: &|id| namespace.catalog.get(id).unwrap().full_name(), state_bytes: None };
+    Ok(Network::default()
+        .explain(&Running { plan: view.plan.clone(), origins, is_private: false, sizes }, &how)
+        .join("\n"))
 }
 
 #[test]
 fn filters_projections_and_plain_views_become_one_map() {
     assert_snapshot!(explain("SELECT who FROM (SELECT bidder AS who, item FROM dear) q WHERE item = 3 + 4"), @r"
-    Map [bidder] where price > 100 AND item = 7
+    Map [bidder] where item = 7 AND price > 100
       Scan bids [item, bidder, price]
+    Eliminated: columns that are not used: ts
     ");
 }
 
 #[test]
-fn a_map_that_can_fail_reads_the_whole_row_to_name_it() {
+fn a_map_that_can_fail_reads_no_more_than_another() {
     assert_snapshot!(explain("SELECT 100 / reserve FROM items"), @r"
     Map [100 / reserve]
-      Scan items [id, seller, reserve, opened]
+      Scan items [reserve]
+    Eliminated: columns that are not used: id, seller, opened
     ");
 }
 
@@ -61,6 +68,8 @@ fn each_side_of_a_union_reads_only_what_is_used() {
     Union
       Scan bids [bidder]
       Scan items [seller]
+    Eliminated: columns that are not used: item, price, ts
+    Eliminated: columns that are not used: id, reserve, opened
     ");
 }
 
@@ -72,6 +81,7 @@ fn an_aggregate_combines_before_its_exchange() {
         Exchange by key
           Combine key=[item] count(*), sum(price)
             Scan bids [item, price]
+    Eliminated: columns that are not used: bidder, ts
     ");
 }
 
@@ -84,6 +94,8 @@ fn an_aggregate_that_nothing_uses_is_not_kept() {
         Exchange by key
           Combine key=[] count(*), max(price)
             Scan bids [price]
+    Eliminated: aggregates that are not used: count(DISTINCT bidder)
+    Eliminated: columns that are not used: item, bidder, ts
     ");
 }
 
@@ -95,6 +107,7 @@ fn a_maximum_keeps_its_values_only_if_rows_can_be_deleted() {
         Exchange by key
           Combine key=[] count(*), max(reserve)
             Scan items [reserve]
+    Eliminated: columns that are not used: id, seller, opened
     ");
 }
 
@@ -106,6 +119,7 @@ fn distinct_is_an_aggregate() {
         Exchange by key
           Combine key=[bidder] count(*)
             Scan bids [bidder]
+    Eliminated: columns that are not used: item, price, ts
     ");
 }
 
@@ -119,8 +133,9 @@ fn a_hop_adds_each_row_to_one_slice() {
         Slide HOP(00:02:00, 00:05:00) on close (state: bounded by the watermark)
           Exchange by key
             Combine slices of ts key=[item] count(*), avg(price)
-              Map [ts, item, price] where price > 0
+              Map [item, price, ts] where price > 0
                 Scan bids [item, price, ts]
+    Eliminated: columns that are not used: bidder
     ");
 }
 
@@ -137,6 +152,7 @@ fn a_condition_on_the_window_needs_each_row_in_each_window() {
               Map [window_start] where ts > window_start
                 Assign HOP(00:01:00, 00:02:00) by ts
                   Scan bids [ts]
+    Eliminated: columns that are not used: item, bidder, price
     ");
 }
 
@@ -150,6 +166,7 @@ fn windows_over_a_windowed_view_inherit_its_watermark() {
           Exchange by key
             Combine slices of window_start key=[] count(*), max(bids)
               Scan minutes [window_start, bids]
+    Eliminated: columns that are not used: item
     ");
 }
 
@@ -163,6 +180,7 @@ fn windows_without_a_watermark_say_that_they_are_unbounded() {
           Exchange by key
             Combine slices of opened key=[] count(*)
               Scan items [opened]
+    Eliminated: columns that are not used: id, seller, reserve
     ");
     assert_snapshot!(explain(&format!("{sql} EMIT ON WINDOW CLOSE")), @r#"EMIT ON WINDOW CLOSE needs a watermark on "opened""#);
 }
@@ -175,12 +193,14 @@ fn a_bound_on_a_number_makes_a_ranking() {
       Exchange by [item]
         Prune to the first 3 of each key
           Scan bids [item, bidder, price]
+    Eliminated: columns that are not used: ts
     ");
     let query = "SELECT seller FROM items ORDER BY reserve LIMIT 5";
     assert_snapshot!(explain(query), @r"
     Top row_number() from 1 to 5 key=[] order=[reserve, seller] (state: grows with the rows)
       Exchange by []
         Scan items [seller, reserve]
+    Eliminated: columns that are not used: id, opened
     ");
 }
 
@@ -192,6 +212,7 @@ fn calls_with_the_same_window_share_an_operator() {
       Over lag(price, 1), row_number() key=[item] order=[ts, price] (state: grows with the rows)
         Exchange by [item]
           Scan bids [item, price, ts]
+    Eliminated: columns that are not used: bidder
     ");
 }
 
@@ -203,6 +224,8 @@ fn a_join_reads_only_what_is_used_and_shuffles_both_sides() {
         Scan bids [item, bidder]
       Exchange by [id]
         Scan items [id, seller]
+    Eliminated: columns that are not used: price, ts
+    Eliminated: columns that are not used: reserve, opened
     ");
 }
 
@@ -210,11 +233,13 @@ fn a_join_reads_only_what_is_used_and_shuffles_both_sides() {
 fn bounds_between_watermarked_times_release_a_join() {
     let on = "a.item = b.item AND b.ts > a.ts AND b.ts - a.ts <= INTERVAL '1 minute'";
     assert_snapshot!(explain(&format!("SELECT b.price FROM bids a JOIN bids b ON {on}")), @r"
-    Inner Join on item = item AND right.ts > left.ts AND right.ts <= left.ts + 00:01:00 (state: bounded by the watermark)
-      Exchange by [item]
-        Scan bids [item, ts]
+    Inner Join on item = item AND right.ts >= left.ts - 00:01:00 AND right.ts < left.ts (state: bounded by the watermark)
       Exchange by [item]
         Scan bids [item, price, ts]
+      Exchange by [item]
+        Scan bids [item, ts]
+    Eliminated: columns that are not used: bidder, price
+    Eliminated: columns that are not used: bidder
     ");
 }
 

@@ -27,8 +27,13 @@ impl Reader<'_> {
 
     pub fn create(&mut self, start: Span) -> Result<Statement> {
         if self.take("or replace") {
-            self.object_kind("CREATE", start)?;
-            return Err(Error::unsupported("CREATE OR REPLACE", REMAKE).at(start));
+            let kind = self.object_kind("CREATE", start)?;
+            if matches!(kind, ObjectKind::Stream | ObjectKind::Table) {
+                return Err(Error::unsupported(format!("CREATE OR REPLACE of a {kind}"), REMAKE).at(start));
+            }
+            self.refuse("CREATE OR REPLACE …", &["if not exists"], "Write one or the other.")?;
+            let view = self.create_view(kind == ObjectKind::MaterializedView)?;
+            return Ok(Statement::CreateView(CreateView { or_replace: true, ..view }));
         }
         let lifetimes = ["temporary", "temp", "unlogged", "global", "local"];
         self.refuse("CREATE", &lifetimes, "Every relation is durable, and lasts until it is dropped.")?;
@@ -99,7 +104,7 @@ impl Reader<'_> {
             )?;
             self.take("with data");
         }
-        Ok(CreateView { materialized, name, if_not_exists, columns, options, body, query_text })
+        Ok(CreateView { materialized, or_replace: false, name, if_not_exists, columns, options, body, query_text })
     }
 
     pub fn drop(&mut self, start: Span) -> Result<Statement> {
@@ -129,6 +134,9 @@ impl Reader<'_> {
         if kind == ObjectKind::Stream && self.take("advance") {
             self.expect("watermark to")?;
             return Ok(Statement::AdvanceWatermark { stream: name, to: Box::new(self.expression()?) });
+        }
+        if kind == ObjectKind::MaterializedView && !if_exists && self.take("replan") {
+            return Ok(Statement::Replan(name));
         }
         let action = self.alter_action(kind)?;
         if *self.peek() == Token::Comma {

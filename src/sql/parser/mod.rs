@@ -76,7 +76,7 @@ impl Reader<'_> {
             "truncate" => self.truncate(),
             "copy" => self.copy(),
             "subscribe" => self.subscribe().map(Statement::Subscribe),
-            "explain" => self.explain().map(Statement::Explain),
+            "explain" => self.explain(),
             "declare" => self.declare(),
             "fetch" => self.fetch(),
             "close" => Ok(Statement::Close { cursor: self.word_or_all()? }),

@@ -84,13 +84,22 @@ impl Reader<'_> {
         self.take(clause).then(|| self.whole_number(clause)).transpose()
     }
 
-    pub fn explain(&mut self) -> Result<ExplainTarget> {
-        let plain = "Use plain EXPLAIN; weir.views has each view's lag and state size.";
-        self.refuse("EXPLAIN", &["analyze", "analyse", "verbose"], plain)?;
+    pub fn explain(&mut self) -> Result<Statement> {
+        let (mut analyze, plain) = (self.take_any(&["analyze", "analyse"]).is_some(), "Its only option is ANALYZE.");
+        self.refuse("EXPLAIN", &["verbose"], plain)?;
         if *self.peek() == Token::LParen && !starts_query(self.peek_nth(1)) {
-            let option = self.options()?.swap_remove(0).name;
-            return Err(Error::unsupported(format!("EXPLAIN ({})", option.text.to_uppercase()), plain).at(option.span));
+            for option in self.options()? {
+                if !["analyze", "analyse"].contains(&option.name.text.as_str()) {
+                    let what = format!("EXPLAIN ({})", option.name.text.to_uppercase());
+                    return Err(Error::unsupported(what, plain).at(option.name.span));
+                }
+                analyze = option.flag()?;
+            }
         }
+        Ok(Statement::Explain { target: self.explain_target()?, analyze })
+    }
+
+    fn explain_target(&mut self) -> Result<ExplainTarget> {
         let start = self.span();
         if self.take("create materialized view") {
             return Ok(ExplainTarget::Continuous(self.create_view(true)?.body));

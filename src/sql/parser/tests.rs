@@ -67,9 +67,12 @@ fn subscribe_takes_every_clause() {
     assert!(matches!(&subscribe.target, SubscribeTarget::Relation(name) if name.name == "V"));
     assert_eq!(listed(&subscribe.options), "snapshot=false progress=");
     assert_eq!((subscribe.after, subscribe.up_to, subscribe.limit), (Some(4), Some(9), Some(2)));
-    assert!(matches!(one("EXPLAIN v"), Statement::Explain(ExplainTarget::View(_))));
-    assert!(matches!(one("EXPLAIN (SELECT 1)"), Statement::Explain(ExplainTarget::Select(_))));
-    assert!(matches!(one("EXPLAIN SELECT 1 EMIT CHANGES"), Statement::Explain(ExplainTarget::Continuous(_))));
+    assert!(matches!(one("EXPLAIN v"), Statement::Explain { target: ExplainTarget::View(_), .. }));
+    assert!(matches!(one("EXPLAIN (SELECT 1)"), Statement::Explain { target: ExplainTarget::Select(_), .. }));
+    assert!(matches!(
+        one("EXPLAIN SELECT 1 EMIT CHANGES"),
+        Statement::Explain { target: ExplainTarget::Continuous(_), .. }
+    ));
 }
 
 #[test]
@@ -242,7 +245,7 @@ fn refusals_name_what_they_refuse() {
         ("CREATE TABLE t (a int GENERATED ALWAYS AS IDENTITY)", "GENERATED ALWAYS AS IDENTITY"),
         ("CREATE TABLE t (ts timestamp, WATERMARK FOR ts AS ts)", "WATERMARK on a table"),
         ("CREATE VIEW v AS SELECT 1 EMIT CHANGES", "CREATE VIEW … EMIT"),
-        ("CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT 1", "CREATE OR REPLACE"),
+        ("CREATE OR REPLACE TABLE t (n int)", "CREATE OR REPLACE of a table"),
         ("DROP SINK k", "DROP SINK"),
         ("UPDATE t SET a[1] = 1", "assignment to a part of a column"),
         ("DELETE FROM t WHERE CURRENT OF c", "WHERE CURRENT OF"),
@@ -250,7 +253,7 @@ fn refusals_name_what_they_refuse() {
         ("CREATE STREAM s (a int PRIMARY KEY)", "a stream with PRIMARY KEY"),
         ("SELECT 1 EMIT CHANGES EVERY INTERVAL '1 s'", "EMIT CHANGES EVERY"),
         ("INSERT INTO t VALUES (1) ON CONFLICT (lower(a)) DO NOTHING", "ON CONFLICT on an expression"),
-        ("EXPLAIN ANALYZE v", "EXPLAIN ANALYZE"),
+        ("EXPLAIN (ANALYZE, BUFFERS) v", "EXPLAIN (BUFFERS)"),
         ("EXPLAIN (FORMAT json) SELECT 1", "EXPLAIN (FORMAT)"),
         ("COPY s FROM 'rows.csv'", "COPY FROM a file on the server"),
         ("COPY s TO PROGRAM 'gzip'", "COPY TO PROGRAM"),

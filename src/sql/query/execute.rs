@@ -9,7 +9,9 @@ use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{InvariantLevel, LogicalPlan};
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::metrics::MetricType;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
@@ -95,6 +97,16 @@ pub async fn run(
     })
     .flatten()
     .boxed())
+}
+
+/// Runs a query to its end, and gives its operators with what each did.
+pub async fn analyze(plan: LogicalPlan, environment: &Environment, executor: &Executor) -> Result<String> {
+    let started = std::time::Instant::now();
+    let physical =
+        executor.planner.create_physical_plan(&executor.optimize(plan, environment)?.0, &executor.state).await?;
+    execute_stream(physical.clone(), executor.task.clone())?.try_for_each(|_| async { Ok(()) }).await?;
+    let operators = DisplayableExecutionPlan::with_metrics(&*physical).set_metric_types(vec![MetricType::Summary]);
+    Ok(format!("{}Execution Time: {:.3} ms", operators.indent(false), started.elapsed().as_secs_f64() * 1000.0))
 }
 
 /// The optimized plan, one node a line.

@@ -55,7 +55,7 @@ use datafusion::sql::sqlparser::ast;
 
 use self::binder::{Binder, Clause};
 pub use self::counting::Counting;
-pub use self::execute::{Executor, explain, run};
+pub use self::execute::{Executor, analyze, explain, run};
 pub use self::pushdown::arrange;
 pub use self::rewrite::fold_constants;
 use self::scope::Field;

@@ -6,7 +6,7 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 use super::Sides;
 use crate::data::calendar::DAY_US;
 use crate::data::{SqlType, Zone, parse_value};
-use crate::functions::{comparison, system};
+use crate::functions::comparison;
 use crate::plan::{Comparison, Scalar, ScalarOperation};
 
 /// A thousand years, which keeps every sum of a time and an offset within 64 bits.
@@ -55,7 +55,7 @@ fn bounds(sides: &Sides, conjunct: &Scalar) -> Option<(Bounds, bool)> {
     let (operands, exchanged) = sides.opposed(a, b)?;
     let is_ordered = sides.type_of(a).arrow().is_primitive() && sides.type_of(a) != SqlType::Interval;
     // The operands are computed for every row, even one that meets no other.
-    if !is_ordered || operands.iter().any(|operand| can_fail(sides, operand)) {
+    if !is_ordered || operands.iter().any(|operand| operand.can_fail_on(&sides.columns)) {
         return None;
     }
 
@@ -114,23 +114,4 @@ fn difference<'a>(key: &'a Scalar, limit: &Scalar) -> Option<[(&'a Scalar, Offse
         return span_us.parse().ok().map(|span_us| [(&times[0], [0, 0]), (&times[1], [span_us; 2])]);
     }
     None
-}
-
-/// As [`Scalar::can_fail`], but knows the conversions that comparisons need.
-fn can_fail(sides: &Sides, scalar: &Scalar) -> bool {
-    let digits = |scalar| match sides.type_of(scalar) {
-        SqlType::SmallInt => Some(5),
-        SqlType::Integer => Some(10),
-        SqlType::BigInt => Some(19),
-        SqlType::Numeric { precision, scale } => Some(precision.saturating_sub(scale)),
-        SqlType::Double => Some(u8::MAX),
-        _ => None,
-    };
-    scalar.nodes().any(|node| match node {
-        Scalar::Apply(ScalarOperation::Function { name, .. }, operands) if name == system::CAST => {
-            digits(&operands[0]).zip(digits(node)).is_none_or(|(from, to)| from >= to)
-        }
-        Scalar::Apply(ScalarOperation::Function { name, .. }, _) => name != comparison::KEY,
-        _ => false,
-    })
 }

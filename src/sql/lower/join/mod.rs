@@ -52,20 +52,8 @@ impl Sides {
         .filter(|_| self.type_of(a).arrow() == self.type_of(b).arrow())
     }
 
-    fn type_of(&self, mut scalar: &Scalar) -> SqlType {
-        loop {
-            return match scalar {
-                Scalar::Column(column) => self.columns[*column].sql_type.clone(),
-                Scalar::Literal(result, _) | Scalar::Apply(ScalarOperation::Function { result, .. }, _) => {
-                    result.clone()
-                }
-                Scalar::Apply(ScalarOperation::Case, operands) => {
-                    scalar = &operands[operands.len() - 1];
-                    continue;
-                }
-                Scalar::Apply(..) => SqlType::Boolean,
-            };
-        }
+    fn type_of(&self, scalar: &Scalar) -> SqlType {
+        scalar.sql_type(&self.columns)
     }
 
     /// A column of `side` that has this value. A float gets one of its own: see [`JoinKey::columns`].
@@ -232,7 +220,7 @@ impl Lowering<'_> {
                 (Some(key), _) => keys.push(key),
                 (_, Some(side)) if kind.shows_alone(side, false) => keys.push(sides.gate(side, conjunct)),
                 (_, Some(side)) => filters[side].push(conjunct),
-                _ if conjunct == Scalar::Literal(SqlType::Boolean, Some("t".into())) => {}
+                _ if conjunct == Scalar::boolean(true) => {}
                 _ => conditions.push(conjunct),
             }
         }
@@ -254,7 +242,7 @@ impl Lowering<'_> {
             let has_counts = kind.counts(1 - side) || (kind.counts(*side) && !conditions.is_empty());
             traits[*side].append_only && !traits[1 - side].append_only && !has_counts
         });
-        let join = Join { kind, matching, keys, band, conditions, outputs: Vec::new(), backlog };
+        let join = Join { kind, matching, keys, band, conditions, outputs: Vec::new(), backlog, indexed: [None, None] };
         self.closes_windows |= join.release().is_some();
 
         let traits = traits::of(&join, traits, inputs.each_ref().map(Tree::is_constant));
@@ -265,6 +253,15 @@ impl Lowering<'_> {
 }
 
 impl Joining {
+    /// Whether it would give each left row once, and nothing of the right side is `wanted`.
+    pub fn is_unused(&self, wanted: &[usize]) -> bool {
+        let Join { kind, band, conditions, .. } = &self.join;
+        let (joined, columns) = (self.join.key_of(RIGHT), self.sides.each_ref().map(|side| &side.columns[..]).concat());
+        (*kind == JoinKind::Left && band.is_none() && !conditions.iter().any(|it| it.can_fail_on(&columns)))
+            && wanted.iter().all(|column| *column < self.sides[LEFT].columns.len())
+            && self.sides[RIGHT].is_unique_by(&joined)
+    }
+
     /// The columns that each side has to give for the `wanted` ones, and the join over just those.
     pub fn narrowed(&self, wanted: &[usize]) -> ([Vec<usize>; 2], Join) {
         let (mut join, starts) = (self.join.clone(), [0, self.sides[LEFT].columns.len()]);

@@ -1,0 +1,87 @@
+//! EXPLAIN, of a view, a continuous query or an ordinary one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::ArrayRef;
+
+use super::engine::{Engine, shutting_down};
+use super::prepared::{Planned, Work};
+use super::registry::Life;
+use super::transaction::blocking;
+use super::{Session, backfill};
+use crate::catalog::{Definition, ObjectKind};
+use crate::error::Result;
+use crate::functions::Environment;
+use crate::optimizer::Explanation;
+use crate::sql::statement::ExplainTarget;
+use crate::sql::{define, query};
+
+/// How long ANALYZE runs a continuous query, once that has caught up.
+const TRIAL: Duration = Duration::from_secs(1);
+
+impl Session {
+    pub(super) async fn explain(
+        &mut self,
+        (target, analyze): (&ExplainTarget, bool),
+        Planned { namespace, work }: &Planned,
+        parameters: &[ArrayRef],
+        environment: &Environment,
+    ) -> Result<Vec<String>> {
+        let mut trial = None;
+        let view = match (target, work) {
+            (ExplainTarget::Continuous(continuous), Work::Query(bound)) => {
+                let (plan, id) = (bound.with_parameters(parameters)?, self.engine.new_id());
+                let view = Arc::new(define::temporary(plan, &bound.columns, continuous.emit, namespace, id)?);
+                if analyze {
+                    trial = Some(self.build(view.clone(), Life::Temporary, &namespace.catalog).await?);
+                    tokio::time::sleep(TRIAL).await;
+                }
+                view
+            }
+            (_, Work::Query(bound)) => {
+                let plan = bound.with_parameters(parameters)?;
+                let text = match analyze {
+                    true => {
+                        let (plan, position) = self.with_snapshots(plan).await?;
+                        query::analyze(plan, &Environment { position, ..environment.clone() }, &self.engine.executor)
+                            .await?
+                    }
+                    false => query::explain(plan, environment, &self.engine.executor)?,
+                };
+                return Ok(text.lines().map(String::from).collect());
+            }
+            (ExplainTarget::View(name), _) => namespace.get_kind(ObjectKind::MaterializedView, name)?.clone(),
+            _ => return Err(crate::error::Error::internal("a query was not planned")),
+        };
+        let engine = self.engine.clone();
+        blocking(move || (operators_of(&engine, &view, analyze), trial).0).await
+    }
+}
+
+fn operators_of(engine: &Engine, view: &Arc<Definition>, analyze: bool) -> Result<Vec<String>> {
+    engine.flow.settle_all();
+    let mut sizes = HashMap::new();
+    if analyze {
+        engine.flow.edit(|_| ()).recv().map_err(|_| shutting_down())?;
+        let vertices = engine.flow.network().vertices(view.id);
+        for (id, bytes) in engine
+            .flow
+            .lane
+            .inspect(|graph| Vec::from_iter(vertices.iter().map(|id| (*id, graph.state_bytes(*id)))))
+            .concat()
+        {
+            *sizes.entry(id).or_default() += bytes;
+        }
+    }
+    let running = engine.flow.network().running(view.id);
+    let planned = running.map_or_else(|| backfill::planned(engine, view), Ok)?;
+    let (network, state_bytes) = (engine.flow.measured(), |id| sizes.get(&id).copied().unwrap_or(0));
+    let how = Explanation {
+        view: view.id,
+        name_of: &|id| engine.registry.name_of(id),
+        state_bytes: analyze.then_some(&state_bytes),
+    };
+    Ok(network.explain(&network.running(view.id).unwrap_or(planned), &how))
+}

@@ -1,0 +1,214 @@
+//! Puts [fans](crate::plan::Fan) between an input and the filters and aggregates that read it.
+//!
+//! A fan has no state, and the vertices that it stands in for stay where they are. So it serves views of any age, and
+//! is made or taken away in a moment. It goes whenever one of its members' views changes, and the input's fans are
+//! worked out anew before long: a thousand new views are then arranged once, and not a thousand times.
+//!
+//! * `survey`: the consumers of one input. * `choice`: which of them it pays to serve together. * `build`: the fans.
+
+mod build;
+mod choice;
+mod survey;
+
+use std::time::Instant;
+
+use hashbrown::HashMap;
+use indexmap::IndexSet;
+
+use self::choice::{Estimate, Group, Model};
+use self::survey::Survey;
+use super::rates::Rates;
+use super::{COST_MS_MIN, Improvement, MARGIN, Network};
+use crate::plan::{GraphEdit, Operation, RelationId, VertexId};
+
+/// Until it is measured. Most commits are small, and then what counts is how many operators a batch visits.
+const BATCH_ROWS_GUESS: f64 = 100.0;
+/// About how many commits a second the log takes before it starts to group them.
+const COMMITS_PER_S: f64 = 1000.0;
+
+/// An input. All the scans of a relation are one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Site {
+    Relation(RelationId),
+    Vertex(VertexId),
+}
+
+#[derive(Default)]
+pub(super) struct Fans {
+    sites: HashMap<Site, Arrangement>,
+    unsettled: IndexSet<Site>,
+    arrangements: u64,
+}
+
+/// Other fans for one input.
+pub struct Rearrangement {
+    site: Site,
+    /// Of the arrangement that it is to replace.
+    number: u64,
+    groups: Vec<Group>,
+    why: Improvement,
+}
+
+struct Arrangement {
+    number: u64,
+    survey: Survey,
+    /// By consumer.
+    estimates: Vec<Estimate>,
+    batch_rows: f64,
+    groups: Vec<Group>,
+    /// The fans, each after its scan if it has one.
+    vertices: Vec<VertexId>,
+    /// Its consumers have changed, and only the estimates still mean anything.
+    is_stale: bool,
+}
+
+impl Fans {
+    pub fn vertices(&self) -> impl Iterator<Item = VertexId> {
+        self.sites.values().flat_map(|arrangement| arrangement.vertices.iter().copied())
+    }
+}
+
+impl Network {
+    pub(super) fn site_of(&self, id: VertexId) -> Site {
+        match self.entries[&id].vertex.operation {
+            Operation::Scan { relation, .. } => Site::Relation(relation),
+            _ => Site::Vertex(id),
+        }
+    }
+
+    /// Takes away the fans that a change to the views of a vertex would outdate.
+    pub(super) fn unsettle(&mut self, id: VertexId, edits: &mut Vec<GraphEdit>) {
+        let vertex = &self.entries[&id].vertex;
+        if matches!(vertex.operation, Operation::Map { .. } | Operation::Combine { .. }) {
+            let site = self.site_of(vertex.inputs[0]);
+            self.fans.unsettled.insert(site);
+            self.dissolve(site, edits);
+        }
+    }
+
+    fn dissolve(&mut self, site: Site, edits: &mut Vec<GraphEdit>) {
+        let Some(arrangement) = self.fans.sites.get_mut(&site).filter(|it| !it.is_stale) else { return };
+        arrangement.is_stale = true;
+        let members: Vec<VertexId> = arrangement.survey.vertices().collect();
+        for id in std::mem::take(&mut arrangement.vertices).into_iter().rev() {
+            self.remove(id, edits);
+        }
+        members.into_iter().for_each(|id| self.entry_mut(id).fan = None);
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.fans.unsettled.is_empty()
+    }
+
+    /// Arranges the inputs whose consumers have changed: all of them, or `only` these relations.
+    pub fn settle(
+        &mut self,
+        only: Option<&[RelationId]>,
+        expected_rate: &dyn Fn(RelationId) -> Option<f64>,
+    ) -> Vec<GraphEdit> {
+        let sites: Vec<Site> = match only {
+            Some(relations) => relations
+                .iter()
+                .map(|it| Site::Relation(*it))
+                .filter(|it| self.fans.unsettled.swap_remove(it))
+                .collect(),
+            None => self.fans.unsettled.drain(..).collect(),
+        };
+        let mut edits = Vec::new();
+        for site in sites {
+            let (old, survey) = (self.fans.sites.remove(&site), Survey::of(self, site));
+            if survey.consumers.len() < 2 {
+                continue;
+            }
+            let known: HashMap<VertexId, Estimate> = old
+                .iter()
+                .flat_map(|old| old.survey.consumers.iter().map(|it| it.head).zip(old.estimates.clone()))
+                .collect();
+            let estimates =
+                survey.consumers.iter().map(|it| known.get(&it.head).copied().unwrap_or_else(|| Estimate::guess(it)));
+            let expected = if let Site::Relation(relation) = site { expected_rate(relation) } else { None };
+            let guess = expected.map_or(BATCH_ROWS_GUESS, |rate| (rate / COMMITS_PER_S).max(1.0));
+            let (estimates, batch_rows) = (Vec::from_iter(estimates), old.map_or(guess, |old| old.batch_rows));
+            let groups = Model { survey: &survey, estimates: &estimates, batch_rows }.choose();
+            let arrangement =
+                Arrangement { number: 0, survey, estimates, batch_rows, groups, vertices: Vec::new(), is_stale: false };
+            self.arrange(site, arrangement, &mut edits);
+        }
+        edits
+    }
+
+    fn arrange(&mut self, site: Site, mut arrangement: Arrangement, edits: &mut Vec<GraphEdit>) {
+        let Arrangement { survey, groups, vertices, .. } = &mut arrangement;
+        *vertices = groups.iter().flat_map(|group| self.build_fan(site, survey, group, edits)).collect();
+        // Shares of the input are ratios of rates, so those must cover the same time.
+        let now = Instant::now();
+        for id in survey.vertices() {
+            let rates = &mut self.entry_mut(id).rates;
+            *rates = Rates::new(rates.total, now);
+        }
+        self.fans.arrangements += 1;
+        self.fans.sites.insert(site, Arrangement { number: self.fans.arrangements, is_stale: false, ..arrangement });
+    }
+
+    /// The inputs of `active` vertices for which the measured rates call for other fans.
+    pub fn review_fans(&mut self, active: &[VertexId], now: Instant) -> Vec<Rearrangement> {
+        let inputs = active.iter().filter_map(|id| self.entries.get(id)?.vertex.inputs.first());
+        let sites: IndexSet<Site> = inputs.map(|input| self.site_of(*input)).collect();
+        sites.into_iter().filter_map(|site| self.review_site(site, now)).collect()
+    }
+
+    fn review_site(&mut self, site: Site, now: Instant) -> Option<Rearrangement> {
+        let (estimates, batch_rows, cost_before_ms) = self.measure_site(site, now)?;
+        let arrangement = self.fans.sites.get_mut(&site)?;
+        (arrangement.estimates, arrangement.batch_rows) = (estimates, batch_rows);
+        let model = Model { survey: &arrangement.survey, estimates: &arrangement.estimates, batch_rows };
+        let groups = model.choose();
+        let share = Some(model.cost(&groups) / model.cost(&arrangement.groups)).filter(|share| *share < MARGIN)?;
+        let (reason, moved) = model.compare(&arrangement.groups, &groups);
+        let views: IndexSet<_> = moved.iter().flat_map(|head| &self.entries[head].views).copied().collect();
+        let why = Improvement {
+            views: views.into_iter().collect(),
+            reason,
+            cost_before_ms,
+            cost_after_ms: share * cost_before_ms,
+        };
+        Some(Rearrangement { site, number: arrangement.number, groups, why })
+    }
+
+    /// Does nothing if the input's consumers have changed since the review.
+    pub fn rearrange(&mut self, review: Rearrangement, edits: &mut Vec<GraphEdit>) -> Option<Improvement> {
+        let Rearrangement { site, number, groups, why } = review;
+        self.fans.sites.get(&site).filter(|old| old.number == number && !old.is_stale)?;
+        self.dissolve(site, edits);
+        let old = self.fans.sites.remove(&site)?;
+        self.arrange(site, Arrangement { groups, ..old }, edits);
+        Some(why)
+    }
+
+    /// The consumers' estimates, the rows in a batch and the CPU a second, if there has been enough to go by.
+    fn measure_site(&self, site: Site, now: Instant) -> Option<(Vec<Estimate>, f64, f64)> {
+        let Arrangement { survey, estimates, vertices, .. } = self.fans.sites.get(&site).filter(|it| !it.is_stale)?;
+        let (rate, first) =
+            (|id: VertexId| self.entries[&id].rates.rate(now), &self.entries[&survey.consumers[0].head]);
+        let input = rate(first.fan.unwrap_or(survey.consumers[0].head));
+        let cost_ms: f64 = survey.vertices().chain(vertices.iter().copied()).map(|id| rate(id).cpu_ms).sum();
+        if !first.rates.is_settled(now) || cost_ms < COST_MS_MIN || input.batches <= 0.0 {
+            return None;
+        }
+        let share = |rows: f64| (rows / input.rows_in[0]).min(1.0);
+        let measured = survey.consumers.iter().zip(estimates).map(|(consumer, old)| {
+            let (head, combine) = (rate(consumer.head), consumer.aggregate.as_ref().map(|it| rate(it.combine)));
+            let passed = share(combine.map_or(head.rows_out, |combine| combine.rows_in[0]));
+            let partials = share(combine.map_or(0.0, |combine| combine.rows_out));
+            match self.entries[&consumer.head].fan.map(|fan| &self.entries[&fan].vertex.operation) {
+                Some(Operation::Route(_)) => Estimate { passed, partials, routed: Some(share(head.rows_in[0])) },
+                // The rows that a family holds have not been counted for its members yet.
+                Some(Operation::Family(family)) if family.holds_until.is_some() => {
+                    Estimate { passed: passed.max(old.passed), partials, ..*old }
+                }
+                _ => Estimate { passed, partials, ..*old },
+            }
+        });
+        Some((measured.collect(), input.rows_in[0] / input.batches, cost_ms))
+    }
+}

@@ -1,0 +1,139 @@
+//! A vertex as a line of EXPLAIN.
+
+use super::{Call, Grouping, Operation, RelationId, Scalar, ScalarOperation, Vertex, Window, Windowed};
+use crate::data::{Column, display_span};
+
+impl Operation {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Scan { .. } => "scan",
+            Self::Empty => "empty",
+            Self::OneRow | Self::Values { .. } => "values",
+            Self::Unnest { .. } => "unnest",
+            Self::Map { .. } => "map",
+            Self::Temporal { .. } => "temporal",
+            Self::Union => "union",
+            Self::Assign { .. } => "assign",
+            Self::Combine { .. } => "combine",
+            Self::Exchange | Self::Shuffle { .. } => "exchange",
+            Self::Join(_) => "join",
+            Self::Slide { .. } => "slide",
+            Self::Aggregate { .. } => "aggregate",
+            Self::Prune { .. } => "prune",
+            Self::Top { .. } => "top",
+            Self::Over { .. } => "over",
+            Self::Index { .. } => "index",
+            Self::Route(_) => "predicate index",
+            Self::Family(_) => "shared combine",
+        }
+    }
+}
+
+impl Vertex {
+    /// Those of its first input.
+    pub fn input_names(&self) -> Vec<String> {
+        self.input_columns.first().map(|columns| names(columns)).unwrap_or_default()
+    }
+
+    /// `order` is that of its conditions, if it is running.
+    pub fn describe(&self, relation_name: &dyn Fn(RelationId) -> String, order: &[usize]) -> String {
+        let input = self.input_names();
+        let list = |scalars: &[Scalar], separator| {
+            scalars.iter().map(|scalar| scalar.display(&input)).collect::<Vec<_>>().join(separator)
+        };
+        let tests = |conditions: &[Scalar]| {
+            let ordered = (0..conditions.len()).map(|at| conditions[order.get(at).map_or(at, |it| *it)].clone());
+            match conditions {
+                [only] => only.display(&input),
+                _ => Scalar::Apply(ScalarOperation::And, ordered.collect()).display(&input),
+            }
+        };
+        let pick = |columns: &[usize], names: &[String]| {
+            columns.iter().map(|column| names[*column].as_str()).collect::<Vec<_>>().join(", ")
+        };
+        match &self.operation {
+            Operation::Scan { relation, .. } => {
+                let named = names(&self.columns).into_iter().filter(|name| !name.is_empty());
+                format!("Scan {} [{}]", relation_name(*relation), Vec::from_iter(named).join(", "))
+            }
+            Operation::Empty => "Empty".into(),
+            Operation::Index { key, .. } => format!("Index by [{}] (state: grows with the rows)", pick(key, &input)),
+            Operation::Route(fan) => format!("Predicate index on {}", list(fan.subject.as_slice(), "")),
+            Operation::Family(family) => {
+                let values: Vec<String> = family.values.iter().map(|(value, _)| value.display(&input)).collect();
+                let mut line = String::from("Shared Combine");
+                line.extend(family.time.map(|time| format!(" slices of {}", values[time])));
+                line +=
+                    &format!(" key=[{}] {}", pick(&family.keys, &values), describe_calls(&family.grouping, &values));
+                line.extend(family.fan.subject.iter().map(|it| format!(" by ranges of {}", it.display(&input))));
+                line.extend((!family.conditions.is_empty()).then(|| format!(" where {}", tests(&family.conditions))));
+                line
+            }
+            Operation::OneRow => "OneRow".into(),
+            Operation::Map { conditions, outputs } if conditions.is_empty() => format!("Map [{}]", list(outputs, ", ")),
+            Operation::Map { conditions, outputs } => {
+                format!("Map [{}] where {}", list(outputs, ", "), tests(conditions))
+            }
+            Operation::Temporal { conditions, .. } => {
+                format!(
+                    "Temporal where {} (state: bounded by the rows that time can still change)",
+                    list(conditions, " AND ")
+                )
+            }
+            Operation::Values { rows } => format!("Values [{}] rows={}", names(&self.columns).join(", "), rows.len()),
+            Operation::Unnest { arrays, .. } => format!("Unnest [{}]", input[input.len() - arrays..].join(", ")),
+            Operation::Union => "Union".into(),
+            Operation::Assign { time, window } => format!("Assign {} by {}", describe_window(window), input[*time]),
+            Operation::Combine { grouping, keys, slices } => {
+                let slices = slices.map(|(time, _)| format!(" slices of {}", input[time])).unwrap_or_default();
+                format!("Combine{slices} key=[{}] {}", pick(keys, &input), describe_calls(grouping, &input))
+            }
+            Operation::Prune { top, .. } => format!("Prune to the first {} of each key", top.last),
+            Operation::Top { sorting, top } => sorting.describe_top(top, &input),
+            Operation::Over { sorting, calls } => sorting.describe_over(calls, &input),
+            Operation::Exchange => "Exchange by key".into(),
+            Operation::Shuffle { key } => format!("Exchange by [{}]", pick(key, &input)),
+            Operation::Join(join) => join.describe([input, names(&self.input_columns[1])]),
+            Operation::Slide { windowed, on_close: false, .. } => {
+                format!("Slide {}", describe_window(&windowed.window))
+            }
+            Operation::Slide { windowed, .. } => {
+                format!("Slide {} on close (state: bounded by the watermark)", describe_window(&windowed.window))
+            }
+            Operation::Aggregate { grouping, windowed } => {
+                let keyed = self.columns.len() > grouping.calls.len();
+                let keeps_values = |call: &Call| call.distinct || call.function.keeps_values(grouping.retractions);
+                let state = match windowed {
+                    Some(Windowed { watermark: Some(_), .. }) => "bounded by the watermark",
+                    Some(_) => "unbounded, as no watermark closes its windows",
+                    None if grouping.calls.iter().any(keeps_values) => "grows with the distinct values",
+                    None if keyed => "grows with the keys",
+                    None => "bounded",
+                };
+                format!("Aggregate (state: {state})")
+            }
+        }
+    }
+}
+
+fn names(columns: &[Column]) -> Vec<String> {
+    columns.iter().map(|column| column.name.clone()).collect()
+}
+
+fn describe_calls(grouping: &Grouping, input: &[String]) -> String {
+    let describe = |call: &Call| {
+        let argument = call.argument.as_ref().map_or("*", |(column, _)| &input[*column]);
+        format!("{}({}{argument})", call.function, if call.distinct { "DISTINCT " } else { "" })
+    };
+    grouping.calls.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+fn describe_window(window: &Window) -> String {
+    let offset =
+        if window.offset_us == 0 { String::new() } else { format!(", offset {}", display_span(window.offset_us)) };
+    match *window {
+        Window::INSTANT => "each window".into(),
+        _ if window.is_tumbling() => format!("TUMBLE({}{offset})", display_span(window.size_us)),
+        _ => format!("HOP({}, {}{offset})", display_span(window.slide_us), display_span(window.size_us)),
+    }
+}
