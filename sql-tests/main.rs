@@ -10,7 +10,9 @@ mod concurrency;
 mod crash;
 mod faults;
 mod files;
+mod formats;
 mod now;
+mod optimizer;
 #[cfg(feature = "peers")]
 mod peers;
 mod plans;

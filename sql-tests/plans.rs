@@ -46,7 +46,7 @@ fn a_key_is_taken_out_of_an_or() {
                  OR (p_partkey = l_partkey AND p_size = 2 AND 1 / l_tax > 0)";
     insta::assert_snapshot!(outline(query), @r"
     Inner Join on p_partkey = l_partkey AND p_size = 1 AND l_tax > 0.00 OR p_size = 2 AND 1 / l_tax > 0.0000000000000000
-      where (p_size = 2 OR p_size = 1)
+      where p_size = 2 OR p_size = 1
        Scan part
       Scan lineitem
     ");

@@ -22,7 +22,7 @@ use super::{COST_MS_MIN, Improvement, MARGIN, Network};
 use crate::plan::{GraphEdit, Operation, RelationId, VertexId};
 
 /// Until it is measured. Most commits are small, and then what counts is how many operators a batch visits.
-const BATCH_ROWS_GUESS: f64 = 100.0;
+const BATCH_ROWS_GUESS: f64 = 4.0;
 /// About how many commits a second the log takes before it starts to group them.
 const COMMITS_PER_S: f64 = 1000.0;
 
