@@ -23,7 +23,7 @@ use crate::catalog::{Definition, in_order};
 use crate::error::{AbortOnPanic, Result};
 use crate::optimizer::Running;
 use crate::plan::{NodeId, Origins, Plan};
-use crate::relations::{SavedHistory, Sealing, Status};
+use crate::relations::{Parked, SavedHistory, Sealing, Status};
 use crate::runtime::StoreId;
 use crate::state::{Cut, SavedStore, Store};
 use crate::storage::{Segment, SegmentWriter};
@@ -266,9 +266,21 @@ impl Writer<'_> {
         let (stores, segments): (Vec<SavedStore>, Vec<_>) = written.into_iter().map(|it| it.install()).unzip();
         self.held.extend(segments.into_iter().flatten());
 
+        // These have a segment apart from the stores, as they are let go of at other times.
+        let (mut parking, mut histories) = (None, Vec::new());
+        for RelationCut { entry, history, status, running, stores } in relations {
+            let may_park = running.is_some() && entry.definition.options.retention_us.is_none() && history.can_park();
+            let history = match may_park {
+                true => Ok(history.park(&mut parking)?),
+                false => Err(history.seal(expiry::segment_span_us(&entry.definition))?),
+            };
+            histories.push((entry, status, history, running, stores));
+        }
+        parking.as_mut().map_or(Ok(()), SegmentWriter::sync)?;
+
         let mut saved = BTreeMap::new();
-        for RelationCut { entry, status, history, running, stores: own } in relations {
-            let (history, segments, bytes) = history.seal(expiry::segment_span_us(&entry.definition))?;
+        for (entry, status, history, running, own) in histories {
+            let (history, segments, bytes) = history.map_or_else(|sealed| sealed, Parked::install);
             self.bytes += bytes;
             if entry.life == Life::Temporary {
                 continue;

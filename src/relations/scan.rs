@@ -77,8 +77,9 @@ impl HistoryScan {
                 Some(Piece::Stored(segment, mut piece)) => {
                     let known = self.storage.index.seek(segment.id, Axis::Position, self.after as i64);
                     piece.bytes.start = piece.bytes.start.max(known.map_or(0, |(offset, _)| offset));
-                    self.reindexing =
-                        !piece.bulk && self.storage.index.seek(segment.id, Axis::Position, i64::MAX).is_none();
+                    self.reindexing = !piece.bulk
+                        && !piece.parked
+                        && self.storage.index.seek(segment.id, Axis::Position, i64::MAX).is_none();
                     self.reading = Some((Arc::new(segment.reader()?), piece));
                 }
             }

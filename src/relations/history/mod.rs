@@ -4,6 +4,8 @@
 //! appending them to a segment, and then the log can let go of them. A bulk commit is in a segment of
 //! its own from the start. Each relation has its own segments, so expiring one touches no other.
 
+mod sealing;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use self::sealing::{Parked, Sealing};
 use super::{Chunk, Commit, HistoryScan, Rows, Shape};
 use crate::data::{BATCH_ROWS, Changes};
 use crate::error::{Error, Result, SqlState};
@@ -18,7 +21,6 @@ use crate::storage::{Axis, Segment, SegmentId, Storage};
 
 /// This many small chunks of one tier are joined into one of the next.
 const TIER_CHUNKS: usize = 16;
-const SEGMENT_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub struct History {
@@ -34,6 +36,8 @@ struct Inner {
     expired_through: u64,
     /// Chunks up to here are being sealed, and are not joined with later ones.
     sealing_through: u64,
+    /// Copies of the oldest pieces that are in memory.
+    parked: Vec<(Arc<Segment>, StoredPiece)>,
     /// Positions after which someone still has to read, and how many.
     holds: BTreeMap<u64, usize>,
 }
@@ -52,6 +56,9 @@ pub(super) struct StoredPiece {
     pub last: Commit,
     /// Its chunks were written before they had a position, and all belong to `last`.
     pub bulk: bool,
+    /// Its segment has other relations' changes too, and so no entries in the index.
+    #[serde(default)]
+    pub parked: bool,
     pub has_late_rows: bool,
 }
 
@@ -137,6 +144,7 @@ impl Inner {
         while let Some(piece) = self.pieces.pop_front_if(|piece| piece.last().position <= self.expired_through) {
             self.bytes -= piece.bytes();
         }
+        self.parked.retain(|(_, piece)| piece.last.position > self.expired_through);
         self.pieces.len() < before
     }
 
@@ -170,7 +178,15 @@ impl History {
             }
             Rows::Stored(extent) => {
                 let (segment, bytes, has_late_rows) = (extent.segment.id, extent.bytes.clone(), commit.has_late_rows());
-                let piece = StoredPiece { segment, bytes, first: *commit, last: *commit, bulk: true, has_late_rows };
+                let piece = StoredPiece {
+                    segment,
+                    bytes,
+                    first: *commit,
+                    last: *commit,
+                    bulk: true,
+                    parked: false,
+                    has_late_rows,
+                };
                 inner.push(Piece::Stored(extent.segment.clone(), piece));
             }
         }
@@ -253,14 +269,6 @@ impl History {
         let segment = |piece: &Piece| if let Piece::Stored(segment, _) = piece { Some(segment.clone()) } else { None };
         self.inner.lock().pieces.iter().filter_map(segment).collect()
     }
-
-    /// The history as of a checkpoint at `position`, which is its newest.
-    pub fn cut(&self, position: u64) -> Sealing {
-        let mut inner = self.inner.lock();
-        inner.sealing_through = position;
-        let (pieces, expired_through) = (inner.pieces.iter().cloned().collect(), inner.expired_through);
-        Sealing { history: self.clone(), pieces, position, expired_through }
-    }
 }
 
 pub fn too_old(after: u64, oldest: u64) -> Error {
@@ -280,78 +288,4 @@ impl Drop for Hold {
         holds.entry(self.position).and_modify(|count| *count -= 1);
         holds.retain(|_, count| *count > 0);
     }
-}
-
-pub struct Sealing {
-    history: History,
-    pieces: Vec<Piece>,
-    position: u64,
-    expired_through: u64,
-}
-
-impl Sealing {
-    /// Writes out what is in memory, and returns what the manifest has to say and hold, and the bytes written. A segment
-    /// takes nothing more once it spans `span_us`, so that it can be deleted soon after it expires.
-    pub fn seal(self, span_us: i64) -> Result<(SavedHistory, Vec<Arc<Segment>>, u64)> {
-        let Self { history, pieces, position, expired_through } = self;
-        let storage = &history.storage;
-        let (mut sealed, mut shortcuts) = (Vec::<(Arc<Segment>, StoredPiece)>::new(), Vec::new());
-        let (mut writer, mut written_bytes) = (None, 0);
-        let mut rest = &pieces[..];
-        while let Some(next) = rest.first() {
-            if let Piece::Stored(segment, piece) = next {
-                sealed.push((segment.clone(), piece.clone()));
-                rest = &rest[1..];
-                continue;
-            }
-            let group;
-            (group, rest) = rest.split_at(joinable(rest.iter()));
-            let chunk = join(group.iter())?;
-            let writer = match &mut writer {
-                Some(writer) => writer,
-                none => none.insert(match open_segment(&sealed, chunk.first().time_us.saturating_sub(span_us)) {
-                    Some((segment, end)) => segment.resume(end)?,
-                    None => storage.segments.create()?,
-                }),
-            };
-            let frames = Chunk::encode(&chunk.commits, chunk.in_memory().expect("joined in memory"))?;
-            let bytes = writer.append(&frames.each_ref().map(Vec::as_slice))?..writer.end();
-            let (segment, last) = (writer.segment().id, *chunk.last());
-            let has_late_rows = chunk.commits.iter().any(Commit::has_late_rows);
-            written_bytes += bytes.end - bytes.start;
-            shortcuts.push((segment, bytes.end, last));
-            match sealed.last_mut() {
-                Some((_, piece)) if piece.segment == segment && piece.bytes.end == bytes.start => {
-                    (piece.bytes.end, piece.last) = (bytes.end, last);
-                    piece.has_late_rows |= has_late_rows;
-                }
-                _ => {
-                    let piece = StoredPiece { segment, bytes, first: *chunk.first(), last, bulk: false, has_late_rows };
-                    sealed.push((writer.segment().clone(), piece));
-                }
-            }
-        }
-        if let Some(writer) = &mut writer {
-            writer.sync()?;
-            for (segment, offset, last) in shortcuts {
-                storage.index.record(segment, offset, last.position, last.time_us);
-            }
-            let mut inner = history.inner.lock();
-            let later: Vec<Piece> = inner.pieces.drain(..).filter(|piece| piece.first().position > position).collect();
-            inner.bytes = 0;
-            let stored = sealed.iter().map(|(segment, piece)| Piece::Stored(segment.clone(), piece.clone()));
-            stored.chain(later).for_each(|piece| inner.push(piece));
-            inner.drop_expired();
-        }
-        let (segments, pieces) = sealed.into_iter().unzip();
-        Ok((SavedHistory { pieces, expired_through }, segments, written_bytes))
-    }
-}
-
-/// The segment that was last sealed into and its end, if it has room and began after `oldest_us`.
-fn open_segment(sealed: &[(Arc<Segment>, StoredPiece)], oldest_us: i64) -> Option<(&Arc<Segment>, u64)> {
-    let (segment, last) = sealed.iter().rfind(|(_, piece)| !piece.bulk)?;
-    let (_, first) = sealed.iter().find(|(_, piece)| piece.segment == last.segment)?;
-    let usable = segment.is_new() && last.bytes.end < SEGMENT_BYTES_MAX && first.first.time_us >= oldest_us;
-    usable.then_some((segment, last.bytes.end))
 }
