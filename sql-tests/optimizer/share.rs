@@ -52,7 +52,8 @@ fn filters_go_behind_a_predicate_index() {
     let queries = filters.map(|filter| format!("SELECT item, price FROM bids WHERE {filter}"));
     assert_snapshot!(plan(&queries.each_ref().map(String::as_str)), @r"
     Map [item, price] where item = 2 AND bidder = 'di'
-      Scan bids [item, bidder, price] (shared with a, b)
+      Predicate index on bidder (shared with a, b)
+        Scan bids [item, bidder, price] (shared with a, b)
     ");
 }
 

@@ -10,6 +10,7 @@
 pub mod data;
 pub mod dialect;
 mod expression;
+mod families;
 pub mod query;
 
 use std::collections::{BTreeMap, BTreeSet};
