@@ -34,6 +34,8 @@ use crate::storage::{FileSystem, LocalDisk, Storage};
 /// Replay lets the lane catch up after this many records.
 const REPLAY_BATCH: u64 = 1024;
 
+type Background = Box<dyn FnOnce(&Arc<Engine>) + Send>;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub data: PathBuf,
@@ -73,7 +75,7 @@ impl Database {
         expiry::expire(&engine);
         sweep(&engine);
 
-        let spawn = |name: &str, work: Box<dyn FnOnce(&Arc<Engine>) + Send>| {
+        let spawn = |name: &str, work: Background| {
             let (engine, thread) =
                 (engine.clone(), std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES));
             thread

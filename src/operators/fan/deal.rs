@@ -166,11 +166,11 @@ impl Dealer {
 /// The groups under just some of their key's `columns`, in order of that key and of time.
 fn rekeyed(groups: &[(Key, Slot)], rests: &[Vec<&[u8]>], columns: &[usize]) -> (GroupIndex, Vec<Entry>) {
     let mut encoded = Strings::default();
+    let value = |column: usize, group: usize| {
+        &rests[column][group][..rests[column][group].len() - rests[column + 1][group].len()]
+    };
     for group in 0..groups.len() {
-        for column in columns {
-            let (from, after) = (rests[*column][group], rests[column + 1][group]);
-            encoded.bytes.extend_from_slice(&from[..from.len() - after.len()]);
-        }
+        columns.iter().for_each(|column| encoded.bytes.extend_from_slice(value(*column, group)));
         encoded.end();
     }
     let mut keys = GroupIndex::default();
