@@ -2,8 +2,8 @@
 //!
 //! Every relation has the same columns, so that any query can be the input of any operator. Beside the
 //! event time `ts` is `stamp`, the watermark that was in force when the row arrived, as worked out here.
-//! With it, an ordinary SELECT can tell which windows a row came too late for. A row also has the number of its `round`,
-//! and `versions` has all that each round left in `heap`, which is what FOR SYSTEM_TIME AS OF should see.
+//! With it, an ordinary SELECT can tell which windows a row came too late for. A row also has the number of its
+//! `round`, and `versions` has all that each round left in `heap`, which is what FOR SYSTEM_TIME AS OF should see.
 
 use rand::Rng;
 use rand::rngs::StdRng;

@@ -1,7 +1,8 @@
 //! Random views, each with the ordinary SELECT that says what it should hold.
 //!
-//! A query is a tree of [`OPERATORS`], in all [dialects](super::dialect) at once. Each takes and gives the same columns,
-//! of which `stamp` is never NULL. So to test another one, write a method that wraps [`Generator::query`] and list it.
+//! A query is a tree of [`OPERATORS`], in all [dialects](super::dialect) at once. Each takes and gives the same
+//! columns, of which `stamp` is never NULL. So to test another one, write a method that wraps [`Generator::query`] and
+//! list it.
 
 mod groups;
 mod in_time;

@@ -3,9 +3,10 @@
 //! A stretch has every row whose result a change can alter, and every row that those look at. Rows near its ends may
 //! look further, and so get wrong results. But no change reaches them, so theirs are the same before and after.
 //!
-//! A change to a running total reaches all later rows. One to a running `min` or `max` *settles*: it reaches only as far
-//! as the first row whose note stays as it was. So such a stretch goes on for some *slack*, to a row that it *trusts* to
-//! be one of those, and ends as if the change were there. If the trust was wrong, it is found again with more slack.
+//! A change to a running total reaches all later rows. One to a running `min` or `max` *settles*: it reaches only as
+//! far as the first row whose note stays as it was. So such a stretch goes on for some *slack*, to a row that it
+//! *trusts* to be one of those, and ends as if the change were there. If the trust was wrong, it is found again with
+//! more slack.
 
 use std::ops::{Bound, ControlFlow, Range};
 

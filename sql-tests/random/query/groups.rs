@@ -77,7 +77,8 @@ impl Generator {
     }
 
     /// If the time of `input` is the start of an earlier window, then often: the condition under which a group or a
-    /// partition by that time is shown, and what is then known about it. It closes when that window can no longer change.
+    /// partition by that time is shown, and what is then known about it. It closes when that window can no longer
+    /// change.
     pub(super) fn by_window(&mut self, input: &Query) -> Option<(String, Time)> {
         let Time { watermark: Some(watermark), is_window_start: true, has_late_rows: false } = &input.time else {
             return None;

@@ -1,4 +1,5 @@
-//! Joins that release their rows, and so pass a watermark on. The reference leaves out late rows, and what is not final.
+//! Joins that release their rows, and so pass a watermark on. The reference leaves out late rows, and what is not
+//! final.
 
 use rand::Rng;
 

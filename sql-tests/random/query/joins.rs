@@ -131,7 +131,8 @@ impl Generator {
         let (nearest, direction) = (format!("@.{column} {test} #.{column}"), if test < "=" { "" } else { "DESC" });
         let ties = Vec::from_iter(column_names().map(|name| format!("#.{name}"))).join(", ");
         let plain = format!(
-            "{kind} LATERAL (SELECT * FROM ? # WHERE {keys} AND {nearest} ORDER BY #.{column} {direction}, {ties} LIMIT 1) # ON true"
+            "{kind} LATERAL (SELECT * FROM ? # WHERE {keys} AND {nearest}
+             ORDER BY #.{column} {direction}, {ties} LIMIT 1) # ON true"
         );
         let join = weir_or_postgres(&format!("ASOF {kind} ? # MATCH_CONDITION ({nearest}) ON {keys}"), &plain);
         let join = sides.fill(&format!("@ {join} {rest}")).replace('?', &format!("({})", right.sql));

@@ -144,8 +144,9 @@ impl Lowering<'_> {
     }
 }
 
-/// The calls of one SELECT may take several nodes, each of which would hold a window back by the allowed lateness. So if
-/// `input` is one that closes the window that `partition` has, this gives its edges the watermarks that they had before.
+/// The calls of one SELECT may take several nodes, each of which would hold a window back by the allowed lateness. So
+/// if `input` is one that closes the window that `partition` has, this gives its edges the watermarks that they had
+/// before.
 fn close_together(input: &Tree, partition: &[usize], times: &mut [TimeTrait]) {
     let Source::Ranking(below) = &input.source else { return };
     let (Some(closing), before) = (&below.sorting.closing, below.input.traits().times) else { return };
@@ -161,7 +162,8 @@ fn close_together(input: &Tree, partition: &[usize], times: &mut [TimeTrait]) {
     }
 }
 
-/// A change can reach rows of any age, so a column keeps its watermark only if the partition or the order rules that out.
+/// A change can reach rows of any age, so a column keeps its watermark only if the partition or the order rules that
+/// out.
 fn time_trait(sorting: &Sorting, calls: &[OverCall], times: &[TimeTrait], column: usize) -> TimeTrait {
     let (own, in_partition) = (&times[column], sorting.partition.contains(&column));
     let is_ascending =
@@ -182,7 +184,8 @@ fn same_windows(a: &Option<Watermark>, b: &Option<Watermark>) -> bool {
     a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.lead_over(b).is_some())
 }
 
-/// If `condition` compares `column` with a constant: the greatest value below those that pass, and the greatest that does.
+/// If `condition` compares `column` with a constant: the greatest value below those that pass, and the greatest that
+/// does.
 fn bounds(condition: &Scalar, column: usize) -> Option<(i64, i64)> {
     use Comparison::*;
     let Scalar::Apply(ScalarOperation::Compare(comparison), sides) = condition else { return None };

@@ -38,8 +38,8 @@ impl Tree {
                 let (side, column) = if column < width { (LEFT, column) } else { (RIGHT, column - width) };
                 let hint = match joining.join.matching {
                     Matching::All => {
-                        "A join or a subquery can change rows of any age. Look a table up with JOIN … FOR SYSTEM_TIME \
-                         AS OF the stream's _time, bound another stream's time with BETWEEN, or join after the window."
+                        "A join or a subquery can change rows of any age. Look a table up with FOR SYSTEM_TIME AS OF \
+                         the stream's _time, bound another stream's time with BETWEEN, or join after the window."
                     }
                     _ => {
                         "An ASOF JOIN keeps only the watermark of the times in its MATCH_CONDITION, if both have one \

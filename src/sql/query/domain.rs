@@ -294,6 +294,9 @@ impl<'b, 'a> Domain<'b, 'a> {
                 let exprs = if let LogicalPlan::Unnest(_) = plan { Vec::new() } else { plan.expressions() };
                 Ok(Keyed { plan: plan.with_new_exprs(exprs, vec![rows])?, keys: input.keys })
             }
+            LogicalPlan::Extension(_) => {
+                Err(Error::unsupported("a join in time that refers to an outer query", "Write the query without it."))
+            }
             _ => Err(Error::unsupported("an outer query's column in this place", "Join to the outer query instead.")),
         }
     }

@@ -2,8 +2,8 @@
 //!
 //! No operator keeps an order, so it is written into the plan as sort keys, and depends on the data alone. It starts
 //! at an ORDER BY, at VALUES or at a function that returns a set, and passes through projections, filters, limits,
-//! window functions, joins and UNION ALL. A stored relation has none. Where each of its rows gives a set, a [tag](packed::TAG) of the row
-//! keeps that set together.
+//! window functions, joins and UNION ALL. A stored relation has none. Where each of its rows gives a set, a
+//! [tag](packed::TAG) of the row keeps that set together.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -154,8 +154,8 @@ impl Binder<'_> {
         })
     }
 
-    /// The order of the rows that each give a set, which the columns `arguments` determine. None if nothing is gained by
-    /// it: the rows have no order, and nothing of their sets is shown.
+    /// The order of the rows that each give a set, which the columns `arguments` determine. None if nothing is gained
+    /// by it: the rows have no order, and nothing of their sets is shown.
     fn order_of_owners(&mut self, rows: &LogicalPlan, arguments: &Shown, shown: &Shown) -> Result<Option<Sequence>> {
         let mut owners = self.order_of(rows, shown - arguments)?;
         if owners.is_one_row() {

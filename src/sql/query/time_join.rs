@@ -43,10 +43,8 @@ impl TimeJoin {
         }
     }
 
-    fn into_plan(self) -> Result<LogicalPlan> {
-        let plan = LogicalPlan::Extension(Extension { node: Arc::new(self) });
-        refuse(&[(!plan.all_out_ref_exprs().is_empty(), "a join in time that refers to an outer query")])?;
-        Ok(plan)
+    fn into_plan(self) -> LogicalPlan {
+        LogicalPlan::Extension(Extension { node: Arc::new(self) })
     }
 
     /// The same rows, from nodes that DataFusion can run.
@@ -202,7 +200,7 @@ impl Binder<'_> {
                 Error::unsupported("this ON clause in an ASOF JOIN", "Use only = between the two sides, joined by AND.")
             })?;
         let condition = conjunction(keys.into_iter().chain([nearest]));
-        Ok(Source { plan: TimeJoin::new(sides, kind, condition, None)?.into_plan()?, fields })
+        Ok(Source { plan: TimeJoin::new(sides, kind, condition, None)?.into_plan(), fields })
     }
 
     pub fn lookup_join(
@@ -218,6 +216,6 @@ impl Binder<'_> {
         )])?;
         let as_of = self.in_scope(&left.fields, |binder| binder.expr_in(Clause::plain("AS OF"), as_of))?.expr;
         let (fields, condition) = self.join_condition(left.fields, right.fields, kind, constraint)?;
-        Ok(Source { plan: TimeJoin::new([left.plan, right.plan], kind, condition, Some(as_of))?.into_plan()?, fields })
+        Ok(Source { plan: TimeJoin::new([left.plan, right.plan], kind, condition, Some(as_of))?.into_plan(), fields })
     }
 }

@@ -90,7 +90,8 @@ impl Typed {
         *element_type(&self.sql_type) == SqlType::Jsonb
     }
 
-    /// Whether equal values of its type can be written differently, as `1 day` and `24 hours` are, or 1 and 1.0 in jsonb.
+    /// Whether equal values of its type can be written differently, as `1 day` and `24 hours` are, or 1 and 1.0 in
+    /// jsonb.
     pub fn has_spellings(&self) -> bool {
         self.sql_type == SqlType::Interval || self.holds_jsonb()
     }
