@@ -19,6 +19,8 @@ use crate::sql::mapping::{Mapping, scalar};
 /// Its columns are those of `input`, and then one for each call.
 pub struct Ranking {
     pub input: Tree,
+    /// Those of the input's columns, as this takes them: see [`close_together`].
+    times: Vec<TimeTrait>,
     /// What is kept is settled when it is written out.
     sorting: Sorting,
     calls: Vec<OverCall>,
@@ -133,14 +135,15 @@ impl Lowering<'_> {
         let results = calls.iter().map(|(call, sql_type)| Column::new(call.describe(&names), sql_type.clone()));
         let columns: Vec<Column> = input.columns.iter().cloned().chain(results).collect();
         let calls: Vec<OverCall> = calls.into_iter().map(|(call, _)| call).collect();
-        let mut times: Vec<_> = (0..times.len()).map(|column| time_trait(&sorting, &calls, &times, column)).collect();
-        times.resize(columns.len(), TimeTrait::default());
+        let mut new_times: Vec<_> =
+            (0..times.len()).map(|column| time_trait(&sorting, &calls, &times, column)).collect();
+        new_times.resize(columns.len(), TimeTrait::default());
 
         let outputs: Vec<usize> = (0..width).chain(names.len()..columns.len()).collect();
         let shown = outputs.iter().map(|column| columns[*column].clone()).collect();
         let mapping = Mapping { conditions: Vec::new(), outputs: outputs.into_iter().map(Scalar::Column).collect() };
-        let source = Source::Ranking(Box::new(Ranking { input, sorting, calls, top: None }));
-        Tree::new(source, columns, Traits { append_only, keys, times }).then(mapping, shown)
+        let source = Source::Ranking(Box::new(Ranking { input, times, sorting, calls, top: None }));
+        Tree::new(source, columns, Traits { append_only, keys, times: new_times }).then(mapping, shown)
     }
 }
 
@@ -149,7 +152,7 @@ impl Lowering<'_> {
 /// before.
 fn close_together(input: &Tree, partition: &[usize], times: &mut [TimeTrait]) {
     let Source::Ranking(below) = &input.source else { return };
-    let (Some(closing), before) = (&below.sorting.closing, below.input.traits().times) else { return };
+    let (Some(closing), before) = (&below.sorting.closing, &below.times) else { return };
     let edges = partition.iter().filter(|column| times[**column].window_edge && times[**column].watermark.is_some());
     let restored = edges.map(|column| match input.mapping.outputs[*column] {
         Scalar::Column(own) if same_windows(&before[own].watermark, &closing.windowed.watermark) => {
