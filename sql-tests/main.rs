@@ -20,6 +20,7 @@ mod protocol;
 mod random;
 mod scripts;
 mod show_create;
+mod synopses;
 mod tpch;
 mod transfers;
 mod workload;

@@ -26,6 +26,7 @@ mod pace;
 mod sharing;
 mod start;
 mod state;
+mod synopses;
 mod tpch;
 mod visits;
 mod windows;
@@ -34,7 +35,7 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 19] = [
+const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
@@ -47,6 +48,7 @@ const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("restart", state::restart),
     ("background", state::background),
     ("keys", keys::run),
+    ("distinct", synopses::count_distinct),
     ("fanout", fanout::run),
     ("tpch", tpch::run),
     ("similar", sharing::similar),

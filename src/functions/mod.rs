@@ -35,6 +35,7 @@ pub use overload::{Argument, Call, Environment, Overload, Parameter, Returns};
 
 static OVERLOADS: LazyLock<HashMap<&'static str, Vec<Overload>>> = LazyLock::new(|| {
     let all = [
+        aggregates::overloads(),
         array::overloads(),
         comparison::overloads(),
         datetime::overloads(),

@@ -4,7 +4,10 @@
 //! as for `count(DISTINCT …)`, would make that cost its whole size each time. So a *heavy* group is
 //! stored as pieces that add up to it: each new partial is one more piece, until the pieces outweigh
 //! the total and are replaced by it. Its total is cached beside the store, and the cache can be
-//! dropped at any time.
+//! dropped at any time: the pieces, added in their order, give the same total again.
+//!
+//! A synopsis promises a small size and stops growing, so its pieces are replaced sooner. Its total is cached only
+//! between replacements, which cost as much as reading it.
 
 use std::collections::HashMap;
 
@@ -14,7 +17,7 @@ use super::partials::{GroupIndex, Partial};
 use super::states::States;
 use crate::data::Strings;
 use crate::error::{Error, Result};
-use crate::functions::aggregates::Slot;
+use crate::functions::aggregates::{Function, Slot};
 use crate::plan::Grouping;
 use crate::state::{Key, Place, Store};
 
@@ -40,6 +43,7 @@ pub struct GroupStore {
     pub states: States,
     cached: HashMap<(Place, Vec<u8>), Slot>,
     floor: i64,
+    has_synopses: bool,
 }
 
 /// The groups that some partials touch, with their totals in slots.
@@ -59,7 +63,9 @@ fn with_piece_key<T>(group: Key, piece: u32, then: impl FnOnce(Key) -> T) -> T {
 
 impl GroupStore {
     pub fn new(grouping: &Grouping, store: Store) -> Result<Self> {
-        Ok(Self { store, states: States::new(grouping)?, cached: HashMap::new(), floor: i64::MIN })
+        let has_synopses = grouping.calls.iter().any(|call| matches!(call.function, Function::Synopsis(_)))
+            && !grouping.calls.iter().any(|call| call.distinct || call.function.keeps_values(grouping.retractions));
+        Ok(Self { store, states: States::new(grouping)?, cached: HashMap::new(), floor: i64::MIN, has_synopses })
     }
 
     /// Reads the totals, as they are before `partials`, of the groups that those touch.
@@ -90,11 +96,13 @@ impl GroupStore {
             }
             let names: Vec<Vec<u8>> =
                 (0..head.pieces).map(|n| with_piece_key(key, n, |it| it.bytes.to_vec())).collect();
-            layers.get(names.iter().map(|name| key.beside(name)), |_, piece| {
-                targets.push(slots[group]);
-                totals.push(&piece[1..]);
+            let mut pieces = vec![Vec::new(); names.len()];
+            layers.get(names.iter().map(|name| key.beside(name)), |number, piece| {
+                pieces[number].extend_from_slice(&piece[1..]);
                 Ok(())
             })?;
+            targets.resize(targets.len() + pieces.len(), slots[group]);
+            pieces.iter().for_each(|piece| totals.push(piece));
         }
         drop(layers);
         self.states.merge(&targets, totals.iter().collect())?;
@@ -109,15 +117,18 @@ impl GroupStore {
 
     /// Writes back the groups that are `alive`, deletes the others, and gives up the slots.
     pub fn save(&mut self, mut touched: Touched, partials: &[Partial], alive: impl Fn(usize) -> bool) -> Result<()> {
-        let Self { store, states, cached, floor } = self;
+        let Self { store, states, cached, floor, has_synopses } = self;
         let mut value = Vec::new();
         store.write(|layers| {
             for (partial, group) in partials.iter().zip(&touched.group_of) {
                 if let Some(head) = &mut touched.heads[*group as usize] {
-                    let piece = [&[PIECE], partial.states].concat();
-                    with_piece_key(partial.key, head.pieces, |key| layers.put(key, Some(&piece)));
-                    head.pieces += 1;
-                    head.room_bytes = head.room_bytes.saturating_sub(piece.len() + PIECE_OVERHEAD_BYTES);
+                    head.room_bytes = head.room_bytes.saturating_sub(partial.states.len() + PIECE_OVERHEAD_BYTES);
+                    // Without room, the total is about to replace them all.
+                    if head.room_bytes > 0 {
+                        let piece = [&[PIECE], partial.states].concat();
+                        with_piece_key(partial.key, head.pieces, |key| layers.put(key, Some(&piece)));
+                        head.pieces += 1;
+                    }
                 }
             }
             for (group, key) in touched.groups.keys().enumerate() {
@@ -140,7 +151,8 @@ impl GroupStore {
                 if value.len() >= HEAVY_BYTES_MIN {
                     value[0] = PIECE;
                     with_piece_key(key, 0, |key| layers.put(key, Some(&value)));
-                    *head = Some(Head { pieces: 1, room_bytes: 4 * value.len() });
+                    let room_bytes = if *has_synopses { value.len() / 2 } else { 4 * value.len() };
+                    *head = Some(Head { pieces: 1, room_bytes });
                 }
                 if let Some(head) = head {
                     value = postcard::to_extend(head, vec![HEAD]).map_err(Error::internal)?;
@@ -155,7 +167,7 @@ impl GroupStore {
             released.extend(cached.drain().map(|(_, slot)| slot));
         }
         for ((key, slot), head) in touched.groups.keys().zip(&touched.slots).zip(&touched.heads) {
-            match head {
+            match head.filter(|head| head.pieces > 1 || !*has_synopses) {
                 Some(_) => drop(cached.insert((key.place, key.bytes.to_vec()), *slot)),
                 None => released.push(*slot),
             }

@@ -165,7 +165,7 @@ impl<F: Fold> Fold for Distinct<F> {
 }
 
 /// A map as a list of pairs.
-mod pairs {
+pub mod pairs {
     use super::*;
 
     pub fn serialize<V: Value, S: serde::Serializer>(map: &HashMap<V, i64>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -20,6 +20,7 @@ mod pairs;
 mod percentiles;
 mod sorted;
 mod sums;
+mod synopses;
 mod values;
 
 use std::fmt;
@@ -35,6 +36,7 @@ use self::fold::{Slots, boxed};
 use self::moments::{ExactMoments, FloatMoments, Spread};
 use self::pairs::Statistic;
 use self::sums::{ExactSum, FloatSum, IntervalSum};
+pub use self::synopses::{Synopsis, overloads};
 use self::values::{AnyRow, Bytes, Float, NotNull, Span, Value};
 use super::rows::{Failures, isolate};
 use crate::data::SqlType;
@@ -107,6 +109,7 @@ pub enum Function {
     PercentileDisc(Option<u64>),
     /// `percentile_cont` of intervals.
     SpanPercentile(Option<u64>),
+    Synopsis(Synopsis),
 }
 
 /// The names of functions that only the binder calls.
@@ -114,7 +117,7 @@ pub const COLLECT: &str = "in order";
 pub const NTH: &str = "nth in order";
 pub const SPAN_PERCENTILE: &str = "percentile_cont of intervals";
 
-const NAMES: [(&str, Function); 34] = [
+const NAMES: [(&str, Function); 39] = [
     ("count", Function::Count),
     ("sum", Function::Sum),
     ("avg", Function::Avg),
@@ -149,6 +152,11 @@ const NAMES: [(&str, Function); 34] = [
     ("percentile_cont", Function::PercentileCont(None)),
     ("percentile_disc", Function::PercentileDisc(None)),
     (SPAN_PERCENTILE, Function::SpanPercentile(None)),
+    ("approx_percentile", Function::Synopsis(Synopsis::Percentile(None))),
+    ("approx_count_distinct", Function::Synopsis(Synopsis::CountDistinct)),
+    ("count_min_sketch", Function::Synopsis(Synopsis::CountMin)),
+    ("approx_top_k", Function::Synopsis(Synopsis::TopK(0))),
+    ("reservoir_sample", Function::Synopsis(Synopsis::Sample(0))),
 ];
 
 impl Function {
@@ -171,6 +179,7 @@ impl Function {
             (Self::PercentileCont(_), ScalarValue::Float64(it)) => Self::PercentileCont(it.map(f64::to_bits)),
             (Self::PercentileDisc(_), ScalarValue::Float64(it)) => Self::PercentileDisc(it.map(f64::to_bits)),
             (Self::SpanPercentile(_), ScalarValue::Float64(it)) => Self::SpanPercentile(it.map(f64::to_bits)),
+            (Self::Synopsis(synopsis), _) => Self::Synopsis(synopsis.with_constant(constant)?),
             _ => return Err(Error::internal(format!("{self} takes no constant"))),
         })
     }
@@ -180,6 +189,7 @@ impl Function {
         use Function::*;
         matches!(self, Collect | Mode | PercentileCont(_) | PercentileDisc(_) | SpanPercentile(_))
             || (retractions && matches!(self, Min | Max))
+            || (retractions && matches!(self, Synopsis(synopsis) if !synopsis.can_forget()))
     }
 
     pub fn result_type(self, input: &SqlType) -> Result<SqlType> {
@@ -199,6 +209,7 @@ impl Function {
             (BitAnd | BitOr | BitXor, SmallInt | Integer | BigInt) => input.clone(),
             (OfPairs(_) | PercentileCont(_), _) => Double,
             (SpanPercentile(_), _) => Interval,
+            (Synopsis(synopsis), _) => synopsis.result_type(),
             (Collect, _) => Array(Box::new(Bytea)),
             (Mode | Nth(_) | PercentileDisc(_), _) => Bytea,
             (Min | Max, Array(_)) => {
@@ -258,6 +269,7 @@ impl Function {
             (BitAnd | BitOr | BitXor, _) => boxed(bits::Bits { function: self, output }, distinct),
             (OfPairs(statistic), _) => boxed(statistic, distinct),
             (Collect | Nth(_), _) => boxed(sorted::Sorted { function: self, retractions }, distinct),
+            (Synopsis(synopsis), _) => synopsis.accumulator(input, retractions),
             (Mode, _) => boxed(mode::Mode, distinct),
             (PercentileCont(_) | PercentileDisc(_) | SpanPercentile(_), _) => {
                 boxed(percentiles::Percentile(self), distinct)
@@ -288,6 +300,7 @@ impl fmt::Display for Function {
             Self::PercentileCont(_) => Self::PercentileCont(None),
             Self::PercentileDisc(_) => Self::PercentileDisc(None),
             Self::SpanPercentile(_) => Self::SpanPercentile(None),
+            Self::Synopsis(synopsis) => Self::Synopsis(synopsis.without_constant()),
             other => other,
         };
         f.write_str(NAMES.iter().find(|(_, function)| *function == plain).map_or("count", |(name, _)| name))

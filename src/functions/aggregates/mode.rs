@@ -32,14 +32,14 @@ fn spellings<'a>(copies: &'a Copies, key: &[u8]) -> impl Iterator<Item = (&'a By
 }
 
 impl Counted {
-    /// The first of the most frequent.
-    fn mode(&self) -> Option<&[u8]> {
+    /// The most frequent first, and those that tie in their own order.
+    pub fn by_frequency(&self) -> impl Iterator<Item = &[u8]> {
         let by_count = self.by_count.get_or_init(|| {
             let all = Vec::from_iter(self.copies.iter().map(|(value, copies)| (split(value).0, *copies)));
             let entry = |same: &[(&[u8], i64)]| (Reverse(same.iter().map(|it| it.1).sum()), same[0].0.into());
             all.chunk_by(|a, b| a.0 == b.0).map(entry).filter(|(count, _)| count.0 != 0).collect()
         });
-        spellings(&self.copies, &by_count.first()?.1).next().map(|(value, _)| &value[..])
+        by_count.iter().filter_map(|(_, key)| spellings(&self.copies, key).next()).map(|(value, _)| &value[..])
     }
 }
 
@@ -62,7 +62,7 @@ impl Fold for Mode {
     }
 
     fn finish<'a>(&self, states: impl Iterator<Item = &'a Counted>) -> Result<ArrayRef> {
-        Ok(Arc::new(BinaryViewArray::from_iter(states.map(Counted::mode))))
+        Ok(Arc::new(BinaryViewArray::from_iter(states.map(|state| state.by_frequency().next()))))
     }
 
     fn heap_bytes(state: &Counted) -> usize {

@@ -38,7 +38,7 @@ pub fn plain(json: &str) -> &str {
 }
 
 /// Text that is the same for equal values.
-fn key(mut json: &str) -> String {
+pub fn key(mut json: &str) -> String {
     let mut key = String::with_capacity(json.len());
     while let Some(start) = json.find(|c: char| c == '"' || c.is_ascii_digit()) {
         let (before, rest) = json.split_at(start);

@@ -19,6 +19,7 @@ use super::call::{Written, in_our_layout};
 use super::conjuncts::truth;
 use super::expression::{empty_array, multidimensional};
 use super::guard::can_fail;
+use super::synopsis;
 use super::ties::pack;
 use super::typed::{Typed, no_match};
 use crate::data::{SqlType, Zone};
@@ -193,6 +194,9 @@ impl Binder<'_> {
     /// The arguments of `call` in the types that it takes. What an ordered set is ordered by comes first.
     fn aggregate_arguments(&mut self, call: &Written<'_>) -> Result<Vec<Typed>> {
         let name = call.name.as_str();
+        if let Some(synopsis) = synopsis::named(name) {
+            return self.synopsis_arguments(synopsis, call);
+        }
         let wrong_use = |message: String| Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
         match (ORDERED_SETS.contains(&name), call.within_group) {
             (true, [_]) if call.order_by.is_empty() && !call.distinct => {}
@@ -272,6 +276,11 @@ impl Binder<'_> {
         let (mut separator, mut packed) = (None, None);
         let own_order = value.expr.clone().sort(true, false);
         let keys = match (name, second.take()) {
+            (_, constant) if synopsis::named(name).is_some() => {
+                let gives_array = !arguments.is_empty() || constant.iter().any(|it| it.sql_type.arrow().is_nested());
+                (required, second) = (gives_array.then(|| value.expr.clone()), constant);
+                arguments.pop().map(|key| vec![key.expr.sort(true, false)])
+            }
             ("array_agg" | "string_agg", written) => {
                 if written.as_ref().is_some_and(|separator| separator.expr.any_column_refs()) {
                     return Err(Error::unsupported(

@@ -38,6 +38,7 @@ mod sequence;
 mod series;
 mod set;
 mod subquery;
+mod synopsis;
 #[cfg(test)]
 mod tests;
 mod ties;

@@ -177,6 +177,7 @@ impl Binder<'_> {
             (call.distinct, "DISTINCT in a window function"),
             (!call.order_by.is_empty() || !call.within_group.is_empty(), "an ordered aggregate as a window function"),
         ])?;
+        super::synopsis::refuse_over(name)?;
         let aggregation = self.in_clause(ARGUMENTS, |binder| binder.aggregation(call, order))?;
         params.filter = is_in_frame;
         self.aggregate_over(aggregation, name, params)
