@@ -5,12 +5,15 @@
 
 pub mod harness;
 
+mod arrival;
+mod by_the_clock;
 mod command;
 mod concurrency;
 mod crash;
 mod faults;
 mod files;
 mod formats;
+mod manual;
 mod now;
 mod optimizer;
 #[cfg(feature = "peers")]

@@ -23,6 +23,7 @@ mod keys;
 mod latency;
 mod measure;
 mod pace;
+mod sessions;
 mod sharing;
 mod start;
 mod state;
@@ -41,6 +42,7 @@ const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("latency", latency::run),
     ("hop", windows::hop),
     ("steady", windows::steady),
+    ("sessions", sessions::run),
     ("join", joins::with_table),
     ("interval", joins::interval),
     ("start", start::run),

@@ -108,6 +108,14 @@ impl Client {
         self.run(sql).lines()
     }
 
+    /// The same in order of their text.
+    #[track_caller]
+    pub fn sorted(&mut self, sql: &str) -> Vec<String> {
+        let mut rows = self.rows(sql);
+        rows.sort();
+        rows
+    }
+
     /// The one row of `sql`.
     #[track_caller]
     pub fn row(&mut self, sql: &str) -> String {

@@ -107,6 +107,9 @@ pub struct Binding {
 pub struct Materialized {
     pub query: Query,
     pub on_close: bool,
+    /// The pace of EMIT CHANGES EVERY.
+    #[serde(default)]
+    pub every_us: Option<i64>,
     /// What it was first run by. The optimizer may have changed that since.
     pub plan: Arc<Plan>,
     pub traits: Traits,

@@ -18,7 +18,7 @@ pub use self::definition::{
     Binding, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Query, StoredColumn, TimeTrait,
     Traits, UniqueKey,
 };
-pub use self::options::Options;
+pub use self::options::{Options, duration_us};
 pub use self::replacement::{Replacement, in_order};
 pub use self::system::SystemRelation;
 use crate::error::{Error, Result, SqlState};

@@ -19,7 +19,6 @@ const DURATION_US_MAX: i64 = 1000 * 366 * 86_400_000_000;
 /// Options of the language that this release has nothing behind.
 const NOT_SUPPORTED: &[(&[&str], &str)] = &[
     (&["connector", "format", "path", "topic", "paused", "follow", "max_rate"], "Write to it with INSERT or COPY."),
-    (&["idle_timeout"], "Move a quiet stream on with ALTER STREAM … ADVANCE WATERMARK."),
     (
         &["latency_target", "shed", "priority", "keep", "max_gap", "repair"],
         "Every view is exact; overload slows writers.",
@@ -43,6 +42,8 @@ pub struct Options {
     pub expected_rate: Option<f64>,
     pub allowed_lateness_us: i64,
     pub max_future_us: i64,
+    #[serde(default)]
+    pub idle_timeout_us: Option<i64>,
     pub retention_us: Option<i64>,
     pub history_us: Option<i64>,
     pub history_bytes: u64,
@@ -59,6 +60,7 @@ impl Default for Options {
             expected_rate: None,
             allowed_lateness_us: 0,
             max_future_us: 0,
+            idle_timeout_us: None,
             retention_us: None,
             history_us: Some(HISTORY_US),
             history_bytes: HISTORY_BYTES,
@@ -69,7 +71,7 @@ impl Default for Options {
 impl Options {
     fn names(kind: ObjectKind) -> &'static [&'static str] {
         match kind {
-            ObjectKind::Stream => &["retention", "max_future", "expected_rate", "fillfactor"],
+            ObjectKind::Stream => &["retention", "max_future", "idle_timeout", "expected_rate", "fillfactor"],
             ObjectKind::Table => &["history", "fillfactor"],
             ObjectKind::View => &[],
             ObjectKind::MaterializedView => &[
@@ -126,6 +128,7 @@ impl Options {
             }
             "allowed_lateness" => self.allowed_lateness_us = duration()?.unwrap_or(0),
             "max_future" => self.max_future_us = duration()?.unwrap_or(0),
+            "idle_timeout" => self.idle_timeout_us = duration()?.filter(|timeout_us| *timeout_us > 0),
             "retention" => match duration()? {
                 Some(0) => return Err(Error::unsupported("a retention of 0", "Keep rows for at least a second.")),
                 retention_us => self.retention_us = retention_us,
@@ -151,7 +154,7 @@ impl Options {
 }
 
 /// A number alone is refused, unless it is 0, as nobody agrees on its unit.
-fn duration_us(text: &str) -> Option<i64> {
+pub fn duration_us(text: &str) -> Option<i64> {
     if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
         return None;
     }

@@ -28,7 +28,7 @@ use super::registry::{Entry, Registry};
 use crate::catalog::{Definition, Materialized, ObjectKind, changed_concurrently, in_order};
 use crate::error::{Error, Result, SqlState};
 use crate::optimizer::{Running, order_for_expected};
-use crate::plan::{Origin, Origins, Plan, RelationId};
+use crate::plan::{CLOCK, Origin, Origins, Plan, RelationId};
 use crate::relations::{Chunk, Commit, HistoryScan, Hold};
 use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
 use crate::state::Pool;
@@ -122,6 +122,9 @@ pub fn rebuild(
     };
     check_history(&origins(&engine.registry, &view.definition)?, &present.origins)?;
     check_health(&view)?;
+    if old.is_paced() {
+        return kept("it holds changes back");
+    }
 
     let running = Running { plan: Arc::new(new), sizes: BTreeMap::new(), ..present.clone() };
     let running = engine.flow.network().with_indexes(id, running);
@@ -351,8 +354,11 @@ impl Backfill {
                 }
                 inputs.push(Input { relation: feed.entry.definition.id, shape: shape.clone(), chunks });
             }
+            let arrived_us = inputs.iter().flat_map(|input| &input.chunks).map(|chunk| chunk.last().time_us).max();
             self.submit(until, inputs)?;
+            arrived_us.inspect(|arrived_us| self.move_clock(time_us.min(*arrived_us)));
         }
+        self.move_clock(time_us);
         for feed in &mut self.feeds {
             feed.position = feed.position.max(up_to);
             feed.hold = feed.entry.relation.history.hold(feed.position);
@@ -362,6 +368,11 @@ impl Backfill {
         self.submit(up_to, Vec::new())?;
         self.in_flight.drain(..).try_for_each(|done| done.recv().map_err(|_| shutting_down()))?;
         self.publish(up_to)
+    }
+
+    /// No row that is still to come has an earlier `_time`.
+    fn move_clock(&self, time_us: i64) {
+        self.flow.lane.submit(vec![Step::moving([(CLOCK, time_us)].into())]);
     }
 
     fn publish(&self, up_to: u64) -> Result<()> {

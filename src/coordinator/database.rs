@@ -24,7 +24,7 @@ use crate::data::key_groups_of;
 use crate::error::{Error, Result};
 use crate::operators::Watermarks;
 use crate::optimizer;
-use crate::plan::Origin;
+use crate::plan::{CLOCK, Origin};
 use crate::relations::{History, Relation};
 use crate::runtime::{Lane, Priority};
 use crate::sql::query::Executor;
@@ -177,7 +177,8 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
 fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
     let Engine { storage, pool, flow, .. } = engine;
     let timed = manifest.relations.iter().filter(|it| it.definition.event_time().is_some());
-    let watermarks: Watermarks = timed.map(|it| (it.definition.id, it.status.watermark_us)).collect();
+    let watermarks = timed.map(|it| (it.definition.id, it.status.watermark_us));
+    let watermarks: Watermarks = watermarks.chain([(CLOCK, manifest.time_us)]).collect();
     flow.edit(|editor| *editor.workers.watermarks = watermarks);
     let (workers, mut held) = (flow.lane.workers(), Vec::new());
     for SavedRelation { definition, committed, status, history, indexes, nodes, running } in &manifest.relations {

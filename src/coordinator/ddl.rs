@@ -109,7 +109,7 @@ impl Session {
             let expires =
                 |input: &Entry| input.definition.options.retention_us.is_some() || input.relation.has_forgotten();
             needs_saving |= self.engine.registry.upstream(view)?.values().any(expires)
-                || view.materialized().is_some_and(|view| view.plan.lookups().next().is_some());
+                || view.materialized().is_some_and(|view| view.plan.lookups().next().is_some() || view.plan.is_paced());
             if let Some((failure, _)) = Health::of(&self.engine, &catalog, view).failure() {
                 self.notify(Notice::Warning(failure));
             }

@@ -148,7 +148,10 @@ impl Engine {
         });
         for edit in &edits {
             match edit {
-                Edit::Create(definition) | Edit::Alter(definition) => self.registry.commit(definition),
+                Edit::Create(definition) | Edit::Alter(definition) => {
+                    self.registry.commit(definition);
+                    definition.options.idle_timeout_us.inspect(|_| self.flow.lane.bell.ring_by(time_us));
+                }
                 Edit::Replace(replacement) => {
                     let swapped =
                         before.clone().map(|it| super::replace::swap(self, replacement, it, (position, time_us)));

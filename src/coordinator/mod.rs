@@ -11,7 +11,7 @@
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: `flow`, to which `backfill` adds views and which `tuner` keeps cheap.
-//! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`. Start and stop: `database`.
+//! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
 mod backfill;
 mod checkpoint;
@@ -25,6 +25,7 @@ mod expiry;
 mod explain;
 mod flow;
 mod gate;
+mod idle;
 mod locks;
 mod prepared;
 mod provider;

@@ -92,7 +92,8 @@ impl Source {
             Self::Nothing => Box::new(std::iter::empty()),
             Self::Contents(scan) => Box::new(scan.with_fields(fields)),
             Self::History { scan, own, shape, .. } => {
-                Box::new(scan.chain(own.into_iter().map(Ok)).map(move |chunk| chunk?.load(&shape, &fields)))
+                let (chunks, mut next) = (scan.chain(own.into_iter().map(Ok)), 0);
+                Box::new(chunks.map(move |chunk| chunk?.numbered(&mut next).load(&shape, &fields)))
             }
             Self::Rows(changes) => projected(Box::new([Ok(changes)].into_iter()), &fields),
             Self::Generated(generate) => projected(generate(), &fields),

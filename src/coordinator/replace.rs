@@ -26,7 +26,7 @@ use crate::state::Pool;
 
 /// Whether a view's operators give the right changes for any changes to its input.
 fn takes_any_changes(view: &Materialized) -> bool {
-    view.plan.clocks().is_empty()
+    view.plan.clocks().is_empty() && !view.plan.follows_clock()
 }
 
 impl Session {

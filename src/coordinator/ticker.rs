@@ -1,4 +1,4 @@
-//! Moves `now()` on for the views that read it, when no commit does.
+//! Moves time on when no commit does: for `now()`, windows on `_time`, EMIT CHANGES EVERY and `idle_timeout`.
 //!
 //! A view's time is that of its position, so a tick is an empty epoch in the log, and a replay gives the same
 //! changes at the same positions. There is one only when some row is due, so an idle server writes nothing.
@@ -6,7 +6,8 @@
 use std::time::{Duration, Instant};
 
 use super::engine::{Engine, now_us, shutting_down};
-use super::sequencer::Request;
+use super::idle::Idle;
+use super::sequencer::{Proposal, Request};
 use crate::error::Result;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -15,8 +16,16 @@ const SLEEP_MAX: Duration = Duration::from_secs(10);
 
 /// The ticker's thread.
 pub fn run(engine: &Engine) {
-    let mut not_before = Instant::now();
+    let (mut not_before, mut idle) = (Instant::now(), Idle::default());
+    engine.flow.lane.bell.ring_by(0);
     while wait(engine, not_before) {
+        let (advances, pause) = idle.look(engine);
+        pause.inspect(|pause| engine.flow.lane.bell.ring_by(now_us() + pause.as_micros() as i64));
+        if !advances.is_empty()
+            && let Err(error) = commit(engine, advances)
+        {
+            tracing::debug!("could not move a quiet stream on: {error}");
+        }
         // Commits may have dealt with what was due, or deleted it.
         let due =
             engine.flow.lane.between_rounds(|workers| workers.graphs.iter().filter_map(|graph| graph.due_us()).min());
@@ -59,8 +68,12 @@ fn wait(engine: &Engine, not_before: Instant) -> bool {
 
 /// Commits nothing, at the present time, and waits until the views have followed.
 pub fn tick(engine: &Engine) -> Result<()> {
+    commit(engine, Vec::new())
+}
+
+fn commit(engine: &Engine, writes: Vec<Proposal>) -> Result<()> {
     let room = engine.lane_room.clone().try_acquire_many_owned(0).map_err(|_| shutting_down())?;
-    let (edits, created, writes, beneath) = Default::default();
+    let (edits, created, beneath) = Default::default();
     let request = Request { edits, created, writes, beneath, arrived: Instant::now(), room };
     let (outcome, leads) = engine.sequencer.enqueue(request, 0);
     if leads {

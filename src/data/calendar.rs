@@ -38,7 +38,7 @@ pub const JULIAN_EPOCH_DAYS: i64 = 2_440_588;
 /// PostgreSQL's binary forms count from 2000-01-01.
 pub const BINARY_EPOCH_DAYS: i64 = 10_957;
 /// The calendar repeats every 400 years.
-const CYCLE_DAYS: i64 = 146_097;
+pub const CYCLE_DAYS: i64 = 146_097;
 
 pub const DATES: RangeInclusive<i64> = -JULIAN_EPOCH_DAYS..=BINARY_EPOCH_DAYS + 650 * CYCLE_DAYS - 1;
 pub const TIMESTAMPS: RangeInclusive<i64> = *DATES.start() * DAY_US..=(*DATES.end() + 1) * DAY_US - 1;

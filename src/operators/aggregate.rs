@@ -12,6 +12,7 @@ use super::clock::Clock;
 use super::group_store::{GroupStore, Touched};
 use super::map::succeeded;
 use super::partials::{self, Builder, Partial};
+use super::states::States;
 use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::{BATCH_ROWS, Changes, Keys, batch_of};
 use crate::error::Result;
@@ -74,35 +75,50 @@ impl Aggregate {
         let fields = self.output.fields();
         for groups in chosen.chunks(BATCH_ROWS) {
             let keys = || groups.iter().map(|group| touched.groups.key(*group));
-            let mut columns: Vec<ArrayRef> = Vec::with_capacity(fields.len());
-            if let Some(clock) = &self.clock {
-                let starts = keys().map(|key| key.place.time).collect();
-                columns.extend(window_columns(starts, &clock.windowed.window, fields[0].data_type()));
-            }
-            let mut encoded: Vec<&[u8]> = keys().map(|key| key.bytes).collect();
-            for field in &fields[columns.len()..self.key_columns] {
-                columns.push(Keys::decode_column(&mut encoded, field.data_type())?);
-            }
-
+            let edges = self.clock.as_ref().map(|clock| {
+                window_columns(
+                    keys().map(|key| key.place.time).collect(),
+                    &clock.windowed.window,
+                    fields[0].data_type(),
+                )
+            });
             let slots: Vec<Slot> = groups.iter().map(|group| touched.slots[*group]).collect();
-            let mut failures = Failures::new();
-            for (accumulator, field) in self.groups.states.accumulators.iter().zip(&fields[self.key_columns..]) {
-                let (results, failed) = evaluate_each(&**accumulator, &slots, field.data_type());
-                columns.push(results);
-                failures.extend(failed);
-            }
-
-            let mut changes =
-                Changes::weighted(batch_of(&self.output, columns, groups.len())?, vec![weight; groups.len()]);
-            if !failures.is_empty() {
-                let keep = succeeded(&mut failures, groups.len());
-                out.fail(failures, &changes.rows.project(&Vec::from_iter(0..self.key_columns))?, |_| weight);
-                changes = changes.filter(&keep)?;
-            }
-            out.push(changes);
+            let rows = (edges, keys().map(|key| key.bytes).collect(), &slots[..]);
+            emit_groups(&self.groups.states, &self.output, rows, weight, out)?;
         }
         Ok(())
     }
+}
+
+/// Outputs a row for each of some groups, from its window's edges if it has any, its encoded key and its slot.
+pub fn emit_groups(
+    states: &States,
+    output: &SchemaRef,
+    (edges, mut keys, slots): (Option<[ArrayRef; 2]>, Vec<&[u8]>, &[Slot]),
+    weight: i64,
+    out: &mut Output,
+) -> Result<()> {
+    let fields = output.fields();
+    let key_columns = fields.len() - states.accumulators.len();
+    let mut columns: Vec<ArrayRef> = edges.into_iter().flatten().collect();
+    for field in &fields[columns.len()..key_columns] {
+        columns.push(Keys::decode_column(&mut keys, field.data_type())?);
+    }
+    let mut failures = Failures::new();
+    for (accumulator, field) in states.accumulators.iter().zip(&fields[key_columns..]) {
+        let (results, failed) = evaluate_each(&**accumulator, slots, field.data_type());
+        columns.push(results);
+        failures.extend(failed);
+    }
+
+    let mut changes = Changes::weighted(batch_of(output, columns, slots.len())?, vec![weight; slots.len()]);
+    if !failures.is_empty() {
+        let keep = succeeded(&mut failures, slots.len());
+        out.fail(failures, &changes.rows.project(&Vec::from_iter(0..key_columns))?, |_| weight);
+        changes = changes.filter(&keep)?;
+    }
+    out.push(changes);
+    Ok(())
 }
 
 impl Operator for Aggregate {

@@ -1,4 +1,4 @@
-//! TUMBLE and HOP where a query needs each row in each of its windows. A plain windowed aggregate
+//! TUMBLE, HOP and CUMULATE where a query needs each row in each of its windows. A plain windowed aggregate
 //! does not: it goes by slices. A row with no time is in no window.
 
 use std::sync::Arc;
@@ -19,8 +19,18 @@ pub struct Assign {
 
 /// The `window_start` and `window_end` columns.
 pub fn window_columns(starts: Vec<i64>, window: &Window, data_type: &DataType) -> [ArrayRef; 2] {
-    let ends = starts.iter().map(|start| start + window.size_us).collect();
-    [starts, ends].map(|times| Arc::new(TimestampMicrosecondArray::from(times).with_data_type(data_type.clone())) as _)
+    let (mut edges, mut last) = ([(); 2].map(|()| Vec::with_capacity(starts.len())), None);
+    for start in starts {
+        let (_, [first, end]) =
+            *last.insert(last.filter(|(it, _)| *it == start).unwrap_or_else(|| (start, window.edges(start))));
+        edges[0].push(first);
+        edges[1].push(end);
+    }
+    time_columns(edges, data_type)
+}
+
+pub fn time_columns(edges: [Vec<i64>; 2], data_type: &DataType) -> [ArrayRef; 2] {
+    edges.map(|times| Arc::new(TimestampMicrosecondArray::from(times).with_data_type(data_type.clone())) as _)
 }
 
 impl Operator for Assign {

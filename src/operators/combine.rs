@@ -42,7 +42,7 @@ impl Combine {
             }
             return keys_of(rows, &self.keys).iter().map(|key| self.groups.number(Key::new(0, key))).collect();
         };
-        let slice_of = window.slicer();
+        let mut slice_of = window.time_slicer();
         let times = rows.rows.column(time).as_primitive::<TimestampMicrosecondType>().values();
         let keys = keys_of(rows, &self.keys);
         keys.iter().zip(times).map(|(key, time)| self.groups.number(Key::new(slice_of(*time), key))).collect()

@@ -4,10 +4,12 @@
 //! then [`Operator::end_step`]. A step's input leaves no row with a negative count, though a prefix
 //! of it may. Between steps, all that an operator must not forget is in its [`Store`].
 
+mod agenda;
 mod aggregate;
 mod assign;
 mod clock;
 mod combine;
+mod count_windows;
 mod distinct_keys;
 mod exchange;
 mod fan;
@@ -16,9 +18,11 @@ mod group_store;
 mod join;
 mod map;
 mod over;
+mod pace;
 mod partials;
 mod partitions;
 mod prune;
+mod sessions;
 mod sieve;
 mod slide;
 mod sliding;
@@ -174,6 +178,11 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
             let ranker = over::Over::new(sorting, calls, &input(), output);
             Box::new(partitions::Partitions::new(sorting, &input(), ranker, start))
         }
+        Operation::Sessions(plan) => sessions::build(plan, output, start)?,
+        &Operation::CountWindows { ref keys, arrival, window, on_close } => {
+            Box::new(count_windows::CountWindows::new(keys, arrival, window, on_close, output, start))
+        }
+        Operation::Pace { key, every_us } => Box::new(pace::Pace::new(key, *every_us, output, start)),
         Operation::Slide { grouping, windowed, on_close } => {
             Box::new(slide::Slide::new(grouping, windowed, *on_close, start)?)
         }

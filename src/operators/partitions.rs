@@ -112,7 +112,7 @@ struct Pending {
 
 impl<R: Ranker> Partitions<R> {
     pub fn new(sorting: &Sorting, input: &Schema, ranker: R, start: &Start) -> Self {
-        Self {
+        let mut partitions = Self {
             sorting: sorting.clone(),
             form: RowForm::new(sorting, input),
             key_types: sorting.partition.iter().map(|column| input.field(*column).data_type().clone()).collect(),
@@ -120,7 +120,10 @@ impl<R: Ranker> Partitions<R> {
             clock: sorting.closing.as_ref().map(|closing| Clock::new(&closing.windowed, start)),
             store: (start.store)(0),
             pending: Pending::default(),
-        }
+        };
+        let is_held = partitions.first_hidden() < i64::MAX;
+        partitions.clock.iter_mut().filter(|_| is_held).for_each(|clock| clock.resume_awaiting(&partitions.store));
+        partitions
     }
 
     /// Partitions from this time on are not shown yet.
@@ -240,7 +243,12 @@ impl<R: Ranker> Operator for Partitions<R> {
         if self.store.read().floor() < first_kept {
             self.store.write(|layers| layers.expire(first_kept));
         }
-        Ok(())
+        let awaiting = self.clock.as_mut().filter(|_| was_hidden < i64::MAX);
+        awaiting.map_or(Ok(()), |clock| clock.await_first_in(&self.store))
+    }
+
+    fn due_us(&self) -> Option<i64> {
+        self.clock.as_ref()?.due_us
     }
 
     fn stores(&self) -> Vec<&Store> {

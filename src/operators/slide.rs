@@ -33,16 +33,17 @@ struct Held {
 
 impl Slide {
     pub fn new(grouping: &Grouping, windowed: &Windowed, on_close: bool, start: &Start) -> Result<Self> {
-        let clock = Clock::new(windowed, start);
+        let mut clock = Clock::new(windowed, start);
         let held = match on_close {
             false => None,
             true => Some(Held {
                 slices: GroupStore::new(grouping, (start.store)(0))?,
                 arrived: Vec::new(),
                 sliding: Sliding::new(grouping, windowed.window)?,
-                sliding_until: clock.first_open,
+                sliding_until: windowed.window.reach(clock.first_open),
             }),
         };
+        held.iter().for_each(|held| clock.resume_awaiting(&held.slices.store));
         Ok(Self { clock, held })
     }
 }
@@ -62,12 +63,12 @@ impl Operator for Slide {
         if !all_timely || self.held.is_none() {
             let mut windows = Builder::default();
             for slice in partials::read(&slices) {
-                let time = slice.key.place.time;
-                let first = window.first_start(time);
-                if first < first_kept {
+                let starts = window.starts_around(slice.key.place.time);
+                if starts.start < first_kept {
                     out.late_rows += slice.rows()?.max(0);
                 }
-                for start in (first.max(first_kept)..first_hidden.min(time + 1)).step_by(window.slide_us as usize) {
+                let shown = starts.start.max(first_kept)..starts.end.min(first_hidden);
+                for start in shown.step_by(window.slide_us as usize).filter(|start| !window.is_skipped(*start)) {
                     windows.copy(slice.at(start), out)?;
                 }
             }
@@ -85,6 +86,7 @@ impl Operator for Slide {
         let Some(Held { slices, arrived, sliding, sliding_until }) = &mut self.held else { return Ok(()) };
         let (first_open, window) = (self.clock.first_open, self.clock.windowed.window);
 
+        let first_needed = window.reach(first_open);
         let mut sealed = Output::default();
         if first_open > was_open {
             let last_closed_end = first_open - window.slide_us + window.size_us;
@@ -96,12 +98,12 @@ impl Operator for Slide {
         let arrived = std::mem::take(arrived);
         let between = |from: i64, to: i64| move |slice: &Partial| (from..to).contains(&slice.key.place.time);
         let newly_sealed = sealed.changes.iter().chain(&arrived).flat_map(partials::read);
-        sliding.add(newly_sealed.filter(between(was_open, *sliding_until)).collect())?;
+        sliding.add(newly_sealed.filter(between(window.reach(was_open), *sliding_until)).collect())?;
         sliding.close(was_open..first_open, out)?;
 
-        slices.stop_saving_before(first_open);
+        slices.stop_saving_before(first_needed);
         let kept: Vec<Partial> =
-            arrived.iter().flat_map(partials::read).filter(between(first_open, i64::MAX)).collect();
+            arrived.iter().flat_map(partials::read).filter(between(first_needed, i64::MAX)).collect();
         if !kept.is_empty() {
             let touched = slices.load(&kept)?;
             slices.add(&touched, &kept)?;
@@ -112,9 +114,13 @@ impl Operator for Slide {
 
         if sliding.bytes() > slices.store.pool().budget_bytes() / 4 {
             sliding.clear()?;
-            *sliding_until = first_open;
+            *sliding_until = first_needed;
         }
-        Ok(())
+        self.clock.await_first_in(&slices.store)
+    }
+
+    fn due_us(&self) -> Option<i64> {
+        self.clock.due_us
     }
 
     fn stores(&self) -> Vec<&Store> {

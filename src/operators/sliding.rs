@@ -104,9 +104,12 @@ impl Sliding {
                 if start >= starts.end {
                     break;
                 }
+                next = start + self.window.slide_us;
+                if self.window.is_skipped(start) {
+                    continue;
+                }
                 let total = self.queues[queue].total(start + self.window.size_us, &mut self.states, &mut closing.moves);
                 closing.windows.push((queue, start, total));
-                next = start + self.window.slide_us;
                 if closing.windows.len() == BATCH_ROWS {
                     self.emit(&mut closing, out)?;
                 }
@@ -165,9 +168,10 @@ impl Queue {
         self.slices[at].own
     }
 
-    /// Drops the slices before `from`, and returns the first window start from there on that has a slice.
+    /// Drops the slices before the window of `from`, and returns the first window start from there on that has a slice.
     fn next_window(&mut self, from: i64, window: Window, states: &mut States, moves: &mut Vec<Move>) -> Option<i64> {
-        while let Some(slice) = self.slices.pop_front_if(|slice| slice.time < from) {
+        let reach = window.reach(from);
+        while let Some(slice) = self.slices.pop_front_if(|slice| slice.time < reach) {
             [slice.own].into_iter().chain(slice.onward).for_each(|slot| states.release(slot, moves));
             if self.front > 0 {
                 (self.front, self.stacked) = (self.front - 1, self.stacked - 1);

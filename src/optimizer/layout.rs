@@ -163,7 +163,8 @@ impl Writer<'_> {
             depth: above.iter().map(|place| place.depth).max().unwrap_or(0) + usize::from(is_exchange),
             rank: above.iter().map(|place| place.rank + 1).max().unwrap_or(0),
         };
-        let origins = match self.running.is_private {
+        // What is held back to a pace depends on when the view was made.
+        let origins = match self.running.is_private || matches!(operation, Operation::Pace { .. }) {
             true => Origins::from([(self.view, Origin::Own(self.view))]),
             false => {
                 let own = self.running.origins.iter().filter(|(it, _)| operation.has_state() && relations.contains(it));
@@ -198,6 +199,8 @@ fn spreads(operation: &Operation, inputs: &[&Piece], columns: &[Column]) -> Vec<
         Operation::Aggregate { grouping, windowed } => {
             vec![(2 * windowed.iter().len()..columns.len() - grouping.calls.len()).collect()]
         }
+        Operation::Sessions(it) if it.grouping.is_some() => vec![(2..2 + it.keys.len()).collect()],
+        Operation::Sessions(_) | Operation::CountWindows { .. } => inputs[0].spreads.clone(),
         Operation::Top { sorting, .. } | Operation::Over { sorting, .. } => {
             through(std::slice::from_ref(&sorting.partition), sorting.kept.iter().copied().map(Some).collect())
         }

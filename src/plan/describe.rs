@@ -1,6 +1,6 @@
 //! A vertex as a line of EXPLAIN.
 
-use super::{Call, Grouping, Operation, RelationId, Scalar, ScalarOperation, Vertex, Window, Windowed};
+use super::{Call, Grouping, Operation, RelationId, Scalar, ScalarOperation, Vertex, Windowed};
 use crate::data::{Column, display_span};
 
 impl Operation {
@@ -22,6 +22,9 @@ impl Operation {
             Self::Prune { .. } => "prune",
             Self::Top { .. } => "top",
             Self::Over { .. } => "over",
+            Self::Sessions(_) => "sessions",
+            Self::CountWindows { .. } => "count windows",
+            Self::Pace { .. } => "pace",
             Self::Index { .. } => "index",
             Self::Route(_) => "predicate index",
             Self::Family(_) => "shared combine",
@@ -83,7 +86,7 @@ impl Vertex {
             Operation::Values { rows } => format!("Values [{}] rows={}", names(&self.columns).join(", "), rows.len()),
             Operation::Unnest { arrays, .. } => format!("Unnest [{}]", input[input.len() - arrays..].join(", ")),
             Operation::Union => "Union".into(),
-            Operation::Assign { time, window } => format!("Assign {} by {}", describe_window(window), input[*time]),
+            Operation::Assign { time, window } => format!("Assign {} by {}", window.describe(), input[*time]),
             Operation::Combine { grouping, keys, slices } => {
                 let slices = slices.map(|(time, _)| format!(" slices of {}", input[time])).unwrap_or_default();
                 format!("Combine{slices} key=[{}] {}", pick(keys, &input), describe_calls(grouping, &input))
@@ -91,14 +94,23 @@ impl Vertex {
             Operation::Prune { top, .. } => format!("Prune to the first {} of each key", top.last),
             Operation::Top { sorting, top } => sorting.describe_top(top, &input),
             Operation::Over { sorting, calls } => sorting.describe_over(calls, &input),
+            Operation::Sessions(sessions) => sessions.describe(&input),
+            Operation::CountWindows { keys, window, on_close, .. } => {
+                let (keys, when) = (pick(keys, &input), if *on_close { " on close" } else { "" });
+                let (slide, size) = (window.slide_us, window.size_us);
+                format!("COUNT_WINDOW({slide}, {size}) key=[{keys}]{when} (state: grows with the keys)")
+            }
+            Operation::Pace { every_us, .. } => {
+                format!("Pace every {} (state: bounded by the changes in that time)", display_span(*every_us))
+            }
             Operation::Exchange => "Exchange by key".into(),
             Operation::Shuffle { key } => format!("Exchange by [{}]", pick(key, &input)),
             Operation::Join(join) => join.describe([input, names(&self.input_columns[1])]),
             Operation::Slide { windowed, on_close: false, .. } => {
-                format!("Slide {}", describe_window(&windowed.window))
+                format!("Slide {}", windowed.window.describe())
             }
             Operation::Slide { windowed, .. } => {
-                format!("Slide {} on close (state: bounded by the watermark)", describe_window(&windowed.window))
+                format!("Slide {} on close (state: bounded by the watermark)", windowed.window.describe())
             }
             Operation::Aggregate { grouping, windowed } => {
                 let keyed = self.columns.len() > grouping.calls.len();
@@ -120,20 +132,10 @@ fn names(columns: &[Column]) -> Vec<String> {
     columns.iter().map(|column| column.name.clone()).collect()
 }
 
-fn describe_calls(grouping: &Grouping, input: &[String]) -> String {
+pub(super) fn describe_calls(grouping: &Grouping, input: &[String]) -> String {
     let describe = |call: &Call| {
         let argument = call.argument.as_ref().map_or("*", |(column, _)| &input[*column]);
         format!("{}({}{argument})", call.function, if call.distinct { "DISTINCT " } else { "" })
     };
     grouping.calls.iter().map(describe).collect::<Vec<_>>().join(", ")
-}
-
-fn describe_window(window: &Window) -> String {
-    let offset =
-        if window.offset_us == 0 { String::new() } else { format!(", offset {}", display_span(window.offset_us)) };
-    match *window {
-        Window::INSTANT => "each window".into(),
-        _ if window.is_tumbling() => format!("TUMBLE({}{offset})", display_span(window.size_us)),
-        _ => format!("HOP({}, {}{offset})", display_span(window.slide_us), display_span(window.size_us)),
-    }
 }

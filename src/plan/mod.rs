@@ -3,6 +3,7 @@
 //! A view's [`Plan`] is what the log and checkpoints hold, as JSON. Recovery runs no planner, so a
 //! later release may plan differently and still open the state of this one, which is filed by node id.
 
+mod calendar;
 mod describe;
 mod join;
 mod node;
@@ -10,6 +11,7 @@ mod now;
 mod ranges;
 mod ranking;
 mod scalar;
+mod sessions;
 mod vertex;
 mod watermark;
 mod window;
@@ -20,8 +22,9 @@ pub use self::now::Crossing;
 pub use self::ranges::{Cut, Ranges};
 pub use self::ranking::{Closing, FrameEdge, Numbering, OverCall, SortKey, Sorting, Top};
 pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
+pub use self::sessions::Sessions;
 pub use self::vertex::{
     Family, Fan, GraphEdit, Member, Meter, Naming, Origin, Origins, Place, Share, Vertex, VertexId,
 };
-pub use self::watermark::{Edge, NO_WATERMARK, Watermark};
-pub use self::window::Window;
+pub use self::watermark::{CLOCK, Edge, NO_WATERMARK, Watermark};
+pub use self::window::{Length, Window};

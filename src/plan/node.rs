@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Fan, Join, OverCall, Scalar, Sorting, Top, Watermark, Window};
+use super::{CLOCK, Family, Fan, Join, OverCall, Scalar, Sessions, Sorting, Top, Watermark, Window};
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
 
@@ -112,6 +112,20 @@ pub enum Operation {
         sorting: Sorting,
         calls: Vec<OverCall>,
     },
+    Sessions(Sessions),
+    /// Numbers each key's rows in the order of their `arrival`, and repeats them for each window over those numbers,
+    /// adding its start and end: at once, or `on_close` when it is full.
+    CountWindows {
+        keys: Vec<usize>,
+        arrival: usize,
+        window: Window,
+        on_close: bool,
+    },
+    /// Holds changes, which were shuffled by `key`, until the time is a multiple of `every_us`.
+    Pace {
+        key: Vec<usize>,
+        every_us: i64,
+    },
     /// This and the rest are only in the graph that runs. It keeps one side's rows for several joins.
     #[serde(skip)]
     Index {
@@ -136,6 +150,8 @@ pub enum Field {
     Time,
     /// The row's number in its batch. No stored plan has it.
     Row,
+    /// A number that rises from row to row within a step or a scan.
+    Arrival,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -209,12 +225,22 @@ impl Plan {
     }
 
     pub fn reads_now(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.operation, Operation::Temporal { .. }))
+        self.nodes.iter().any(|node| matches!(node.operation, Operation::Temporal { .. })) || self.follows_clock()
+    }
+
+    /// Whether it has windows or joins on `_time`.
+    pub fn follows_clock(&self) -> bool {
+        self.nodes.iter().any(|node| node.operation.clocks().contains(&CLOCK))
+    }
+
+    /// Whether what it shows trails its query.
+    pub fn is_paced(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.operation, Operation::Pace { .. }))
     }
 
     /// The streams whose watermarks it follows, each once.
     pub fn clocks(&self) -> Vec<RelationId> {
-        distinct(self.nodes.iter().flat_map(|node| node.operation.clocks()))
+        distinct(self.nodes.iter().flat_map(|node| node.operation.clocks()).filter(|id| *id != CLOCK))
     }
 }
 
@@ -230,6 +256,7 @@ impl Operation {
         use Operation::*;
         matches!(self, Join(_) | Index { .. } | Aggregate { .. } | Top { .. } | Over { .. } | Temporal { .. })
             || matches!(self, Prune { .. } | Slide { on_close: true, .. })
+            || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. })
     }
 
     pub fn fan(&self) -> Option<&Fan> {
@@ -255,6 +282,7 @@ impl Operation {
             Operation::Slide { windowed, .. } | Operation::Aggregate { windowed: Some(windowed), .. } => {
                 windowed.watermark.as_ref().map(Watermark::streams).unwrap_or_default()
             }
+            Operation::Sessions(sessions) => sessions.watermark.iter().flat_map(Watermark::streams).collect(),
             Operation::Join(join) => {
                 distinct(join.release().iter().flat_map(|it| &it.watermarks).flat_map(Watermark::streams))
             }

@@ -5,11 +5,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::calendar::first_where;
 use super::node::distinct;
 use super::{RelationId, Window};
 
 /// Before every time.
 pub const NO_WATERMARK: i64 = i64::MIN;
+/// No relation has this id. As a stream's, it has the newest position's time for a watermark, which is that of `_time`.
+pub const CLOCK: RelationId = 0;
+/// Far enough from the limit for any window's arithmetic, and still before every time.
+const EARLIEST_US: i64 = i64::MIN / 4;
+/// The same after every time that a clock will show.
+const LATEST_US: i64 = i64::MAX / 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Watermark {
@@ -39,17 +46,21 @@ pub enum Edge {
 impl Watermark {
     /// The value as it would be if every stream were `behind_us` further back.
     pub fn value(&self, stream: &impl Fn(RelationId) -> i64, behind_us: i64) -> i64 {
-        // Far enough from the limit for any window's arithmetic, and still before every time.
-        const EARLIEST_US: i64 = i64::MIN / 4;
         match self {
             Self::Stream(id) => stream(*id).saturating_sub(behind_us).max(EARLIEST_US),
             Self::Least(all) => all.iter().map(|each| each.value(stream, behind_us)).min().unwrap_or(EARLIEST_US),
             Self::Shifted { of, by_us } => of.value(stream, behind_us).saturating_add(*by_us).max(EARLIEST_US),
             Self::Edge { of, window, edge, allowed_lateness_us } => {
-                let start = window.first_start(of.value(stream, behind_us.saturating_add(*allowed_lateness_us)));
-                (start + if *edge == Edge::End { window.size_us } else { 0 }).max(EARLIEST_US)
+                let start = window.first_after(of.value(stream, behind_us.saturating_add(*allowed_lateness_us)));
+                window.edges(start)[*edge as usize].max(EARLIEST_US)
             }
         }
+    }
+
+    /// The time of the [`CLOCK`] at which the value gets to `target`, if no other stream holds it back.
+    pub fn due_us(&self, stream: &impl Fn(RelationId) -> i64, behind_us: i64, target: i64) -> Option<i64> {
+        let is_there = |time_us| self.value(&|id| if id == CLOCK { time_us } else { stream(id) }, behind_us) >= target;
+        is_there(LATEST_US).then(|| first_where(EARLIEST_US, LATEST_US, is_there))
     }
 
     pub fn streams(&self) -> Vec<RelationId> {
@@ -84,7 +95,7 @@ impl Watermark {
         match self {
             Self::Least(all) => all.iter().flat_map(|each| each.terms(shift_us)).collect(),
             Self::Shifted { of, by_us } => of.terms(shift_us.saturating_add(*by_us)),
-            &Self::Edge { ref of, window, edge: Edge::End, allowed_lateness_us } => {
+            &Self::Edge { ref of, window, edge: Edge::End, allowed_lateness_us } if window.is_uniform() => {
                 let start = Self::Edge { of: of.clone(), window, edge: Edge::Start, allowed_lateness_us };
                 vec![(start, shift_us.saturating_add(window.size_us))]
             }

@@ -62,6 +62,8 @@ pub struct Chunk {
     pub commits: Arc<[Commit]>,
     body: Body,
     whole: bool,
+    /// The [`Field::Arrival`] of its first row.
+    arrival: i64,
 }
 
 #[derive(Clone)]
@@ -95,13 +97,13 @@ fn weights_field() -> ArrowField {
 
 impl Chunk {
     pub fn new(commits: Arc<[Commit]>, changes: Changes) -> Self {
-        Self { commits, body: Body::Memory(changes), whole: true }
+        Self { commits, body: Body::Memory(changes), whole: true, arrival: 0 }
     }
 
     /// Rows that have no position, and that whoever loads them decodes.
     pub(super) fn encoded(rows: usize, bytes: usize, decode: Arc<Decode>) -> Self {
         let commits = Arc::new([Commit { position: 0, time_us: 0, rows, event: None }]);
-        Self { commits, body: Body::Encoded(bytes, decode), whole: false }
+        Self { commits, body: Body::Encoded(bytes, decode), whole: false, arrival: 0 }
     }
 
     pub fn first(&self) -> &Commit {
@@ -146,6 +148,12 @@ impl Chunk {
         Self { commits: Arc::new([Commit { rows: own.rows, event, ..*commit }]), ..self.clone() }
     }
 
+    /// Gives its rows the numbers from `next` on.
+    pub fn numbered(self, next: &mut i64) -> Self {
+        let arrival = std::mem::replace(next, *next + self.rows() as i64);
+        Self { arrival, ..self }
+    }
+
     /// The commits up to `position`, and those after it.
     pub fn split(self, position: u64, shape: &Shape) -> Result<(Option<Self>, Option<Self>)> {
         let (before, after) = self.commits.split_at(self.commits.partition_point(|commit| commit.position <= position));
@@ -188,6 +196,7 @@ impl Chunk {
                 },
                 Field::Position => Arc::new(per_row(|commit| commit.position as i64)),
                 Field::Row => Arc::new(Int32Array::from_iter_values(0..rows as i32)),
+                Field::Arrival => Arc::new(Int64Array::from_iter_values(self.arrival..self.arrival + rows as i64)),
                 Field::Time => {
                     let times: TimestampMicrosecondArray = per_row(|commit| commit.time_us).reinterpret_cast();
                     Arc::new(times.with_timezone(UTC))
@@ -251,6 +260,7 @@ impl Chunk {
         let place = |size: usize| (std::mem::replace(offset, *offset + size as u64), size);
         let frames = frame_sizes.into_iter().map(place).collect();
         Ok(Self {
+            arrival: 0,
             commits: commits.into(),
             body: Body::Stored { reader: reader.clone(), frames, weighted },
             whole: false,

@@ -48,6 +48,7 @@ impl Shape {
             Field::Position => hidden("_pos", SqlType::BigInt),
             Field::Time => hidden("_time", SqlType::TimestampTz),
             Field::Row => hidden("", SqlType::Integer),
+            Field::Arrival => hidden("", SqlType::BigInt),
         };
         Arc::new(Schema::new(fields.iter().map(field).collect::<Vec<_>>()))
     }

@@ -30,6 +30,7 @@ pub(super) struct Followers(HashMap<RelationId, HashMap<Cadence, Group>>);
 fn cadences(operation: &Operation, stage: usize) -> Vec<(RelationId, Cadence)> {
     if let Operation::Slide { windowed, .. } | Operation::Aggregate { windowed: Some(windowed), .. } = operation
         && let Windowed { window, watermark: Some(Watermark::Stream(stream)), allowed_lateness_us } = windowed
+        && window.calendar.is_none()
     {
         let (period_us, end_us) = (window.slide_us, window.offset_us + window.size_us);
         let cadence = |after_us| Cadence { stage, period_us, phase_us: (end_us + after_us) % period_us };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::operators::Watermarks;
-use crate::plan::RelationId;
+use crate::plan::{CLOCK, RelationId};
 use crate::relations::{Chunk, Shape};
 
 /// Large enough that workers seldom wait for one another, small enough to bound what a step holds.
@@ -53,15 +53,16 @@ impl Step {
                 if tables_lag && shape.indexes.is_empty() {
                     break;
                 }
-                let (mut rows, mut bytes) = (0, 0);
+                let (mut rows, mut bytes, mut arrival) = (0, 0, 0);
                 while let Some((chunk, watermark)) = queue.pop_front_if(|_| rows < STEP_ROWS && bytes < STEP_BYTES) {
                     (rows, bytes) = (rows + chunk.rows(), bytes + chunk.bytes());
                     watermarks.extend(watermark.map(|watermark| (*relation, watermark)));
-                    chunks.push((*relation, shape.clone(), chunk));
+                    chunks.push((*relation, shape.clone(), chunk.numbered(&mut arrival)));
                 }
                 tables_lag |= !shape.indexes.is_empty() && !queue.is_empty();
             }
             let done = queues.iter().all(|(.., queue)| queue.is_empty());
+            watermarks.extend((last && done).then_some((CLOCK, time_us)));
             steps.push(Self {
                 position,
                 time_us,

@@ -53,6 +53,7 @@ pub fn alter(
         return Err(Error::unsupported(format!("changing {option}"), "Use CREATE OR REPLACE MATERIALIZED VIEW."));
     }
     check_columns(&new.columns, kind)?;
+    define::check_idle_timeout(&new)?;
     check_retention(&new).map(|()| new)
 }
 

@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 
 use super::Namespace;
-use super::lower::{Request, lower};
+use super::lower::{Request, lower, pace};
 use super::query::{self, bind_scalar};
 use super::statement::{ColumnDefinition, Constraint, CreateRelation, CreateView, Emit, Rule, Setting, Word};
 use crate::catalog::{
@@ -163,7 +163,16 @@ pub fn relation(statement: &CreateRelation, namespace: &Namespace, id: u64) -> R
     set_options(&mut options, *kind, &statement.options)?;
     let kind =
         if *kind == ObjectKind::Stream { Kind::Stream { event_time, checks } } else { Kind::Table { keys, checks } };
-    Ok(Definition::new(id, namespace.place(name)?, columns, options, kind))
+    let relation = Definition::new(id, namespace.place(name)?, columns, options, kind);
+    check_idle_timeout(&relation).map(|()| relation)
+}
+
+pub fn check_idle_timeout(relation: &Definition) -> Result<()> {
+    if relation.options.idle_timeout_us.is_none() || relation.event_time().is_some() {
+        return Ok(());
+    }
+    Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "idle_timeout needs a stream with a watermark")
+        .with_hint("Declare one with WATERMARK FOR. Windows on _time close by the clock, and need neither."))
 }
 
 /// The delay in `WATERMARK FOR time AS time - delay`.
@@ -213,8 +222,11 @@ pub fn view(statement: &CreateView, namespace: &Namespace, id: RelationId) -> Re
     set_options(&mut options, kind, &statement.options)?;
     let query = Query { text: statement.query_text.clone(), zone: namespace.zone, bindings: resolver.into_bindings() };
     let view = Definition::new(id, namespace.place(&statement.name)?, stored, options, Kind::View(query));
-    let on_close = statement.body.emit == Emit::OnWindowClose;
-    if statement.materialized { maintained(view, bound.plan, on_close, &namespace.catalog) } else { Ok(view) }
+    if statement.materialized {
+        maintained(view, bound.plan, statement.body.emit, &namespace.catalog)
+    } else {
+        Ok(view)
+    }
 }
 
 /// The view behind a continuous query, which has no name.
@@ -228,22 +240,28 @@ pub fn temporary(
     let query = Query { text: String::new(), zone: namespace.zone, bindings: Vec::new() };
     let (place, columns) = ((String::new(), "(query)".into()), columns.iter().cloned().map(StoredColumn::plain));
     let view = Definition::new(id, place, columns.collect(), Options::default(), Kind::View(query));
-    maintained(view, plan, emit == Emit::OnWindowClose, &namespace.catalog)
+    maintained(view, plan, emit, &namespace.catalog)
 }
 
 /// A materialized view, planned anew for what it reads as that is now.
 pub fn again(view: &Definition, namespace: &Namespace) -> Result<Definition> {
     let old = view.materialized().ok_or_else(|| Error::internal("only a materialized view has a plan"))?;
-    maintained(view.revised(), namespace.bind_stored(&old.query)?.plan, old.on_close, &namespace.catalog)
+    maintained(view.revised(), namespace.bind_stored(&old.query)?.plan, emit_of(old), &namespace.catalog)
+}
+
+pub fn emit_of(view: &Materialized) -> Emit {
+    if view.on_close { Emit::OnWindowClose } else { view.every_us.map_or(Emit::Changes, Emit::Every) }
 }
 
 /// Makes `view`, whose query is bound as `plan`, a materialized one.
-fn maintained(mut view: Definition, plan: LogicalPlan, on_close: bool, catalog: &Catalog) -> Result<Definition> {
+fn maintained(mut view: Definition, plan: LogicalPlan, emit: Emit, catalog: &Catalog) -> Result<Definition> {
     let query = view.query().cloned().ok_or_else(|| Error::internal("a view has no query"))?;
     let (columns, allowed_lateness_us) = (&view.plain_columns(), view.options.allowed_lateness_us);
-    let (plan, traits) = lower(plan, &Request { columns, on_close, allowed_lateness_us })?;
+    let (on_close, every_us) = (emit == Emit::OnWindowClose, if let Emit::Every(us) = emit { Some(us) } else { None });
+    let (mut plan, mut traits) = lower(plan, &Request { columns, on_close, allowed_lateness_us })?;
+    every_us.inspect(|every_us| pace(&mut plan, &mut traits, *every_us));
     let plan = Arc::new(canonical(&plan, &|id| catalog.get(id).map(|input| input.facts()).unwrap_or_default()));
-    view.kind = Kind::Materialized(Materialized { query, on_close, plan, traits, is_replaced: false });
+    view.kind = Kind::Materialized(Materialized { query, on_close, every_us, plan, traits, is_replaced: false });
     check_retention(&view).map(|()| view)
 }
 

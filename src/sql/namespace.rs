@@ -66,10 +66,26 @@ impl Scanned {
             |(index, field): (usize, &Arc<Field>)| match field.metadata().get(HIDDEN).map(|_| field.name().as_str()) {
                 None => plan::Field::Stored(index),
                 Some("_pos") => plan::Field::Position,
-                Some(_) => plan::Field::Time,
+                Some("_time") => plan::Field::Time,
+                Some(_) => plan::Field::Arrival,
             };
         scan.source.schema().fields().iter().enumerate().map(field).collect()
     }
+
+    /// If the scan is of a stream: the same with one more column, the order of arrival.
+    pub fn with_arrival(scan: &TableScan) -> Option<Arc<dyn TableSource>> {
+        let is_stream = |scanned: &&Self| matches!(scanned, Self::Stored(it) if it.object_kind() == ObjectKind::Stream);
+        let scanned = Some(Self::of(scan).filter(is_stream)?.clone());
+        let schema = with_hidden(&scan.source.schema(), [("arrival#", SqlType::BigInt)]);
+        Some(Arc::new(Source { schema, scanned, plan: None }))
+    }
+}
+
+fn with_hidden<const N: usize>(schema: &Schema, columns: [(&str, SqlType); N]) -> SchemaRef {
+    let hidden = columns.map(|(name, sql_type)| {
+        Arc::new(Field::new(name, sql_type.arrow(), true).with_metadata([(HIDDEN.into(), String::new())].into()))
+    });
+    Arc::new(Schema::new(schema.fields().iter().cloned().chain(hidden).collect::<Vec<_>>()))
 }
 
 impl Namespace {
@@ -182,14 +198,7 @@ impl Resolver<'_> {
             Kind::View(view) => view,
             kind => {
                 if matches!(kind, Kind::Stream { .. }) {
-                    let hidden =
-                        [("_pos", SqlType::BigInt), ("_time", SqlType::TimestampTz)].map(|(name, sql_type)| {
-                            Arc::new(
-                                Field::new(name, sql_type.arrow(), true)
-                                    .with_metadata([(HIDDEN.into(), String::new())].into()),
-                            )
-                        });
-                    schema = Arc::new(Schema::new(schema.fields().iter().cloned().chain(hidden).collect::<Vec<_>>()));
+                    schema = with_hidden(&schema, [("_pos", SqlType::BigInt), ("_time", SqlType::TimestampTz)]);
                 }
                 return Ok(Arc::new(Source { schema, scanned: Some(Scanned::Stored(definition.clone())), plan: None }));
             }

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::alter::is_named;
 use super::parser::{parse_query, quote_name};
+use super::statement::Emit;
 use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, ObjectKind, Query, StoredColumn};
 use crate::data::display_span;
 use crate::error::Result;
@@ -28,8 +29,11 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
 
     if let Some(query) = definition.query() {
         let columns = names(&Vec::from_iter(0..definition.columns.len()));
-        let emit =
-            if definition.materialized().is_some_and(|view| view.on_close) { "\nEMIT ON WINDOW CLOSE" } else { "" };
+        let emit = match definition.materialized().map(super::define::emit_of).unwrap_or_default() {
+            Emit::Changes => String::new(),
+            Emit::OnWindowClose => "\nEMIT ON WINDOW CLOSE".into(),
+            Emit::Every(every_us) => format!("\nEMIT CHANGES EVERY INTERVAL '{}'", display_span(every_us)),
+        };
         return Ok(format!("{start} ({columns}){with} AS\n{}{emit}", current_text(query, catalog)?));
     }
     let mut elements: Vec<String> = definition.columns.iter().map(column).collect();

@@ -101,6 +101,8 @@ pub enum Emit {
     #[default]
     Changes,
     OnWindowClose,
+    /// Changes, held back to a pace in microseconds.
+    Every(i64),
 }
 
 /// A query to maintain.

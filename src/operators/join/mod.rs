@@ -37,7 +37,7 @@ use self::waiting::Waiting;
 use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::{BATCH_ROWS, Changes, Strings};
 use crate::error::Result;
-use crate::plan::{self, LEFT, Matching, NO_WATERMARK, RIGHT};
+use crate::plan::{self, CLOCK, LEFT, Matching, NO_WATERMARK, RIGHT};
 use crate::relations::net;
 use crate::state::Store;
 
@@ -52,6 +52,8 @@ pub struct Join {
     streams: Watermarks,
     /// By side, the time before which a row is late.
     horizons: [i64; 2],
+    /// For a join on `_time`: when a row that waits can be shown.
+    due_us: Option<i64>,
 }
 
 /// What a probe works with.
@@ -80,9 +82,25 @@ impl Join {
             pending: Default::default(),
             probe: None,
             horizons: [NO_WATERMARK; 2],
+            due_us: None,
         };
         join.advance(start.resumed_at.unwrap_or(&Watermarks::new()));
+        join.due_us = join.first_due_us().unwrap_or(Some(i64::MIN));
         Ok(join)
+    }
+
+    fn first_due_us(&self) -> Result<Option<i64>> {
+        let (plan, mut dues) = (&self.parts.plan, Vec::new());
+        let timed = plan.band.as_ref().zip(plan.release()).filter(|_| self.streams.contains_key(&CLOCK));
+        for ((band, release), side) in timed.into_iter().flat_map(|timed| [(timed, LEFT), (timed, RIGHT)]) {
+            let Some((waiting, reach_us)) = self.parts.waiting[side].as_ref().zip(band.reach(side)[1]) else {
+                continue;
+            };
+            let Some(first) = waiting.store.read().first_time(i64::MIN)? else { continue };
+            let (stream, settled) = (|id| self.streams[&id], first.saturating_add(reach_us + 1));
+            dues.extend(release.watermarks[1 - side].due_us(&stream, release.allowed_lateness_us, settled));
+        }
+        Ok(dues.into_iter().min())
     }
 
     fn advance(&mut self, moved: &Watermarks) {
@@ -186,12 +204,17 @@ impl Operator for Join {
                 }
                 None => {
                     self.advance(moved);
-                    return self.release(out);
+                    self.release(out)?;
+                    return self.first_due_us().map(|due_us| self.due_us = due_us);
                 }
             }
         }
         out.unfinished = true;
         Ok(())
+    }
+
+    fn due_us(&self) -> Option<i64> {
+        self.due_us
     }
 
     fn stores(&self) -> Vec<&Store> {

@@ -6,7 +6,7 @@ use super::Site;
 use crate::data::Column;
 use crate::functions::aggregates::Function;
 use crate::optimizer::Network;
-use crate::plan::{Field, Grouping, Operation, Ranges, Scalar, VertexId, Watermark, Window};
+use crate::plan::{CLOCK, Field, Grouping, Operation, Ranges, Scalar, VertexId, Watermark, Window};
 
 /// An expression's place in [`Survey::terms`].
 pub type Term = usize;
@@ -126,9 +126,16 @@ impl Survey {
         else {
             return None;
         };
+        // A family cuts time itself, and not a calendar's readings.
+        if slices.is_some_and(|(_, window)| window.calendar.is_some()) {
+            return None;
+        }
         let exchange = *entry.consumers.first().filter(|_| entry.consumers.len() == 1)?;
         let closes_by = |id: &VertexId| match &network.entries[id].vertex.operation {
-            Operation::Slide { windowed, on_close: true, .. } => windowed.watermark.as_ref(),
+            Operation::Slide { windowed, on_close: true, .. } => {
+                // Only a Slide that has rows asks for the clock to tick.
+                windowed.watermark.as_ref().filter(|it| !it.streams().contains(&CLOCK))
+            }
             _ => None,
         };
         let watermarks: IndexSet<_> = network.entries[&exchange].consumers.iter().map(closes_by).collect();

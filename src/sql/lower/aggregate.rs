@@ -1,16 +1,18 @@
 //! Picks the form of an aggregate.
 //!
-//! Grouped by the window of a TUMBLE or HOP just below it, it goes by slices, and never sees a row
-//! twice. Grouped by a window's edge that comes from anywhere else, each value of that edge is a window
+//! Grouped by the window of a TUMBLE, HOP or CUMULATE just below it, it goes by slices, and never sees a row
+//! twice; by the keys and window of a SESSION, it keeps one total for each session.
+//! Grouped by a window's edge that comes from anywhere else, each value of that edge is a window
 //! of its own, which closes when the edge's watermark passes it. Otherwise it has no windows.
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, expr::AggregateFunction, when};
 
+use super::windows::session_edges;
 use super::{Lowering, Source, Tree, edges, not_maintained};
 use crate::catalog::{TimeTrait, Traits};
 use crate::data::{Column, SqlType};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 use crate::functions::aggregates::Function;
 use crate::plan::{Call, Scalar, ScalarOperation, Window, Windowed};
 use crate::sql::mapping::Mapping;
@@ -22,6 +24,8 @@ pub struct Aggregation {
     pub keys: Vec<usize>,
     pub calls: Vec<Call>,
     pub windows: Option<(usize, Windowed)>,
+    /// The windows are sessions of the keys.
+    pub gap_us: Option<i64>,
     pub retractions: bool,
 }
 
@@ -85,7 +89,7 @@ impl Lowering<'_> {
     /// Groups by the first `key_count` columns of `input`. The result has those, and then the `wanted` calls.
     pub fn group(&mut self, input: Tree, key_count: usize, wanted: Vec<Call>) -> Result<Tree> {
         let wanted_columns = input.columns[..key_count].to_vec();
-        let (input, window, edge_of) = find_window(input, key_count)?;
+        let (input, window, edge_of, gap_us) = find_window(input, key_count)?;
         if let Some(outputs) = of_single_rows(&input, key_count, &wanted).filter(|_| window.is_none()) {
             let names = Vec::from_iter(wanted_columns.iter().map(|column| column.name.as_str())).join(", ");
             self.eliminated.push(format!("a grouping by [{names}], which no two rows share"));
@@ -101,19 +105,19 @@ impl Lowering<'_> {
         let allowed_lateness_us = self.request.allowed_lateness_us;
         let windows = window.map(|(time, window)| {
             let watermark = traits.times[time].watermark.clone();
-            let names = if window == Window::INSTANT {
+            let names = if window == Window::INSTANT && gap_us.is_none() {
                 [&input.columns[time].name, "end"]
             } else {
                 ["window_start", "window_end"]
             };
             columns.extend(names.map(|name| Column::new(name, input.columns[time].sql_type.clone())));
-            times.extend(edges(watermark.as_ref(), window, allowed_lateness_us));
+            times.extend(match gap_us {
+                Some(_) => session_edges(watermark.as_ref(), allowed_lateness_us),
+                None => edges(watermark.as_ref(), window, allowed_lateness_us),
+            });
             (time, Windowed { window, watermark, allowed_lateness_us })
         });
-        if let Some((time, Windowed { watermark: None, .. })) = windows.as_ref().filter(|_| self.request.on_close) {
-            let message = format!("EMIT ON WINDOW CLOSE needs a watermark on \"{}\"", input.columns[*time].name);
-            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint(input.why_no_watermark(*time)));
-        }
+        window.map_or(Ok(()), |(time, _)| input.check_closes(time, self.request.on_close))?;
         self.closes_windows |= windows.as_ref().is_some_and(|(_, windowed)| windowed.watermark.is_some());
 
         let first_key = columns.len();
@@ -131,7 +135,13 @@ impl Lowering<'_> {
         let with_edge = |edge: Option<usize>| edge.into_iter().chain(first_key..first_call).collect();
         let result_traits = Traits {
             append_only: windows.is_some() && self.request.on_close && allowed_lateness_us == 0,
-            keys: if windows.is_some() { vec![with_edge(Some(0)), with_edge(Some(1))] } else { vec![with_edge(None)] },
+            keys: match window {
+                None => vec![with_edge(None)],
+                Some((_, Window { period: Some(_), .. })) => vec![with_edge(Some(1))],
+                // A view is filed by its first key, and a session's age goes by its end.
+                Some(_) if gap_us.is_some() => vec![with_edge(Some(1)), with_edge(Some(0))],
+                Some(_) => vec![with_edge(Some(0)), with_edge(Some(1))],
+            },
             times,
         };
         let key_outputs =
@@ -141,7 +151,7 @@ impl Lowering<'_> {
         let result_columns =
             wanted_columns.into_iter().chain(outputs[key_count..].iter().map(|it| columns[*it].clone())).collect();
 
-        let aggregation = Aggregation { input, keys, calls, windows, retractions: !traits.append_only };
+        let aggregation = Aggregation { input, keys, calls, windows, gap_us, retractions: !traits.append_only };
         let mapping = Mapping { conditions: Vec::new(), outputs: outputs.into_iter().map(Scalar::Column).collect() };
         Tree::new(Source::Aggregate(Box::new(aggregation)), columns, result_traits).then(mapping, result_columns)
     }
@@ -173,34 +183,40 @@ fn of_single_rows(input: &Tree, key_count: usize, calls: &[Call]) -> Option<Vec<
     keys.into_iter().map(|key| Some(Scalar::Column(key))).chain(calls.iter().map(result)).collect()
 }
 
-type Found = (Tree, Option<(usize, Window)>, Vec<Option<usize>>);
+type Found = (Tree, Option<(usize, Window)>, Vec<Option<usize>>, Option<i64>);
 
 /// The input to aggregate, its time column and window if any, and for each key whether it is the
-/// window's start (0) or end (1). The input's columns keep their numbers.
+/// window's start (0) or end (1); then the gap, if the windows are sessions. The input's columns keep their numbers.
 fn find_window(input: Tree, key_count: usize) -> Result<Found> {
-    if let Source::Assign { .. } = &input.source {
-        let start = input.source_columns.len() - 2;
-        let edge = |output: &Scalar| if let Scalar::Column(column) = output { column.checked_sub(start) } else { None };
-        let edge_of: Vec<Option<usize>> = input.mapping.outputs[..key_count].iter().map(edge).collect();
-        if let Some(time_key) = edge_of.iter().position(Option::is_some) {
-            let mut below = input.mapping.clone();
-            let Source::Assign { time, .. } = &input.source else { unreachable!("matched above") };
-            below
-                .outputs
-                .iter_mut()
-                .zip(&edge_of)
-                .filter(|(_, edge)| edge.is_some())
-                .for_each(|(it, _)| *it = Scalar::Column(*time));
-            if below.columns().last().is_none_or(|last| *last < start)
-                && let Source::Assign { input: rows, window, .. } = input.source
-            {
-                return Ok((rows.then(below, input.columns)?, Some((time_key, window)), edge_of));
-            }
+    let start = input.source_columns.len().saturating_sub(2);
+    let edge = |output: &Scalar| output.as_column()?.checked_sub(start);
+    let edge_of: Vec<Option<usize>> = input.mapping.outputs[..key_count].iter().map(edge).collect();
+    let cut = match &input.source {
+        Source::Assign { time, window, .. } if window.period.is_none() || edge_of.contains(&Some(1)) => {
+            Some((*time, *window, None))
+        }
+        Source::Keyed(keyed) => {
+            input.whole_sessions(&edge_of).map(|gap_us| (keyed.time, Window::INSTANT, Some(gap_us)))
+        }
+        _ => None,
+    };
+    if let Some(((time, window, gap_us), time_key)) = cut.zip(edge_of.iter().position(Option::is_some)) {
+        let mut below = input.mapping.clone();
+        let edges = below.outputs.iter_mut().zip(&edge_of).filter(|(_, edge)| edge.is_some());
+        edges.for_each(|(it, _)| *it = Scalar::Column(time));
+        if below.columns().last().is_none_or(|last| *last < start) {
+            let rows = match input.source {
+                Source::Assign { input, .. } => *input,
+                Source::Keyed(keyed) => keyed.input,
+                _ => unreachable!("matched above"),
+            };
+            return Ok((rows.then(below, input.columns)?, Some((time_key, window)), edge_of, gap_us));
         }
     }
+    let input = input.closing_with_sessions();
     let times = input.traits().times;
     let time_key =
         (0..key_count).filter(|key| times[*key].window_edge).min_by_key(|key| times[*key].watermark.is_none());
     let edge_of = (0..key_count).map(|key| (Some(key) == time_key).then_some(0)).collect();
-    Ok((input, time_key.map(|key| (key, Window::INSTANT)), edge_of))
+    Ok((input, time_key.map(|key| (key, Window::INSTANT)), edge_of, None))
 }

@@ -7,7 +7,7 @@ use recursive::recursive;
 use super::aggregate::Aggregation;
 use super::{Request, Source, Tree};
 use crate::data::Column;
-use crate::plan::{Call, Grouping, LEFT, Node, NodeId, Operation, Plan, Scalar};
+use crate::plan::{Call, Grouping, LEFT, Node, NodeId, Operation, Plan, Scalar, Sessions, Windowed};
 use crate::sql::mapping::Mapping;
 
 pub fn plan(tree: &Tree, request: &Request, eliminated: Vec<String>) -> Plan {
@@ -95,12 +95,19 @@ impl Emitter<'_> {
                     Operation::Assign { time: below.partition_point(|column| column < time), window: *window };
                 (vec![self.tree(input, &below, false).0], operation, [below, vec![start, start + 1]].concat())
             }
+            Source::Keyed(keyed) => {
+                let start = keyed.input.columns.len();
+                let used = keyed.keys.iter().copied().chain([keyed.time]);
+                let below = sorted(wanted.into_iter().filter(|column| *column < start).chain(used));
+                let place = |column: usize| below.partition_point(|it| *it < column);
+                let rows = self.shuffled(&keyed.input, &below, keyed.keys.iter().map(|key| place(*key)).collect());
+                (vec![rows], keyed.operation(place, self.request), [&below[..], &[start, start + 1]].concat())
+            }
             Source::Temporal { input, conditions } => {
                 let filter = Mapping { conditions: conditions.clone(), outputs: Vec::new() };
                 let kept = sorted(filter.columns().into_iter().chain(wanted));
                 let filter = filter.renumbered(&kept);
-                let (rows, key) = (self.tree(input, &kept, false).0, filter.columns());
-                let rows = self.node(vec![rows], Operation::Shuffle { key: key.clone() }, pick(&input.columns, &kept));
+                let (rows, key) = (self.shuffled(input, &kept, filter.columns()), filter.columns());
                 (vec![rows], Operation::Temporal { conditions: filter.conditions, key }, kept)
             }
             Source::Join(joining) if joining.is_unused(&wanted) => {
@@ -130,17 +137,22 @@ impl Emitter<'_> {
                 let kept = sorted((0..=first_call).chain(wanted));
                 self.note_unused("aggregates that are", tree, first_call..tree.source_columns.len(), &kept);
                 let calls = kept[first_call..].iter().map(|column| aggregation.calls[column - first_call].clone());
-                let (partials, grouping) = self.partials(aggregation, calls.collect());
-                let windowed = aggregation.windows.as_ref().map(|(_, windowed)| windowed.clone());
-                (vec![partials], Operation::Aggregate { grouping, windowed }, kept)
+                let (input, operation) = self.aggregate(aggregation, calls.collect());
+                (vec![input], operation, kept)
             }
         };
         (self.node(inputs, operation, pick(&tree.source_columns, &kept)), kept)
     }
 
-    /// The nodes before an aggregate's last.
-    fn partials(&mut self, aggregation: &Aggregation, mut calls: Vec<Call>) -> (NodeId, Grouping) {
-        let Aggregation { input, keys, windows, retractions, .. } = aggregation;
+    /// A node with just some `columns` of `tree`, exchanged by those of them in the places `key`.
+    fn shuffled(&mut self, tree: &Tree, columns: &[usize], key: Vec<usize>) -> NodeId {
+        let rows = self.tree(tree, columns, false).0;
+        self.node(vec![rows], Operation::Shuffle { key }, pick(&tree.columns, columns))
+    }
+
+    /// An aggregate's last operation, and the node before that.
+    fn aggregate(&mut self, aggregation: &Aggregation, mut calls: Vec<Call>) -> (NodeId, Operation) {
+        let Aggregation { input, keys, windows, gap_us, retractions, .. } = aggregation;
         let arguments = calls.iter().filter_map(|call| Some(call.argument.as_ref()?.0));
         let used = sorted(arguments.chain(keys.iter().copied()).chain(windows.iter().map(|(time, _)| *time)));
         let (rows, places) = self.tree(input, &used, true);
@@ -148,17 +160,41 @@ impl Emitter<'_> {
         calls.iter_mut().filter_map(|call| call.argument.as_mut()).for_each(|(column, _)| *column = place(*column));
 
         let grouping = Grouping { calls, retractions: *retractions };
-        let keys = keys.iter().map(|key| place(*key)).collect();
+        let keys: Vec<usize> = keys.iter().map(|key| place(*key)).collect();
+        if let Some((&gap_us, (time, Windowed { watermark, allowed_lateness_us, .. }))) =
+            gap_us.as_ref().zip(windows.clone())
+        {
+            let (columns, on_close) = (self.nodes[rows as usize].columns.clone(), self.request.on_close);
+            let rows = self.node(vec![rows], Operation::Shuffle { key: keys.clone() }, columns);
+            let (time, grouping) = (place(time), Some(grouping));
+            return (
+                rows,
+                Operation::Sessions(Sessions {
+                    keys,
+                    time,
+                    gap_us,
+                    watermark,
+                    allowed_lateness_us,
+                    on_close,
+                    grouping,
+                }),
+            );
+        }
         let slices = windows.as_ref().map(|(time, windowed)| (place(*time), windowed.window));
         let combined =
             self.node(vec![rows], Operation::Combine { grouping: grouping.clone(), keys, slices }, Vec::new());
         let exchanged = self.node(vec![combined], Operation::Exchange, Vec::new());
-        let Some((_, windowed)) = windows else { return (exchanged, grouping) };
+        let Some((_, windowed)) = windows else {
+            return (exchanged, Operation::Aggregate { grouping, windowed: None });
+        };
         let slide = Operation::Slide {
             grouping: grouping.clone(),
             windowed: windowed.clone(),
             on_close: self.request.on_close,
         };
-        (self.node(vec![exchanged], slide, Vec::new()), grouping)
+        (
+            self.node(vec![exchanged], slide, Vec::new()),
+            Operation::Aggregate { grouping, windowed: Some(windowed.clone()) },
+        )
     }
 }

@@ -14,19 +14,21 @@ mod ranking;
 mod tests;
 mod unnest;
 mod watermarks;
+mod windows;
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Distinct, LogicalPlan, TableScan};
 use recursive::recursive;
 
 use self::aggregate::Aggregation;
+pub use self::windows::pace;
 use super::Scanned;
 use super::mapping::Mapping;
 use super::query::{Counting, Windowing, arrange, fold_constants};
 use crate::catalog::{TimeTrait, Traits};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
-use crate::plan::{Edge, Field, Plan, RelationId, Scalar, Watermark, Window};
+use crate::plan::{CLOCK, Edge, Field, Plan, RelationId, Scalar, Watermark, Window};
 
 pub struct Request<'a> {
     /// The view's columns.
@@ -73,6 +75,7 @@ enum Source {
     Aggregate(Box<Aggregation>),
     Join(Box<join::Joining>),
     Ranking(Box<ranking::Ranking>),
+    Keyed(Box<windows::Keyed>),
 }
 
 fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
@@ -83,7 +86,8 @@ fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
 fn edges(watermark: Option<&Watermark>, window: Window, allowed_lateness_us: i64) -> [TimeTrait; 2] {
     [Edge::Start, Edge::End].map(|edge| TimeTrait {
         watermark: watermark.map(|of| Watermark::Edge { of: Box::new(of.clone()), window, edge, allowed_lateness_us }),
-        window_edge: true,
+        // The windows of CUMULATE share their start.
+        window_edge: edge == Edge::End || window.period.is_none(),
     })
 }
 
@@ -168,8 +172,10 @@ impl Lowering<'_> {
                     ));
                 };
                 let (fields, mut traits) = (Scanned::fields(scan), definition.traits());
-                let time_of = |field: &Field| {
-                    if let Field::Stored(it) = field { traits.times[*it].clone() } else { TimeTrait::default() }
+                let time_of = |field: &Field| match field {
+                    Field::Stored(it) => traits.times[*it].clone(),
+                    Field::Time => TimeTrait { watermark: Some(Watermark::Stream(CLOCK)), window_edge: false },
+                    _ => TimeTrait::default(),
                 };
                 traits.times = fields.iter().map(time_of).collect();
                 Ok(Tree::new(Source::Scan { relation: definition.id, fields }, columns, traits))
@@ -196,7 +202,7 @@ impl Lowering<'_> {
                 self.time_join(join)
             }
             LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<Windowing>() {
-                Some(Windowing { input, time, window, .. }) => Ok(Self::assign(self.tree(input)?, *time, *window)),
+                Some(windowing) => self.windowing(windowing),
                 None => match extension.node.as_any().downcast_ref::<Counting>() {
                     Some(counting) => self.counting(counting),
                     None => Err(not_maintained(extension.node.name())),

@@ -54,6 +54,11 @@ impl Tree {
                 "A ranking or a window function can change rows of any age. Order it by this time ascending and \
                  let it look only back, or partition it by the window.",
             ),
+            Source::Keyed(keyed) if column > keyed.input.columns.len() => keyed.input.why_no_watermark(keyed.time),
+            Source::Keyed(_) => "A session keeps only the watermark of its window_end. Window on that.",
+            Source::Aggregate(aggregation) if aggregation.gap_us.is_some() && column != 1 => {
+                "A session keeps only the watermark of its window_end. Window on that."
+            }
             Source::Aggregate(aggregation) => match aggregation.windows {
                 Some((time, _)) if column < 2 => aggregation.input.why_no_watermark(time),
                 _ => "An aggregate keeps only the watermarks of window_start and window_end. Window on one of those.",
@@ -73,6 +78,7 @@ impl Tree {
             Source::Aggregate(aggregation) => aggregation.input.is_constant(),
             Source::Join(joining) => joining.sides.iter().all(Self::is_constant),
             Source::Ranking(ranking) => ranking.input.is_constant(),
+            Source::Keyed(keyed) => keyed.input.is_constant(),
         }
     }
 }

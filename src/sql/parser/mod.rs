@@ -30,6 +30,7 @@ pub use self::dialect::SYMMETRIC;
 use self::dialect::WeirDialect;
 pub use self::quote::quote_name;
 use self::reader::Reader;
+pub use self::tokens::PARTITION_BY;
 use super::statement::Statement;
 use crate::error::Result;
 

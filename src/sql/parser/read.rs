@@ -6,7 +6,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
 use super::tokens::is_word;
-use crate::error::{Error, Result};
+use crate::catalog::duration_us;
+use crate::data::{Column, SqlType, Zone};
+use crate::error::{Error, Result, SqlState};
+use crate::plan::Scalar;
+use crate::sql::query::bind_scalar;
 use crate::sql::statement::{Continuous, Emit, ExplainTarget, Statement, Subscribe, SubscribeTarget};
 
 const FORWARD_ONLY: &str = "A cursor only moves forward: use FETCH n, FETCH NEXT or FETCH ALL.";
@@ -38,13 +42,25 @@ impl Reader<'_> {
             return Ok(None);
         }
         if self.take("changes") {
-            self.refuse("EMIT CHANGES", &["every"], "Use EMIT CHANGES, or EMIT ON WINDOW CLOSE for fewer updates.")?;
-            return Ok(Some(Emit::Changes));
+            return Ok(Some(if self.take("every") { Emit::Every(self.pace_us()?) } else { Emit::Changes }));
         }
         if !self.take("final") {
             self.expect("on window close")?;
         }
         Ok(Some(Emit::OnWindowClose))
+    }
+
+    fn pace_us(&mut self) -> Result<i64> {
+        let (start, target) = (self.span(), Column::new("EVERY", SqlType::Interval));
+        let pace_us = match bind_scalar(&self.expression()?, &[], &target, Zone::UTC)? {
+            Scalar::Literal(_, Some(text)) => duration_us(&text).filter(|pace_us| *pace_us > 0),
+            _ => None,
+        };
+        pace_us.ok_or_else(|| {
+            Error::new(SqlState::INVALID_PARAMETER_VALUE, "EVERY needs a constant interval that is greater than zero")
+                .with_hint("Write EMIT CHANGES EVERY INTERVAL '1 second'.")
+                .at(start)
+        })
     }
 
     /// A query that is maintained whether or not it says EMIT.

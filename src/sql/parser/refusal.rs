@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::tokens::{is_window, is_word};
+use super::tokens::is_word;
 use crate::error::{Error, Result};
 
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
@@ -64,12 +64,7 @@ pub fn check_phrases(tokens: &[TokenWithSpan]) -> Result<()> {
         let word = |ahead: usize, word: &str| is_word(token(index + ahead), word);
         let opens = *token(index + 1) == Token::LParen;
         let (what, hint) = if word(0, "match_recognize") && opens {
-            ("MATCH_RECOGNIZE".into(), "Compare neighbouring rows with lag() and lead() in an ordinary SELECT.")
-        } else if opens && is_window(&found.token) && (word(3, "partition") || word(5, "partition")) {
-            (
-                format!("{}(… PARTITION BY …)", found.token.to_string().to_uppercase()),
-                "Use TUMBLE or HOP, and GROUP BY.",
-            )
+            ("MATCH_RECOGNIZE", "Compare neighbouring rows with lag() and lead() in an ordinary SELECT.")
         } else {
             continue;
         };

@@ -36,6 +36,7 @@ fn emit_is_a_clause_only_where_it_cannot_be_a_name() {
     for (text, emit, limit) in [
         ("SELECT a FROM t EMIT CHANGES", Emit::Changes, None),
         ("SELECT emit FROM t emit emit changes LIMIT 3", Emit::Changes, Some(3)),
+        ("SELECT 1 EMIT CHANGES EVERY INTERVAL '2' SECOND LIMIT 1", Emit::Every(2_000_000), Some(1)),
         ("SELECT 1 EMIT FINAL", Emit::OnWindowClose, None),
         ("SELECT a FROM TUMBLE(t, ts, INTERVAL '1' MINUTE) EMIT ON WINDOW CLOSE", Emit::OnWindowClose, None),
     ] {
@@ -251,7 +252,6 @@ fn refusals_name_what_they_refuse() {
         ("DELETE FROM t WHERE CURRENT OF c", "WHERE CURRENT OF"),
         ("SAVEPOINT p", "SAVEPOINT"),
         ("CREATE STREAM s (a int PRIMARY KEY)", "a stream with PRIMARY KEY"),
-        ("SELECT 1 EMIT CHANGES EVERY INTERVAL '1 s'", "EMIT CHANGES EVERY"),
         ("INSERT INTO t VALUES (1) ON CONFLICT (lower(a)) DO NOTHING", "ON CONFLICT on an expression"),
         ("EXPLAIN (ANALYZE, BUFFERS) v", "EXPLAIN (BUFFERS)"),
         ("EXPLAIN (FORMAT json) SELECT 1", "EXPLAIN (FORMAT)"),
@@ -262,7 +262,6 @@ fn refusals_name_what_they_refuse() {
         ("ALTER TABLE t DROP COLUMN b", "ALTER … DROP COLUMN"),
         ("BEGIN ISOLATION LEVEL SERIALIZABLE", "isolation level SERIALIZABLE"),
         ("FETCH BACKWARD 1 c", "FETCH BACKWARD"),
-        ("SELECT * FROM SESSION(s PARTITION BY k, ts, INTERVAL '1 m')", "SESSION(… PARTITION BY …)"),
     ] {
         let error = error(text);
         assert_eq!(

@@ -7,6 +7,8 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan
 use crate::error::{Error, Result, SqlState};
 
 const WINDOW_FUNCTIONS: [&str; 5] = ["tumble", "hop", "cumulate", "session", "count_window"];
+/// The name of the argument that the first key of `SESSION(rows PARTITION BY key, …)` becomes.
+pub const PARTITION_BY: &str = "partition by";
 
 pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>> {
     let mut raw = Vec::with_capacity((text.len() / 2).min(1024));
@@ -22,8 +24,16 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
     raw.retain(|token| !matches!(token.token, Token::Whitespace(_)));
 
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
+    // For each parenthesis that is open, whether it holds a window's arguments.
+    let mut open = Vec::new();
     for TokenWithSpan { token, span } in raw {
         let back = |n: usize| tokens.len().checked_sub(n).map_or(&Token::SemiColon, |index| &tokens[index].token);
+        match token {
+            Token::LParen => open.push(is_window(back(1))),
+            Token::RParen => _ = open.pop(),
+            _ => {}
+        }
+        let in_window = open.last() == Some(&true);
         let respelled = match &token {
             Token::Word(word) if word.value.is_empty() => {
                 return Err(Error::new(SqlState::SYNTAX_ERROR, "zero-length delimited identifier").at(span));
@@ -32,8 +42,19 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
                 vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]
             }
             // Flink's `TUMBLE(TABLE t, …)`.
-            Token::Word(word) if word.keyword == Keyword::TABLE && *back(1) == Token::LParen && is_window(back(2)) => {
+            Token::Word(word)
+                if word.keyword == Keyword::TABLE && in_window && matches!(back(1), Token::LParen | Token::RArrow) =>
+            {
                 Vec::new()
+            }
+            Token::Word(word)
+                if word.keyword == Keyword::BY
+                    && in_window
+                    && is_word(back(1), "partition")
+                    && *back(2) != Token::LParen =>
+            {
+                tokens.pop();
+                vec![Token::Comma, Token::make_word(PARTITION_BY, Some('"')), Token::RArrow]
             }
             Token::Word(_) if is_word(&token, "isnull") && *back(1) != Token::Period && !is_word(back(1), "as") => {
                 vec![Token::make_keyword("IS"), Token::make_keyword("NULL")]
@@ -91,7 +112,7 @@ pub fn is_word(token: &Token, word: &str) -> bool {
     matches!(token, Token::Word(found) if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
 }
 
-pub fn is_window(token: &Token) -> bool {
+fn is_window(token: &Token) -> bool {
     WINDOW_FUNCTIONS.iter().any(|name| is_word(token, name))
 }
 

@@ -11,7 +11,7 @@ use super::binder::{Binder, Clause, Rows, check_width, refuse, syntax};
 use super::call::positional;
 use super::operator::balanced;
 use super::scope::Field;
-use super::{HIDDEN, windowing};
+use super::{HIDDEN, window_call};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{builtin_name, fold, fold_name};
@@ -78,7 +78,7 @@ fn table_call(factor: &TableFactor) -> Result<Option<TableCall<'_>>> {
             name, args: Some(ast::TableFunctionArgs { args, .. }), with_ordinality, alias, ..
         }
         | TableFactor::Function { name, args, with_ordinality, alias, .. } => match builtin_name(name) {
-            name if windowing::exists(&name) => return Ok(None),
+            name if window_call::exists(&name) => return Ok(None),
             name => (name, positional(args)?, with_ordinality, alias),
         },
         TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality, alias, .. } => {
@@ -324,7 +324,7 @@ impl Binder<'_> {
                 self.windows(name, &arguments.args)?.with_alias(alias.as_ref())
             }
             TableFactor::TableFunction { expr: ast::Expr::Function(function), alias } => match &function.args {
-                ast::FunctionArguments::List(list) if windowing::exists(&builtin_name(&function.name)) => {
+                ast::FunctionArguments::List(list) if window_call::exists(&builtin_name(&function.name)) => {
                     self.windows(&function.name, &list.args)?.with_alias(alias.as_ref())
                 }
                 _ => Err(Error::unsupported("TABLE(…) around this function", "Call the function directly.")),

@@ -44,6 +44,7 @@ mod tests;
 mod ties;
 mod time_join;
 mod typed;
+mod window_call;
 mod windowing;
 
 use std::sync::Arc;
@@ -62,7 +63,8 @@ pub use self::rewrite::fold_constants;
 use self::scope::Field;
 pub use self::ties::is_positional;
 pub use self::time_join::TimeJoin;
-pub use self::windowing::Windowing;
+pub use self::window_call::no_arrival_order;
+pub use self::windowing::{Cutting, Windowing};
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
 pub use crate::functions::Environment;

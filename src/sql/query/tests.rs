@@ -190,9 +190,8 @@ async fn windows_and_hidden_columns() {
         ),
         ("SELECT * FROM TUMBLE(events, v, '1 hour')", "42804"),
         ("SELECT * FROM TUMBLE(events, ts, '0')", "22023"),
-        ("SELECT * FROM TUMBLE(events, ts, '1 month')", "0A000"),
-        ("SELECT * FROM TUMBLE(events, ts, '1 day', timezone => 'Europe/Berlin')", "0A000"),
-        ("SELECT * FROM CUMULATE(events, ts, '1 hour', '1 day')", "0A000"),
+        ("SELECT * FROM TUMBLE(events, ts, '1 month 1 day')", "22023"),
+        ("SELECT * FROM CUMULATE(events, ts, '7 hours', '1 day')", "22023"),
     ])
     .await;
 }
