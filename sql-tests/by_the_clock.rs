@@ -64,6 +64,20 @@ fn a_window_on_arrival_time_is_not_shown_before_its_end() {
 }
 
 #[test]
+fn retention_forgets_windows_on_arrival_time_by_the_clock() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE STREAM ev (v int); INSERT INTO ev VALUES (1)");
+    client.run(
+        "CREATE MATERIALIZED VIEW v WITH (retention = '1 day') AS
+         SELECT window_start, count(*) FROM TUMBLE(ev, _time, INTERVAL '100 ms') GROUP BY window_start",
+    );
+    assert_eq!(client.row("SELECT count(*) FROM v"), "1");
+    client.run("ALTER MATERIALIZED VIEW v SET (retention = '1 second')");
+    eventually("the window is forgotten", || client.row("SELECT count(*) FROM v") == "0");
+}
+
+#[test]
 fn a_paced_view_shows_its_query_as_of_each_multiple() {
     let mut server = Server::start();
     let mut client = server.connect();
@@ -71,6 +85,7 @@ fn a_paced_view_shows_its_query_as_of_each_multiple() {
     client.run(
         "CREATE MATERIALIZED VIEW v AS SELECT k, count(*) FROM ev GROUP BY k EMIT CHANGES EVERY INTERVAL '200 ms'",
     );
+    assert!(client.row("SHOW CREATE MATERIALIZED VIEW v").ends_with("EMIT CHANGES EVERY INTERVAL '00:00:00.2'"));
     let start = position(&mut client);
     (0..200).for_each(|_| drop(client.run("INSERT INTO ev VALUES (1), (2)")));
     eventually("the last changes show", || client.sorted("SELECT * FROM v") == ["1|200", "2|200"]);

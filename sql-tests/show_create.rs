@@ -14,11 +14,14 @@ const DEFINITIONS: &str = r#"
     CREATE MATERIALIZED VIEW shadowed AS WITH t AS (SELECT a + 1 AS a FROM t) SELECT a FROM t;
     CREATE MATERIALIZED VIEW windows WITH (on_error = 'skip', allowed_lateness = '1 s') AS
       SELECT window_start, sum("order") FROM TUMBLE("my app".raw, ts, INTERVAL '10 s') GROUP BY 1 EMIT ON WINDOW CLOSE;
+    CREATE MATERIALIZED VIEW visits AS SELECT "Line", window_end FROM TABLE(SESSION(
+      DATA => TABLE "my app".raw PARTITION BY "Line", "order", TIMECOL => DESCRIPTOR(ts), GAP => INTERVAL '5' SECOND));
+    CREATE MATERIALIZED VIEW numbered AS SELECT * FROM COUNT_WINDOW("my app".raw PARTITION BY "Line", 1, 1);
     SET search_path = "my app";
     CREATE MATERIALIZED VIEW public.searched AS SELECT count(*) FROM raw;
     RESET search_path"#;
 
-const VIEWS: [&str; 6] = ["plain", "every_column", "hidden", "shadowed", "windows", "searched"];
+const VIEWS: [&str; 8] = ["plain", "every_column", "hidden", "shadowed", "windows", "visits", "numbered", "searched"];
 
 fn assert_made_again(alterations: &str, stream: &str, table: &str) {
     let servers = [Server::start(), Server::start()];

@@ -4,7 +4,7 @@ use super::engine::{Engine, now_us};
 use super::registry::{Entry, Life};
 use crate::catalog::{Definition, ObjectKind};
 use crate::error::Result;
-use crate::plan::{NO_WATERMARK, RelationId};
+use crate::plan::{CLOCK, NO_WATERMARK, RelationId};
 use crate::relations::too_old;
 
 /// How long a relation's changes are kept. If they are all that it has, that is its retention.
@@ -60,7 +60,10 @@ fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
         let Entry { definition, relation, .. } = engine.registry.get(view)?;
         let time = definition.shape().indexes.first()?.time?;
         let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
-        let stream = |id| engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us);
+        let stream = |id| match id {
+            CLOCK => now_us(),
+            _ => engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us),
+        };
         let floor = watermark.value(&stream, definition.options.retention_us?);
         if floor <= relation.stores().first()?.read().floor() {
             return None;

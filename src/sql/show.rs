@@ -82,6 +82,7 @@ fn current_text(query: &Query, catalog: &Catalog) -> Result<String> {
         found.is_break()
     };
     let hidden = ["_pos", "_time"].into_iter().filter(is_used).collect();
+    let _ = parsed.visit(&mut PlainWindows);
     let _ = parsed.visit(&mut Renamer { changed, hidden, scopes: Vec::new() });
     Ok(parsed.to_string())
 }
@@ -99,6 +100,42 @@ fn path(expr: &ast::Expr) -> Vec<&Ident> {
     }
 }
 
+/// Respells Flink's `TABLE(TUMBLE(DATA => t, …))` as `TUMBLE(t, …)`.
+struct PlainWindows;
+
+impl VisitorMut for PlainWindows {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
+        if let TableFactor::TableFunction { expr: ast::Expr::Function(call), alias } = factor
+            && let ast::FunctionArguments::List(list) = &call.args
+        {
+            let args = Some(ast::TableFunctionArgs { args: list.args.clone(), settings: None });
+            let (with_hints, version, with_ordinality, partitions, json_path, sample, index_hints) = Default::default();
+            let (name, alias) = (call.name.clone(), alias.take());
+            *factor = TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints,
+                version,
+                with_ordinality,
+                partitions,
+                json_path,
+                sample,
+                index_hints,
+            };
+        }
+        if let TableFactor::Table { args: Some(ast::TableFunctionArgs { args, .. }), .. } = factor
+            && let Some(FunctionArg::Named { name, arg, .. }) = args.first()
+            && is_named(name, "data")
+        {
+            args[0] = FunctionArg::Unnamed(arg.clone());
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 /// Makes each relation that has changed look as it did.
 struct Renamer<'a> {
     changed: Vec<(&'a Binding, &'a Definition)>,
@@ -109,7 +146,7 @@ struct Renamer<'a> {
 }
 
 impl<'a> Renamer<'a> {
-    /// What `factor` reads, by itself or as the first argument of TUMBLE or HOP, if that has changed.
+    /// What `factor` reads, by itself or as the first argument of a window, if that has changed.
     fn read_by(&self, factor: &TableFactor) -> Option<(&'a Binding, &'a Definition)> {
         let TableFactor::Table { name, args, .. } = factor else { return None };
         let name = match args.as_ref().map(|args| args.args.first()) {

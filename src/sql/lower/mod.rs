@@ -48,7 +48,9 @@ pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
     if !lowering.closes_windows && (request.on_close || request.allowed_lateness_us > 0) {
         let clause = if request.on_close { "EMIT ON WINDOW CLOSE" } else { "allowed_lateness" };
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{clause} needs windows that close"))
-            .with_hint("GROUP BY window_start over TUMBLE or HOP, on the column that the stream's WATERMARK is for."));
+            .with_hint(
+                "GROUP BY window_start over a window such as TUMBLE, on the column that the stream's WATERMARK is for.",
+            ));
     }
     tree.columns = request.columns.to_vec();
     Ok((emit::plan(&tree, request, lowering.eliminated), tree.traits()))

@@ -63,6 +63,10 @@ impl Tree {
                 Some((time, _)) if column < 2 => aggregation.input.why_no_watermark(time),
                 _ => "An aggregate keeps only the watermarks of window_start and window_end. Window on one of those.",
             },
+            Source::Scan { .. } if self.source_traits.times.iter().any(|time| time.window_edge) => {
+                "The view has none there. A session keeps only the watermark of its window_end, EMIT CHANGES EVERY \
+                 keeps none, and any window needs a WATERMARK on its stream."
+            }
             _ => "Without one no window ever closes. Declare a WATERMARK on the stream, or use EMIT CHANGES.",
         }
     }
