@@ -45,3 +45,8 @@ fn windows() {
 fn examples() {
     run_page("examples");
 }
+
+#[test]
+fn patterns() {
+    run_page("patterns");
+}

@@ -23,6 +23,7 @@ mod keys;
 mod latency;
 mod measure;
 mod pace;
+mod patterns;
 mod sessions;
 mod sharing;
 mod start;
@@ -36,7 +37,7 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 20] = [
+const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
@@ -45,6 +46,7 @@ const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("sessions", sessions::run),
     ("join", joins::with_table),
     ("interval", joins::interval),
+    ("pattern", patterns::run),
     ("start", start::run),
     ("spill", state::spill),
     ("restart", state::restart),

@@ -21,6 +21,7 @@ mod over;
 mod pace;
 mod partials;
 mod partitions;
+mod pattern;
 mod prune;
 mod sessions;
 mod sieve;
@@ -40,6 +41,7 @@ use arrow::array::RecordBatch;
 
 pub use self::clock::Watermarks;
 pub use self::exchange::partition;
+pub use self::pattern::MatchSorted;
 pub use self::sieve::{Sieve, passing};
 use crate::data::{Changes, Zone, batch_of, display_named_row, hash_key, owner, schema_of};
 use crate::error::Result;
@@ -168,6 +170,9 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
         Operation::Join(join) => {
             Box::new(join::Join::new(join, [input(), schema_of(&vertex.input_columns[1])], output, start)?)
+        }
+        Operation::Match { pattern, watermark } => {
+            Box::new(pattern::MatchInTime::new(pattern, watermark, input(), output, start)?)
         }
         Operation::Prune { sorting, top } => Box::new(prune::Prune::new(sorting, *top, start)),
         Operation::Top { sorting, top } => {

@@ -107,7 +107,7 @@ impl Writer<'_> {
                 }
                 Operation::Join(join) => join.conditions.iter().any(Scalar::can_fail),
                 Operation::Values { rows } => rows.iter().flatten().any(Scalar::can_fail),
-                other => matches!(other, Operation::Temporal { .. }),
+                other => matches!(other, Operation::Temporal { .. } | Operation::Match { .. }),
             };
             let may_fail = fails || before().any(|input| input.may_fail);
             self.nodes.push(Written { node: Node { id, inputs, operation, columns }, rank, may_fail });

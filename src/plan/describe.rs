@@ -25,6 +25,7 @@ impl Operation {
             Self::Sessions(_) => "sessions",
             Self::CountWindows { .. } => "count windows",
             Self::Pace { .. } => "pace",
+            Self::Match { .. } => "match",
             Self::Index { .. } => "index",
             Self::Route(_) => "predicate index",
             Self::Family(_) => "shared combine",
@@ -103,6 +104,7 @@ impl Vertex {
             Operation::Pace { every_us, .. } => {
                 format!("Pace every {} (state: bounded by the changes in that time)", display_span(*every_us))
             }
+            Operation::Match { pattern, .. } => pattern.describe(&input),
             Operation::Exchange => "Exchange by key".into(),
             Operation::Shuffle { key } => format!("Exchange by [{}]", pick(key, &input)),
             Operation::Join(join) => join.describe([input, names(&self.input_columns[1])]),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CLOCK, Family, Fan, Join, OverCall, Scalar, Sessions, Sorting, Top, Watermark, Window};
+use super::{CLOCK, Family, Fan, Join, OverCall, Pattern, Scalar, Sessions, Sorting, Top, Watermark, Window};
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
 
@@ -126,7 +126,7 @@ pub enum Operation {
         key: Vec<usize>,
         every_us: i64,
     },
-    /// This and the rest are only in the graph that runs. It keeps one side's rows for several joins.
+    /// This and the next two are only in the graph that runs. It keeps one side's rows for several joins.
     #[serde(skip)]
     Index {
         key: Vec<usize>,
@@ -138,6 +138,11 @@ pub enum Operation {
     Route(Arc<Fan>),
     #[serde(skip)]
     Family(Arc<Family>),
+    /// The pattern's outputs. Its rows were shuffled by partition, and are put in order by the watermark.
+    Match {
+        pattern: Box<Pattern>,
+        watermark: Watermark,
+    },
 }
 
 /// A column of a scanned relation.
@@ -256,7 +261,7 @@ impl Operation {
         use Operation::*;
         matches!(self, Join(_) | Index { .. } | Aggregate { .. } | Top { .. } | Over { .. } | Temporal { .. })
             || matches!(self, Prune { .. } | Slide { on_close: true, .. })
-            || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. })
+            || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. } | Match { .. })
     }
 
     pub fn fan(&self) -> Option<&Fan> {
@@ -283,6 +288,7 @@ impl Operation {
                 windowed.watermark.as_ref().map(Watermark::streams).unwrap_or_default()
             }
             Operation::Sessions(sessions) => sessions.watermark.iter().flat_map(Watermark::streams).collect(),
+            Operation::Match { watermark, .. } => watermark.streams(),
             Operation::Join(join) => {
                 distinct(join.release().iter().flat_map(|it| &it.watermarks).flat_map(Watermark::streams))
             }

@@ -5,6 +5,7 @@
 use recursive::recursive;
 
 use super::aggregate::Aggregation;
+use super::pattern::Matching;
 use super::{Request, Source, Tree};
 use crate::data::Column;
 use crate::plan::{Call, Grouping, LEFT, Node, NodeId, Operation, Plan, Scalar, Sessions, Windowed};
@@ -121,6 +122,14 @@ impl Emitter<'_> {
                     self.node(vec![rows], Operation::Shuffle { key: join.key_of(side) }, pick(&input.columns, columns))
                 });
                 (inputs.collect(), Operation::Join(join), wanted)
+            }
+            Source::Match(matching) => {
+                let Matching { input, pattern, watermark } = &**matching;
+                let rows = self.tree(input, &Vec::from_iter(0..input.columns.len()), false).0;
+                let rows =
+                    self.node(vec![rows], Operation::Shuffle { key: pattern.partition.clone() }, input.columns.clone());
+                let operation = Operation::Match { pattern: Box::new(pattern.clone()), watermark: watermark.clone() };
+                (vec![rows], operation, Vec::from_iter(0..tree.source_columns.len()))
             }
             Source::Ranking(ranking) if ranking.is_unused(&wanted) => {
                 return (self.tree(&ranking.input, &wanted, false).0, wanted);

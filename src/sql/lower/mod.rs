@@ -9,6 +9,7 @@ mod emit;
 mod join;
 mod now;
 mod over;
+mod pattern;
 mod ranking;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use datafusion::logical_expr::{Distinct, LogicalPlan, TableScan};
 use recursive::recursive;
 
 use self::aggregate::Aggregation;
+pub(super) use self::aggregate::aggregate_call;
 pub use self::windows::pace;
 use super::Scanned;
 use super::mapping::Mapping;
@@ -78,6 +80,7 @@ enum Source {
     Join(Box<join::Joining>),
     Ranking(Box<ranking::Ranking>),
     Keyed(Box<windows::Keyed>),
+    Match(Box<pattern::Matching>),
 }
 
 fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
@@ -200,6 +203,7 @@ impl Lowering<'_> {
                 let input = self.tree(input)?;
                 self.group(input, columns.len(), Vec::new())
             }
+            LogicalPlan::Extension(it) if let Some(node) = it.node.as_any().downcast_ref() => self.pattern(node),
             LogicalPlan::Extension(extension) if let Some(join) = extension.node.as_any().downcast_ref() => {
                 self.time_join(join)
             }

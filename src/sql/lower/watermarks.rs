@@ -59,6 +59,7 @@ impl Tree {
             Source::Aggregate(aggregation) if aggregation.gap_us.is_some() && column != 1 => {
                 "A session keeps only the watermark of its window_end. Window on that."
             }
+            Source::Match(_) => "A match keeps the watermark of its rows' time only if the pattern has WITHIN.",
             Source::Aggregate(aggregation) => match aggregation.windows {
                 Some((time, _)) if column < 2 => aggregation.input.why_no_watermark(time),
                 _ => "An aggregate keeps only the watermarks of window_start and window_end. Window on one of those.",
@@ -76,7 +77,7 @@ impl Tree {
     pub(super) fn is_constant(&self) -> bool {
         match &self.source {
             Source::OneRow | Source::Values(_) => true,
-            Source::Scan { .. } | Source::Temporal { .. } => false,
+            Source::Scan { .. } | Source::Temporal { .. } | Source::Match(_) => false,
             Source::Tree(input) | Source::Unnest { input, .. } | Source::Assign { input, .. } => input.is_constant(),
             Source::Union(inputs) => inputs.iter().all(Self::is_constant),
             Source::Aggregate(aggregation) => aggregation.input.is_constant(),

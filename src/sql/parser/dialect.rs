@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::patterns::opens_input;
 use super::tokens::{is_reserved, is_word};
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
@@ -124,7 +125,7 @@ impl Dialect for WeirDialect {
             Some(symmetry(parser))
         } else if is_reserved(&next.token) {
             Some(parser.expected_ref("an expression", next))
-        } else if opens_compound_subquery(parser) {
+        } else if opens_compound_subquery(parser) || opens_input(parser) {
             parser.advance_token();
             Some(parser.parse_query().and_then(|it| parser.expect_token(&Token::RParen).map(|_| Expr::Subquery(it))))
         } else {
@@ -151,6 +152,10 @@ impl Dialect for WeirDialect {
     }
 
     fn supports_named_fn_args_with_assignment_operator(&self) -> bool {
+        true
+    }
+
+    fn supports_match_recognize(&self) -> bool {
         true
     }
 

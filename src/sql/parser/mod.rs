@@ -12,6 +12,7 @@ mod copy;
 mod define;
 mod dialect;
 mod limits;
+mod patterns;
 mod quote;
 mod read;
 mod reader;

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token};
 
 use super::dialect::WeirDialect;
 use super::tokens::{Source, is_reserved, is_word, syntax_error_near, tokenize};
-use super::{limits, refusal};
+use super::{limits, patterns};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::{Name, Setting, Word};
 
@@ -21,9 +21,8 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str, dialect: &'a WeirDialect) -> Result<Self> {
         limits::check_length(text)?;
-        let tokens = tokenize(text, dialect)?;
+        let tokens = patterns::respell(tokenize(text, dialect)?)?;
         limits::check_shape(&tokens)?;
-        refusal::check_phrases(&tokens)?;
         dialect.has_versions.set(tokens.iter().any(|it| is_word(&it.token, "system_time")));
         // Out of the way of our own limit, as sqlparser may answer its own by trying another reading.
         let parser =

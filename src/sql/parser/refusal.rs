@@ -1,9 +1,6 @@
 //! SQL that we recognise and do not run, each with what to do instead.
 
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-
-use super::tokens::is_word;
-use crate::error::{Error, Result};
+use crate::error::Error;
 
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
 const KINDS: &str = "The objects that can be made are schemas, streams, tables, views and materialized views.";
@@ -55,20 +52,4 @@ pub fn of_statement(verb: &str) -> Option<Error> {
 
 pub fn of_object(verb: &str, comes_next: impl Fn(&str) -> bool) -> Option<Error> {
     find(OBJECTS, &format!("{verb} "), comes_next)
-}
-
-/// Refuses the streaming clauses inside a query that sqlparser would call syntax errors, or take for aliases.
-pub fn check_phrases(tokens: &[TokenWithSpan]) -> Result<()> {
-    let token = |index: usize| tokens.get(index).map_or(&Token::EOF, |found| &found.token);
-    for (index, found) in tokens.iter().enumerate().filter(|(_, found)| matches!(found.token, Token::Word(_))) {
-        let word = |ahead: usize, word: &str| is_word(token(index + ahead), word);
-        let opens = *token(index + 1) == Token::LParen;
-        let (what, hint) = if word(0, "match_recognize") && opens {
-            ("MATCH_RECOGNIZE", "Compare neighbouring rows with lag() and lead() in an ordinary SELECT.")
-        } else {
-            continue;
-        };
-        return Err(Error::unsupported(what, hint).at(found.span));
-    }
-    Ok(())
 }

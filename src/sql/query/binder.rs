@@ -60,6 +60,8 @@ pub struct Block {
     pub sets: Vec<Computed>,
     /// Calls of `grouping`: the name of each one's column, and its arguments.
     pub groupings: Vec<(String, Vec<Typed>)>,
+    /// For the DEFINE and MEASURES of a MATCH_RECOGNIZE.
+    pub pattern: Option<super::pattern::Leaves>,
 }
 
 /// An expression that a plan node computes, and that others refer to by name.

@@ -62,7 +62,7 @@ pub fn positional(arguments: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
 }
 
 impl<'e> Written<'e> {
-    fn new(name: String, function: &'e ast::Function) -> Result<Self> {
+    pub fn new(name: String, function: &'e ast::Function) -> Result<Self> {
         let (within_group, filter) = (&function.within_group[..], function.filter.as_deref());
         let mut call =
             Self { name, arguments: Vec::new(), star: false, distinct: false, order_by: &[], within_group, filter };
@@ -103,6 +103,9 @@ impl Binder<'_> {
             (function.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
             (function.parameters != FunctionArguments::None, "a second list of arguments"),
         ])?;
+        if let Some(value) = self.pattern_call(function)? {
+            return Ok(value);
+        }
         let name = builtin_name(&function.name);
         match &function.args {
             FunctionArguments::Subquery(query) if name == "array" => return self.array_subquery(query),

@@ -281,6 +281,9 @@ impl<'b, 'a> Domain<'b, 'a> {
             LogicalPlan::Limit(it) => self.limit(it),
             LogicalPlan::Join(it) => self.join(it),
             LogicalPlan::Union(it) => self.union(&it.inputs, &it.schema),
+            LogicalPlan::Extension(it) if it.node.as_any().is::<super::Recognizing>() => {
+                Err(Error::unsupported("an outer query's column before MATCH_RECOGNIZE", "PARTITION BY it, and join."))
+            }
             LogicalPlan::Distinct(Distinct::All(_))
             | LogicalPlan::Sort(_)
             | LogicalPlan::Unnest(_)

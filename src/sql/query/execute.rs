@@ -18,6 +18,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::counting::CountingPlanner;
+use super::pattern::PatternPlanner;
 use super::{Environment, guard, rewrite};
 use crate::error::{Error, Result};
 
@@ -65,7 +66,8 @@ impl Executor {
         let state = state.with_physical_optimizer_rules(rules).build();
         let mut optimizer = Optimizer::new();
         optimizer.rules.retain(|rule| !UNWANTED_RULES.contains(&rule.name()));
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountingPlanner)]);
+        let planner =
+            DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountingPlanner), Arc::new(PatternPlanner)]);
         Self { task: state.task_ctx(), state, optimizer, planner }
     }
 

@@ -28,7 +28,7 @@ impl Source {
         Ok(Self { plan: LogicalPlanBuilder::empty(true).build()?, fields: Vec::new() })
     }
 
-    fn new(plan: LogicalPlan, table: Option<&str>, columns: &[Column]) -> Self {
+    pub fn new(plan: LogicalPlan, table: Option<&str>, columns: &[Column]) -> Self {
         let fields =
             columns.iter().zip(plan.schema().columns()).map(|(column, source)| Field::new(table, column, source));
         Self { fields: fields.collect(), plan }
@@ -310,7 +310,7 @@ impl Binder<'_> {
         Ok((fields, (!tests.is_empty()).then(|| balanced(tests, Operator::And))))
     }
 
-    fn factor(&mut self, factor: &TableFactor) -> Result<Source> {
+    pub fn factor(&mut self, factor: &TableFactor) -> Result<Source> {
         check_clauses(factor)?;
         if let Some(call) = table_call(factor)? {
             let rows = self.table_call(&call)?;
@@ -336,7 +336,7 @@ impl Binder<'_> {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 self.deeper(|binder| binder.joins(table_with_joins))?.with_alias(alias.as_ref())
             }
-            TableFactor::MatchRecognize { .. } => Err(Error::unsupported("MATCH_RECOGNIZE", "Use lag and lead.")),
+            TableFactor::MatchRecognize { .. } => self.deeper(|binder| binder.match_recognize(factor)),
             other => {
                 let what = format!("{} in FROM", crate::data::clip(&other.to_string()));
                 Err(Error::unsupported(what, "Use a relation, a subquery or a function."))

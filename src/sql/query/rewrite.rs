@@ -104,6 +104,9 @@ pub fn prepare(plan: LogicalPlan, environment: &Arc<Environment>) -> Result<(Log
                 if let Some(windowing) = extension.node.as_any().downcast_ref::<Windowing>() {
                     return Ok(Transformed::yes(windowing.lower()?));
                 }
+                if let Some(pattern) = extension.node.as_any().downcast_ref::<super::Recognizing>() {
+                    return Ok(Transformed::yes(pattern.finished()?));
+                }
                 if let Some(join) = extension.node.as_any().downcast_ref::<super::TimeJoin>() {
                     return Ok(Transformed::yes(join.lower()?));
                 }
