@@ -22,6 +22,7 @@ mod peers;
 mod plans;
 mod protocol;
 mod random;
+mod recursion;
 mod scripts;
 mod show_create;
 mod synopses;

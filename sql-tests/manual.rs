@@ -50,3 +50,8 @@ fn examples() {
 fn patterns() {
     run_page("patterns");
 }
+
+#[test]
+fn recursion() {
+    run_page("recursion");
+}

@@ -24,6 +24,7 @@ mod latency;
 mod measure;
 mod pace;
 mod patterns;
+mod reach;
 mod sessions;
 mod sharing;
 mod start;
@@ -37,7 +38,7 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 22] = [
+const BENCHMARKS: [(&str, Benchmark); 23] = [
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
@@ -47,6 +48,7 @@ const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("join", joins::with_table),
     ("interval", joins::interval),
     ("pattern", patterns::run),
+    ("reach", reach::run),
     ("start", start::run),
     ("spill", state::spill),
     ("restart", state::restart),

@@ -196,8 +196,9 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
         let Some(view) = definition.materialized() else { continue };
         let mut by_worker = Vec::new();
         for worker in 0..workers {
-            let open =
-                |(node, saved): (&u64, &Vec<_>)| Ok((*node, Store::open(pool, saved, key_groups_of(worker, workers))?));
+            let plan = running.as_ref().and_then(|it| it.plan.as_ref()).unwrap_or(&view.plan);
+            let key_groups = |store| plan.key_groups(crate::runtime::node_of(store), worker, workers);
+            let open = |(store, saved): (&u64, &Vec<_>)| Ok((*store, Store::open(pool, saved, key_groups(*store))?));
             let stores: std::collections::HashMap<u64, Store> = nodes.iter().map(open).collect::<Result<_>>()?;
             held.extend(stores.values().flat_map(Store::segments));
             by_worker.push(stores);

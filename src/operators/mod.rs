@@ -23,6 +23,7 @@ mod partials;
 mod partitions;
 mod pattern;
 mod prune;
+mod recursion;
 mod sessions;
 mod sieve;
 mod slide;
@@ -174,6 +175,7 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
         Operation::Match { pattern, watermark } => {
             Box::new(pattern::MatchInTime::new(pattern, watermark, input(), output, start)?)
         }
+        Operation::Recursion(plan) => Box::new(recursion::Recursion::new(plan, vertex, start)?),
         Operation::Prune { sorting, top } => Box::new(prune::Prune::new(sorting, *top, start)),
         Operation::Top { sorting, top } => {
             let ranker = top::TopRows::new(sorting, *top, &input(), output);

@@ -107,7 +107,9 @@ impl Writer<'_> {
                 }
                 Operation::Join(join) => join.conditions.iter().any(Scalar::can_fail),
                 Operation::Values { rows } => rows.iter().flatten().any(Scalar::can_fail),
-                other => matches!(other, Operation::Temporal { .. } | Operation::Match { .. }),
+                other => {
+                    matches!(other, Operation::Temporal { .. } | Operation::Match { .. } | Operation::Recursion(_))
+                }
             };
             let may_fail = fails || before().any(|input| input.may_fail);
             self.nodes.push(Written { node: Node { id, inputs, operation, columns }, rank, may_fail });
@@ -168,6 +170,10 @@ impl Writer<'_> {
             Operation::Map { conditions, outputs } => self.map(old, conditions, outputs),
             Operation::Join(join) => self.join(old, join),
             Operation::Aggregate { .. } => self.aggregate(old),
+            Operation::Recursion(_) => {
+                let inputs = old.inputs.iter().map(|input| self.exactly(*input)).collect();
+                self.in_place(old, inputs, old.operation.clone())
+            }
             operation => {
                 let mut inputs: Vec<NodeId> = old.inputs.iter().map(|input| self.exactly(*input)).collect();
                 inputs.retain(|input| !self.is_empty(*input));

@@ -26,6 +26,7 @@ impl Operation {
             Self::CountWindows { .. } => "count windows",
             Self::Pace { .. } => "pace",
             Self::Match { .. } => "match",
+            Self::Recursion(_) => "recursion",
             Self::Index { .. } => "index",
             Self::Route(_) => "predicate index",
             Self::Family(_) => "shared combine",
@@ -105,6 +106,7 @@ impl Vertex {
                 format!("Pace every {} (state: bounded by the changes in that time)", display_span(*every_us))
             }
             Operation::Match { pattern, .. } => pattern.describe(&input),
+            Operation::Recursion(recursion) => recursion.describe(),
             Operation::Exchange => "Exchange by key".into(),
             Operation::Shuffle { key } => format!("Exchange by [{}]", pick(key, &input)),
             Operation::Join(join) => join.describe([input, names(&self.input_columns[1])]),

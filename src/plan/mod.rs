@@ -12,6 +12,7 @@ mod now;
 mod pattern;
 mod ranges;
 mod ranking;
+mod recursion;
 mod scalar;
 mod sessions;
 mod vertex;
@@ -25,6 +26,7 @@ pub use self::now::Crossing;
 pub use self::pattern::{Among, Attribute, Cell, Pattern, Pick, Shown, Skip, Term, Total};
 pub use self::ranges::{Cut, Ranges};
 pub use self::ranking::{Closing, FrameEdge, Numbering, OverCall, SortKey, Sorting, Top};
+pub use self::recursion::{Link, Recursion};
 pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
 pub use self::sessions::Sessions;
 pub use self::vertex::{

@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CLOCK, Family, Fan, Join, OverCall, Pattern, Scalar, Sessions, Sorting, Top, Watermark, Window};
+use super::{
+    CLOCK, Family, Fan, Join, OverCall, Pattern, Recursion, Scalar, Sessions, Sorting, Top, Watermark, Window,
+};
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
 
@@ -143,6 +145,7 @@ pub enum Operation {
         pattern: Box<Pattern>,
         watermark: Watermark,
     },
+    Recursion(Recursion),
 }
 
 /// A column of a scanned relation.
@@ -261,7 +264,7 @@ impl Operation {
         use Operation::*;
         matches!(self, Join(_) | Index { .. } | Aggregate { .. } | Top { .. } | Over { .. } | Temporal { .. })
             || matches!(self, Prune { .. } | Slide { on_close: true, .. })
-            || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. } | Match { .. })
+            || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. } | Match { .. } | Recursion(_))
     }
 
     pub fn fan(&self) -> Option<&Fan> {

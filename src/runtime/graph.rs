@@ -28,6 +28,10 @@ pub fn store_id(node: NodeId, number: usize) -> StoreId {
     node << 4 | number as u64
 }
 
+pub fn node_of(store: StoreId) -> NodeId {
+    store >> 4
+}
+
 pub(super) struct Node {
     pub vertex: Arc<Vertex>,
     pub role: Role,

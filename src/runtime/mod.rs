@@ -20,7 +20,7 @@ mod step;
 mod workers;
 
 pub use self::alarm::Bell;
-pub use self::graph::{Graph, StoreId, store_id};
+pub use self::graph::{Graph, StoreId, node_of, store_id};
 pub use self::lane::{Lane, Priority, Sink};
 pub use self::pass::Produced;
 pub use self::step::{Input, Step};

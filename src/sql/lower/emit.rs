@@ -6,21 +6,27 @@ use recursive::recursive;
 
 use super::aggregate::Aggregation;
 use super::pattern::Matching;
+use super::recursion::{Recursing, cut_step};
 use super::{Request, Source, Tree};
 use crate::data::Column;
-use crate::plan::{Call, Grouping, LEFT, Node, NodeId, Operation, Plan, Scalar, Sessions, Windowed};
+use crate::error::{Error, Result};
+use crate::plan::{Call, Grouping, LEFT, Node, NodeId, Operation, Plan, Recursion, Scalar, Sessions, Windowed};
 use crate::sql::mapping::Mapping;
 
-pub fn plan(tree: &Tree, request: &Request, eliminated: Vec<String>) -> Plan {
-    let mut emitter = Emitter { request, nodes: Vec::new(), eliminated };
+pub fn plan(tree: &Tree, request: &Request, eliminated: Vec<String>) -> Result<Plan> {
+    let mut emitter = Emitter { request, nodes: Vec::new(), eliminated, feedback: Vec::new(), refusal: None };
     emitter.tree(tree, &Vec::from_iter(0..tree.columns.len()), false);
-    Plan { nodes: emitter.nodes, eliminated: emitter.eliminated }
+    emitter.refusal.map_or(Ok(()), Err)?;
+    Ok(Plan { nodes: emitter.nodes, eliminated: emitter.eliminated }.without_unused())
 }
 
 struct Emitter<'a> {
     request: &'a Request<'a>,
     nodes: Vec<Node>,
     eliminated: Vec<String>,
+    /// The nodes that stand for a recursion's own rows, with its name, until its step is written.
+    feedback: Vec<(String, NodeId)>,
+    refusal: Option<Error>,
 }
 
 fn pick<T: Clone>(all: &[T], wanted: &[usize]) -> Vec<T> {
@@ -123,11 +129,14 @@ impl Emitter<'_> {
                 });
                 (inputs.collect(), Operation::Join(join), wanted)
             }
+            Source::Feedback(name) => {
+                self.feedback.push((name.clone(), self.nodes.len() as NodeId));
+                (Vec::new(), Operation::Empty, Vec::from_iter(0..tree.source_columns.len()))
+            }
+            Source::Recursion(recursing) => self.recursion(recursing),
             Source::Match(matching) => {
                 let Matching { input, pattern, watermark } = &**matching;
-                let rows = self.tree(input, &Vec::from_iter(0..input.columns.len()), false).0;
-                let rows =
-                    self.node(vec![rows], Operation::Shuffle { key: pattern.partition.clone() }, input.columns.clone());
+                let rows = self.shuffled(input, &Vec::from_iter(0..input.columns.len()), pattern.partition.clone());
                 let operation = Operation::Match { pattern: Box::new(pattern.clone()), watermark: watermark.clone() };
                 (vec![rows], operation, Vec::from_iter(0..tree.source_columns.len()))
             }
@@ -151,6 +160,18 @@ impl Emitter<'_> {
             }
         };
         (self.node(inputs, operation, pick(&tree.source_columns, &kept)), kept)
+    }
+
+    /// The inputs and the operation of a recursion's node, and which columns it has.
+    fn recursion(&mut self, recursing: &Recursing) -> (Vec<NodeId>, Operation, Vec<usize>) {
+        let Recursing { name, start, step, distinct } = recursing;
+        let all = Vec::from_iter(0..start.columns.len());
+        let start = self.shuffled(start, &all, Vec::new());
+        let last = self.tree(step, &all, false).0;
+        let feedback = Vec::from_iter(self.feedback.extract_if(.., |(of, _)| of == name).map(|(_, node)| node));
+        let cut = cut_step(&mut self.nodes, &feedback, last).map_err(|error| self.refusal.get_or_insert(error));
+        let (step, sides) = cut.unwrap_or_default();
+        ([vec![start], sides].concat(), Operation::Recursion(Recursion { distinct: *distinct, step }), all)
     }
 
     /// A node with just some `columns` of `tree`, exchanged by those of them in the places `key`.

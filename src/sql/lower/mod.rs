@@ -11,6 +11,7 @@ mod now;
 mod over;
 mod pattern;
 mod ranking;
+mod recursion;
 #[cfg(test)]
 mod tests;
 mod unnest;
@@ -41,7 +42,7 @@ pub struct Request<'a> {
 
 /// `plan` has no parameters left.
 pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
-    let mut lowering = Lowering { request, closes_windows: false, eliminated: Vec::new() };
+    let mut lowering = Lowering { request, closes_windows: false, eliminated: Vec::new(), recursions: Vec::new() };
     let unique_keys = |scan: &TableScan| match Scanned::of(scan) {
         Some(Scanned::Stored(definition)) => definition.traits().keys,
         _ => Vec::new(),
@@ -55,7 +56,7 @@ pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
             ));
     }
     tree.columns = request.columns.to_vec();
-    Ok((emit::plan(&tree, request, lowering.eliminated), tree.traits()))
+    Ok((emit::plan(&tree, request, lowering.eliminated)?, tree.traits()))
 }
 
 struct Tree {
@@ -81,6 +82,8 @@ enum Source {
     Ranking(Box<ranking::Ranking>),
     Keyed(Box<windows::Keyed>),
     Match(Box<pattern::Matching>),
+    Recursion(Box<recursion::Recursing>),
+    Feedback(String),
 }
 
 fn columns_of(schema: &DFSchema) -> Result<Vec<Column>> {
@@ -162,6 +165,8 @@ struct Lowering<'a> {
     /// Some aggregate has windows and a watermark.
     closes_windows: bool,
     eliminated: Vec<String>,
+    /// The names of those whose steps are being lowered.
+    recursions: Vec<String>,
 }
 
 impl Lowering<'_> {
@@ -169,6 +174,7 @@ impl Lowering<'_> {
     fn tree(&mut self, plan: &LogicalPlan) -> Result<Tree> {
         let columns = columns_of(plan.schema())?;
         match plan {
+            LogicalPlan::TableScan(scan) if let Some(rows) = self.feedback(scan, &columns) => Ok(rows),
             LogicalPlan::TableScan(scan) => {
                 let Some(Scanned::Stored(definition)) = Scanned::of(scan) else {
                     return Err(Error::unsupported(
@@ -220,7 +226,7 @@ impl Lowering<'_> {
             LogicalPlan::Sort(sort) => self.tree(&sort.input),
             LogicalPlan::Values(values) => Self::values(values),
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
-            LogicalPlan::RecursiveQuery(_) => Err(not_maintained("WITH RECURSIVE")),
+            LogicalPlan::RecursiveQuery(query) => self.recursion(query),
             _ => Err(not_maintained("this kind of query")),
         }
     }

@@ -59,6 +59,7 @@ impl Tree {
             Source::Aggregate(aggregation) if aggregation.gap_us.is_some() && column != 1 => {
                 "A session keeps only the watermark of its window_end. Window on that."
             }
+            Source::Recursion(_) => "A recursion can change rows of any age. Window before it, or use EMIT CHANGES.",
             Source::Match(_) => "A match keeps the watermark of its rows' time only if the pattern has WITHIN.",
             Source::Aggregate(aggregation) => match aggregation.windows {
                 Some((time, _)) if column < 2 => aggregation.input.why_no_watermark(time),
@@ -78,6 +79,7 @@ impl Tree {
         match &self.source {
             Source::OneRow | Source::Values(_) => true,
             Source::Scan { .. } | Source::Temporal { .. } | Source::Match(_) => false,
+            Source::Recursion(_) | Source::Feedback(_) => false,
             Source::Tree(input) | Source::Unnest { input, .. } | Source::Assign { input, .. } => input.is_constant(),
             Source::Union(inputs) => inputs.iter().all(Self::is_constant),
             Source::Aggregate(aggregation) => aggregation.input.is_constant(),

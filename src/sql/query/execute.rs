@@ -19,6 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::counting::CountingPlanner;
 use super::pattern::PatternPlanner;
+use super::rounds::{LimitRounds, ROUNDS_MAX};
 use super::{Environment, guard, rewrite};
 use crate::error::{Error, Result};
 
@@ -62,6 +63,7 @@ impl Executor {
         // so mixes up those of a join's two sides.
         let mut rules = PhysicalOptimizer::new().rules;
         rules.retain(|rule| !rule.name().starts_with("FilterPushdown"));
+        rules.push(Arc::new(LimitRounds(ROUNDS_MAX)));
         let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime);
         let state = state.with_physical_optimizer_rules(rules).build();
         let mut optimizer = Optimizer::new();

@@ -33,6 +33,7 @@ mod pattern;
 mod precedence;
 mod pushdown;
 mod rewrite;
+mod rounds;
 mod scope;
 mod select;
 mod sequence;

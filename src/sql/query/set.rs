@@ -370,6 +370,9 @@ impl Binder<'_> {
         let widened = written.values().into_iter().map(widen).collect::<Result<_>>()?;
         let mut start = self.retype(written.clone(), widened)?;
         rename(start.columns.iter_mut().map(|column| &mut column.name), alias)?;
+        // A view names a failed row by the plan's columns.
+        let named = start.columns.iter().map(|column| column.name.clone()).zip(start.values()).collect();
+        let start = self.project(start.plan, named)?;
 
         let table = self.qualifier(&fold(&alias.name));
         let fields =

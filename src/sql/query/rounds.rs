@@ -1,0 +1,112 @@
+//! Ends an ordinary WITH RECURSIVE that would never end. DataFusion runs the step once a round, and this counts the runs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
+use crate::error::{Error, SqlState};
+
+pub const ROUNDS_MAX: usize = 1_000_000;
+
+/// The last rule. It has the most rounds that are allowed.
+#[derive(Debug)]
+pub struct LimitRounds(pub usize);
+
+impl PhysicalOptimizerRule for LimitRounds {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let limited = plan.transform_up(|node| {
+            let Some(query) = node.downcast_ref::<RecursiveQueryExec>() else { return Ok(Transformed::no(node)) };
+            let step = RoundsExec { step: query.recursive_term().clone(), rounds: Arc::default(), rounds_max: self.0 };
+            let mut terms = [query.static_term().clone(), Arc::new(step)].into_iter();
+            node.map_children(|term| Ok(Transformed::yes(terms.next().unwrap_or(term))))
+        })?;
+        Ok(limited.data)
+    }
+
+    fn name(&self) -> &str {
+        "LimitRounds"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+struct RoundsExec {
+    step: Arc<dyn ExecutionPlan>,
+    /// Shared with the copy that is made for each round.
+    rounds: Arc<AtomicUsize>,
+    rounds_max: usize,
+}
+
+impl DisplayAs for RoundsExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for RoundsExec {
+    fn name(&self) -> &str {
+        "RoundsExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.step.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.step]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { step: children.remove(0), rounds: self.rounds.clone(), ..*self }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if partition == 0 && self.rounds.fetch_add(1, Relaxed) > self.rounds_max {
+            let message = format!("WITH RECURSIVE does not end within {} rounds", self.rounds_max);
+            let hint = "UNION ALL goes round a cycle for ever. Use UNION, or bound the depth in WHERE.";
+            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint(hint).into());
+        }
+        self.step.execute(partition, context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::SessionStateBuilder;
+    use datafusion::prelude::SessionContext;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_round_past_the_limit_is_an_error() {
+        let state = SessionStateBuilder::new().with_physical_optimizer_rule(Arc::new(LimitRounds(5))).build();
+        let context = SessionContext::new_with_state(state);
+        let count_to = async |last: usize| {
+            let query = format!(
+                "WITH RECURSIVE r AS (SELECT 0 AS n UNION ALL SELECT n + 1 FROM r WHERE n < {last}) SELECT * FROM r"
+            );
+            context.sql(&query).await.unwrap().collect().await.map_err(|error| Error::from(error).state)
+        };
+        assert!(count_to(5).await.is_ok());
+        assert_eq!(count_to(6).await.unwrap_err(), SqlState::PROGRAM_LIMIT_EXCEEDED);
+    }
+}
