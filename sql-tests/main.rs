@@ -16,6 +16,7 @@ mod formats;
 mod manual;
 mod now;
 mod optimizer;
+mod own_functions;
 mod patterns;
 #[cfg(feature = "peers")]
 mod peers;

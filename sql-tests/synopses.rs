@@ -108,3 +108,19 @@ fn every_row_is_as_likely_to_be_sampled() {
     // With 10 degrees of freedom, one fair draw in a thousand is past 29.6.
     assert!(values == 11.0 && drawn == 10_000.0 && chi_squared < 29.6, "{values} {drawn} {chi_squared}");
 }
+
+#[test]
+fn synopses_that_outgrow_memory_are_read_back() {
+    let server = Server::launch(weir("serve").args(["--workers", "2", "--memory-limit", "16MB"]));
+    let select = "SELECT seed, approx_count_distinct(x), approx_percentile(id, 0.5), md5(count_min_sketch(x)),
+                         approx_top_k(x || repeat('.', 40), 2), reservoir_sample(x, 3, id) FROM s GROUP BY seed";
+    let mut client = server.connect();
+    client.run(&format!("CREATE STREAM s (seed int, id int, x bigint); CREATE MATERIALIZED VIEW v AS {select}"));
+    for commit in 0..4 {
+        client.run(&format!(
+            "INSERT INTO s SELECT n % 2000, n + {commit}, n * {commit} FROM generate_series(1, 40000) n"
+        ));
+    }
+    assert!(numbers::<1>(&mut client, "SELECT state_bytes FROM weir.views")[0] > 16e6 * 0.4);
+    assert_eq!(client.rows("SELECT * FROM v ORDER BY 1"), client.rows(&format!("{select} ORDER BY 1")));
+}

@@ -58,6 +58,7 @@ impl SqlState {
     pub const INVALID_PASSWORD: Self = Self(*b"28P01");
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
     pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
+    pub const EXTERNAL_ROUTINE_EXCEPTION: Self = Self(*b"38000");
     pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
     pub const DEADLOCK_DETECTED: Self = Self(*b"40P01");
@@ -69,6 +70,7 @@ impl SqlState {
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
     pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
     pub const DUPLICATE_ALIAS: Self = Self(*b"42712");
+    pub const DUPLICATE_FUNCTION: Self = Self(*b"42723");
     pub const AMBIGUOUS_FUNCTION: Self = Self(*b"42725");
     pub const GROUPING_ERROR: Self = Self(*b"42803");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
@@ -84,6 +86,7 @@ impl SqlState {
     pub const DUPLICATE_SCHEMA: Self = Self(*b"42P06");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
+    pub const INVALID_FUNCTION_DEFINITION: Self = Self(*b"42P13");
     pub const INVALID_TABLE_DEFINITION: Self = Self(*b"42P16");
     pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");
     pub const INDETERMINATE_DATATYPE: Self = Self(*b"42P18");
@@ -95,6 +98,7 @@ impl SqlState {
     pub const PROGRAM_LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const STATEMENT_TOO_COMPLEX: Self = Self(*b"54001");
     pub const TOO_MANY_COLUMNS: Self = Self(*b"54011");
+    pub const TOO_MANY_ARGUMENTS: Self = Self(*b"54023");
     pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
     pub const OBJECT_IN_USE: Self = Self(*b"55006");
     pub const CANT_CHANGE_RUNTIME_PARAM: Self = Self(*b"55P02");
@@ -176,6 +180,13 @@ impl Error {
 
     pub fn with_context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(context.into());
+        self
+    }
+
+    /// For an error in the body of a function, whose text is not the one that the client sent.
+    pub fn in_function(mut self, name: &str) -> Self {
+        self.0.context.get_or_insert_with(|| format!("SQL function \"{name}\""));
+        self.0.location = None;
         self
     }
 

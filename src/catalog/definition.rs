@@ -66,6 +66,7 @@ pub enum ObjectKind {
     Table,
     View,
     MaterializedView,
+    Function,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -93,6 +94,9 @@ pub struct Query {
     pub text: String,
     pub zone: Zone,
     pub bindings: Vec<Binding>,
+    /// If it is the body of a function.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<super::Signature>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -173,6 +177,7 @@ impl Definition {
         match self.kind {
             Kind::Stream { .. } => ObjectKind::Stream,
             Kind::Table { .. } => ObjectKind::Table,
+            Kind::View(Query { signature: Some(_), .. }) => ObjectKind::Function,
             Kind::View(_) => ObjectKind::View,
             Kind::Materialized(_) => ObjectKind::MaterializedView,
         }
@@ -288,6 +293,7 @@ impl fmt::Display for ObjectKind {
             Self::Table => "table",
             Self::View => "view",
             Self::MaterializedView => "materialized view",
+            Self::Function => "function",
         })
     }
 }

@@ -1,10 +1,11 @@
-//! What exists: schemas, and the definitions of streams, tables and views.
+//! What exists: schemas, and the definitions of streams, tables, views and functions.
 //!
 //! A [`Catalog`] is a value. A commit replaces the server's with one that has its [`Edit`]s applied, and
 //! a transaction sees its own edits the same way. Applying an edit checks it, so of two transactions
 //! whose edits conflict, the second to commit fails.
 
 mod definition;
+mod function;
 mod options;
 mod replacement;
 mod system;
@@ -18,6 +19,7 @@ pub use self::definition::{
     Binding, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Query, StoredColumn, TimeTrait,
     Traits, UniqueKey,
 };
+pub use self::function::{Signature, function_key};
 pub use self::options::{Options, duration_us};
 pub use self::replacement::{Replacement, in_order};
 pub use self::system::SystemRelation;
@@ -56,6 +58,8 @@ pub struct Catalog {
     schemas: BTreeMap<Arc<str>, HashMap<Arc<str>, RelationId>>,
     /// `(relation, a view that reads it)`.
     readers: BTreeSet<(RelationId, RelationId)>,
+    /// By the names that they are called by.
+    functions: BTreeSet<(String, RelationId)>,
     /// What was planned when this was lower may be planned for a query that a view no longer has.
     pub replacements: u64,
 }
@@ -63,7 +67,13 @@ pub struct Catalog {
 impl Default for Catalog {
     fn default() -> Self {
         let schemas = BTreeMap::from([(DEFAULT_SCHEMA.into(), HashMap::new())]);
-        Self { definitions: BTreeMap::new(), schemas, readers: BTreeSet::new(), replacements: 0 }
+        Self {
+            definitions: BTreeMap::new(),
+            schemas,
+            readers: BTreeSet::new(),
+            functions: BTreeSet::new(),
+            replacements: 0,
+        }
     }
 }
 
@@ -169,6 +179,7 @@ impl Catalog {
             self.definitions.get(&read).ok_or_else(changed_concurrently)?;
             self.readers.insert((read, *id));
         }
+        self.functions.extend(definition.signature().map(|it| (it.name.clone(), *id)));
         self.definitions.insert(*id, definition.clone());
         Ok(())
     }
@@ -176,6 +187,7 @@ impl Catalog {
     fn remove(&mut self, id: RelationId) -> Option<Arc<Definition>> {
         let definition = self.definitions.remove(&id)?;
         self.schemas.get_mut(definition.schema.as_str())?.remove(definition.name.as_str());
+        definition.signature().map(|it| self.functions.remove(&(it.name.clone(), id)));
         definition.reads().for_each(|read| _ = self.readers.remove(&(read, id)));
         Some(definition)
     }

@@ -56,7 +56,7 @@ impl Session {
         self.notify(Notice::Notice(Error::new(state, format!("{what} already exists, skipping"))));
     }
 
-    fn keep(&mut self, relation: Uncommitted) -> Result<()> {
+    pub(super) fn keep(&mut self, relation: Uncommitted) -> Result<()> {
         self.edit(vec![Edit::Create(relation.entry.definition.clone())])?;
         self.transaction.created.push(relation);
         Ok(())
@@ -211,7 +211,7 @@ impl Session {
         self.drop_all(found, cascade).await
     }
 
-    async fn drop_all(&mut self, relations: Vec<Arc<Definition>>, cascade: bool) -> Result<()> {
+    pub(super) async fn drop_all(&mut self, relations: Vec<Arc<Definition>>, cascade: bool) -> Result<()> {
         for table in relations.iter().filter(|it| it.object_kind() == ObjectKind::Table) {
             self.lock_table(table).await?;
         }

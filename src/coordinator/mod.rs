@@ -7,7 +7,7 @@
 //! ```
 //!
 //! * A connection's side: `session`, `prepared`, `transaction`, then `write`, `table`, `copy`, `ddl`,
-//!   `replace`, `query`, `explain`, `subscription`, `cursor` and `system` for each kind of statement.
+//!   `replace`, `function`, `query`, `explain`, `subscription`, `cursor` and `system` for each kind of statement.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: `flow`, to which `backfill` adds views and which `tuner` keeps cheap.
@@ -24,6 +24,7 @@ mod engine;
 mod expiry;
 mod explain;
 mod flow;
+mod function;
 mod gate;
 mod idle;
 mod locks;

@@ -127,7 +127,9 @@ impl Session {
             (Statement::Fetch { cursor, .. }, _) => Some(self.cursors.get(cursor)?.columns.clone()),
             (Statement::Explain { .. }, _) => text_columns(&["QUERY PLAN"]),
             (Statement::ShowObjects(_), _) => text_columns(&["name"]),
-            (Statement::ShowCreate { .. }, _) => text_columns(&["name", "create_sql"]),
+            (Statement::ShowCreate { .. } | Statement::ShowCreateFunction(_), _) => {
+                text_columns(&["name", "create_sql"])
+            }
             (Statement::Show(None), _) => text_columns(&["name", "setting", "description"]),
             (Statement::Show(Some(name)), _) => {
                 text_columns(&[self.settings.get(&name.text).map_err(|it| it.at(name.span))?.0])

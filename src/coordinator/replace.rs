@@ -31,18 +31,30 @@ fn takes_any_changes(view: &Materialized) -> bool {
 
 impl Session {
     pub(super) async fn replace_view(&mut self, statement: &CreateView, old: RelationId) -> Result<()> {
+        let namespace = self.before_replacing(old).await?;
+        let old = namespace.catalog.get(old).ok_or_else(crate::catalog::changed_concurrently)?;
+        let new = Arc::new(define::replacement(define::view(statement, &namespace, old.id)?, old)?);
+        self.advise(statement, &new, &namespace.catalog);
+        self.replace(new, namespace).await
+    }
+
+    /// What names mean, once nothing is left uncommitted that replacing `old` would change again.
+    pub(super) async fn before_replacing(&mut self, old: RelationId) -> Result<Namespace> {
         let catalog = self.catalog()?;
         let mut family = catalog.dependents(&BTreeSet::from([old]));
         family.insert(old);
         if family.iter().any(|id| self.transaction.has_defined(*id)) {
-            let what = "replacing a view in the transaction that made or changed it, or one that reads it";
+            let kind = if catalog.get(old).is_some_and(|it| it.signature().is_some()) { "function" } else { "view" };
+            let what = format!("replacing a {kind} in the transaction that made or changed it, or one that reads it");
             self.commit_early(|| Error::unsupported(what, "COMMIT first.")).await?;
         }
         let (catalog, search_path) = (self.catalog()?, self.settings.search_path().to_vec());
-        let namespace = Namespace { catalog: catalog.clone(), search_path, zone: self.settings.zone() };
-        let old = catalog.get(old).ok_or_else(crate::catalog::changed_concurrently)?;
-        let new = Arc::new(define::replacement(define::view(statement, &namespace, old.id)?, old)?);
-        self.advise(statement, &new, &catalog);
+        Ok(Namespace { catalog, search_path, zone: self.settings.zone() })
+    }
+
+    /// `new` is the next revision of a view or a function.
+    pub(super) async fn replace(&mut self, new: Arc<Definition>, namespace: Namespace) -> Result<()> {
+        let catalog = namespace.catalog.clone();
         let replacement = self.plan_replacement(new, namespace)?;
 
         let (is_partial, started) = (replacement.views[0].0.options.partial_history, std::time::Instant::now());
@@ -94,6 +106,9 @@ impl Session {
         let revisions = dependents.iter().map(|dependent| (dependent.id, dependent.revision)).collect();
         let mut replacement = Replacement { views: vec![with_draft(new)], dependents: revisions };
         namespace.catalog = Arc::new(catalog.with(&[Edit::Replace(replacement.clone())])?);
+        if replacement.views[0].0.signature().is_some() {
+            dependents.iter().try_for_each(|view| crate::sql::function::check_caller(view, &namespace))?;
+        }
         for dependent in dependents.iter().filter(|it| !are_kept && it.materialized().is_some()) {
             let again = define::again(dependent, &namespace).and_then(|again| define::replacement(again, dependent));
             let again = Arc::new(again.map_err(|error| {

@@ -52,6 +52,8 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::CreateView(it) => {
             on("CREATE", if it.materialized { &ObjectKind::MaterializedView } else { &ObjectKind::View })
         }
+        Statement::CreateFunction(_) => on("CREATE", &ObjectKind::Function),
+        Statement::DropFunction { .. } => on("DROP", &ObjectKind::Function),
         Statement::Drop { kind, .. } => on("DROP", kind),
         Statement::Alter { kind, .. } => on("ALTER", kind),
         Statement::AdvanceWatermark { .. } => on("ALTER", &ObjectKind::Stream),
@@ -256,6 +258,10 @@ impl Session {
             Statement::AdvanceWatermark { stream, to } => {
                 self.advance_watermark(stream, to, namespace, &environment)?
             }
+            Statement::CreateFunction(create) => self.create_function(create, namespace).await?,
+            Statement::DropFunction { names, if_exists, cascade } => {
+                self.drop_functions(names, *if_exists, *cascade, namespace).await?
+            }
             Statement::Replan(view) => self.replan(view, namespace).await?,
             _ => self.alter(statement, namespace, &environment).await?,
         }
@@ -363,6 +369,7 @@ impl Session {
                     Listing::Tables => Some(ObjectKind::Table),
                     Listing::Views => Some(ObjectKind::View),
                     Listing::MaterializedViews => Some(ObjectKind::MaterializedView),
+                    Listing::Functions => Some(ObjectKind::Function),
                     Listing::Sinks => None,
                 };
                 let mut names: Vec<String> = catalog
@@ -376,6 +383,10 @@ impl Session {
             Statement::ShowCreate { kind, name } => {
                 let definition = namespace.get_kind(*kind, name)?;
                 vec![vec![definition.full_name(), show::create_statement(definition, catalog)?]]
+            }
+            Statement::ShowCreateFunction(name) => {
+                let function = namespace.function(name)?;
+                vec![vec![function.full_name(), show::create_statement(&function, catalog)?]]
             }
             Statement::Show(Some(name)) => vec![vec![self.settings.get(&name.text)?.1]],
             _ => Vec::from_iter(

@@ -21,6 +21,7 @@ pub mod overload;
 pub mod packed;
 pub mod pattern;
 mod picture;
+pub mod registered;
 pub mod resolve;
 pub mod rows;
 pub mod series;
@@ -60,7 +61,11 @@ static OVERLOADS: LazyLock<HashMap<&'static str, Vec<Overload>>> = LazyLock::new
 
 /// Every form of a function or operator; none, if there is no such name.
 pub fn overloads(name: &str) -> &'static [Overload] {
-    OVERLOADS.get(name).map_or(&[], Vec::as_slice)
+    OVERLOADS.get(name).map_or_else(|| registered::overloads(name), Vec::as_slice)
+}
+
+pub fn is_builtin(name: &str) -> bool {
+    OVERLOADS.contains_key(name)
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {

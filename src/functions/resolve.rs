@@ -6,9 +6,9 @@ use super::cast::{self, Context};
 use super::{Overload, Parameter, numeric};
 use crate::data::SqlType;
 
-pub enum Resolution {
+pub enum Resolution<'o> {
     /// With the type that each argument must be cast to, if it must. An untyped one always must.
-    Found(&'static Overload, Vec<Option<SqlType>>),
+    Found(&'o Overload, Vec<Option<SqlType>>),
     Missing,
     Ambiguous,
 }
@@ -80,7 +80,7 @@ pub fn same_category(left: &SqlType, right: &SqlType) -> bool {
 }
 
 /// Chooses among the overloads of one name.
-pub fn resolve(overloads: &'static [Overload], arguments: &[Option<&SqlType>], is_operator: bool) -> Resolution {
+pub fn resolve<'o>(overloads: &'o [Overload], arguments: &[Option<&SqlType>], is_operator: bool) -> Resolution<'o> {
     let mut candidates: Vec<_> = overloads
         .iter()
         .filter(|overload| overload.takes(arguments.len()))
@@ -121,7 +121,7 @@ pub fn resolve(overloads: &'static [Overload], arguments: &[Option<&SqlType>], i
     }
 }
 
-fn keep_best<T>(candidates: &mut Vec<(&'static Overload, T)>, score: impl Fn(&Overload) -> usize) {
+fn keep_best<T>(candidates: &mut Vec<(&Overload, T)>, score: impl Fn(&Overload) -> usize) {
     if candidates.len() > 1 {
         let best = candidates.iter().map(|(overload, _)| score(overload)).max();
         candidates.retain(|(overload, _)| Some(score(overload)) == best);

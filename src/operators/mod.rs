@@ -117,6 +117,12 @@ pub struct Output {
 }
 
 impl Output {
+    /// That a function is [missing](crate::functions::registered::MISSING) is no fault of a row, and no delete heals it.
+    pub fn check_functions(&self) -> Result<()> {
+        let missing = self.failures.iter().find(|(row, _)| row.state == crate::error::SqlState::UNDEFINED_FUNCTION);
+        missing.map_or(Ok(()), |(row, _)| Err(crate::error::Error::new(row.state, &row.reason)))
+    }
+
     fn push(&mut self, changes: Changes) {
         if !changes.is_empty() {
             self.changes.push(changes);

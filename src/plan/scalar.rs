@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::data::{Column, SqlType, Zone, display_value, parse_value};
 use crate::error::{Error, Result};
 use crate::functions::lazy::{Connective, Lazy};
-use crate::functions::{self, Environment, Function, Overload, Parameter, comparison, system};
+use crate::functions::{self, Environment, Function, Overload, Parameter, comparison, registered, system};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "Vec<Step>", try_from = "Vec<Step>")]
@@ -185,9 +185,10 @@ impl Scalar {
             }
             (Operation::Function { name, result, zone, .. }, _) => {
                 let overload = operation.overload().filter(|overload| overload.takes(operands.len()));
-                let overload = overload.ok_or_else(|| {
-                    Error::unsupported(format!("the stored function {name}"), "A later release may have written it.")
-                })?;
+                let (overload, operands) = match overload {
+                    Some(overload) => (overload, operands),
+                    None => (&*registered::MISSING, vec![physical::lit(ScalarValue::Utf8View(Some(name.clone())))]),
+                };
                 let function = Function::new(overload, result.clone(), *zone).in_environment(environment.cloned());
                 let field = Arc::new(Field::new(name, result.arrow(), true));
                 Arc::new(ScalarFunctionExpr::new(name, function.into_udf(), operands, field, OPTIONS.clone()))

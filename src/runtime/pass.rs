@@ -236,7 +236,9 @@ impl Graph {
         self.alarms.set(*stage, id, operator.due_us().filter(|due_us| *due_us > self.time_us));
         let node = &self.nodes[&id];
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("an operator panicked")));
-        if let Err(error) = outcome.and_then(|()| pass.name_failures(node, &mut out)) {
+        if let Err(error) =
+            outcome.and_then(|()| pass.name_failures(node, &mut out)).and_then(|()| out.check_functions())
+        {
             pass.fault(node, &error);
             return false;
         }

@@ -220,7 +220,12 @@ pub fn view(statement: &CreateView, namespace: &Namespace, id: RelationId) -> Re
     check_columns(&stored, kind)?;
     let mut options = Options::default();
     set_options(&mut options, kind, &statement.options)?;
-    let query = Query { text: statement.query_text.clone(), zone: namespace.zone, bindings: resolver.into_bindings() };
+    let query = Query {
+        text: statement.query_text.clone(),
+        zone: namespace.zone,
+        bindings: resolver.into_bindings(),
+        signature: None,
+    };
     let view = Definition::new(id, namespace.place(&statement.name)?, stored, options, Kind::View(query));
     if statement.materialized {
         maintained(view, bound.plan, statement.body.emit, &namespace.catalog)
@@ -237,7 +242,7 @@ pub fn temporary(
     namespace: &Namespace,
     id: RelationId,
 ) -> Result<Definition> {
-    let query = Query { text: String::new(), zone: namespace.zone, bindings: Vec::new() };
+    let query = Query { text: String::new(), zone: namespace.zone, bindings: Vec::new(), signature: None };
     let (place, columns) = ((String::new(), "(query)".into()), columns.iter().cloned().map(StoredColumn::plain));
     let view = Definition::new(id, place, columns.collect(), Options::default(), Kind::View(query));
     maintained(view, plan, emit, &namespace.catalog)

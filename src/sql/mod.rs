@@ -10,6 +10,7 @@
 pub mod alter;
 pub mod define;
 mod formula;
+pub mod function;
 pub mod lower;
 mod mapping;
 mod namespace;
@@ -23,5 +24,6 @@ pub mod types;
 pub mod values;
 pub mod write;
 
+pub use self::function::register_function;
 pub use self::namespace::{Namespace, Scanned};
 pub use self::parser::parse;

@@ -90,9 +90,10 @@ fn with_hidden<const N: usize>(schema: &Schema, columns: [(&str, SqlType); N]) -
 
 impl Namespace {
     pub fn find(&self, schema: Option<&str>, name: &str) -> Option<&Arc<Definition>> {
+        let relation_in = |schema: &str| self.catalog.find(schema, name).filter(|it| it.signature().is_none());
         match schema {
-            Some(schema) => self.catalog.find(schema, name),
-            None => self.search_path.iter().find_map(|schema| self.catalog.find(schema, name)),
+            Some(schema) => relation_in(schema),
+            None => self.search_path.iter().find_map(|schema| relation_in(schema)),
         }
     }
 
@@ -100,7 +101,8 @@ impl Namespace {
         let written = schema.map_or_else(|| name.to_owned(), |schema| format!("{schema}.{name}"));
         let error = Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{written}\" does not exist"));
         let system = SystemRelation::ALL.iter().map(|(name, _)| format!("{SYSTEM_SCHEMA}.{name}"));
-        let known: Vec<String> = self.catalog.definitions().map(|it| it.full_name()).chain(system).collect();
+        let relations = self.catalog.definitions().filter(|it| it.signature().is_none());
+        let known: Vec<String> = relations.map(|it| it.full_name()).chain(system).collect();
         match known.iter().find(|known| known.ends_with(&format!(".{name}"))) {
             Some(elsewhere) => error.with_hint(format!("Did you mean \"{elsewhere}\"?")),
             None => error.suggesting(&written, known.iter().map(String::as_str)),
@@ -189,6 +191,13 @@ impl Resolver<'_> {
         self.used.into_inner()
     }
 
+    fn note(&self, binding: Binding) {
+        let mut used = self.used.lock();
+        if !used.contains(&binding) {
+            used.push(binding);
+        }
+    }
+
     /// `names` are those of its first columns; the rest are out of sight.
     fn source_of(&self, definition: &Arc<Definition>, names: &[String]) -> Result<Arc<dyn TableSource>> {
         let renamed =
@@ -221,6 +230,19 @@ impl Resolver<'_> {
 }
 
 impl Relations for Resolver<'_> {
+    fn functions(&self, schema: Option<&str>, name: &str) -> Vec<Arc<Definition>> {
+        let Some(fixed) = self.fixed else { return self.namespace.functions(schema, name) };
+        let is_meant = |id| fixed.iter().any(|it| it.relation == id && it.schema.as_deref() == schema);
+        self.namespace.catalog.functions(name).filter(|function| is_meant(function.id)).cloned().collect()
+    }
+
+    fn inside<'f>(&'f self, schema: Option<&str>, function: &'f Definition) -> Result<Box<dyn Relations + 'f>> {
+        let (name, columns) = (function.name.clone(), vec![function.columns[0].column.name.clone()]);
+        self.note(Binding { schema: schema.map(String::from), name, relation: function.id, columns });
+        let fixed = function.query().map(|body| &body.bindings[..]);
+        Ok(Box::new(Resolver { fixed, used: Mutex::default(), expansions: self.expansions.clone(), ..*self }))
+    }
+
     fn declared_type(&self, source: &dyn TableSource, column: usize) -> Option<SqlType> {
         let Source { schema, scanned: Some(Scanned::Stored(definition)), .. } = (source as &dyn Any).downcast_ref()?
         else {
@@ -255,10 +277,7 @@ impl Relations for Resolver<'_> {
             columns: definition.columns.iter().map(|stored| stored.column.name.clone()).collect(),
         });
         let source = self.source_of(definition, &binding.columns);
-        let mut used = self.used.lock();
-        if !used.contains(&binding) {
-            used.push(binding);
-        }
+        self.note(binding);
         source
     }
 }

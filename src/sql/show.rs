@@ -10,16 +10,21 @@ use datafusion::sql::sqlparser::ast::{
 use super::alter::is_named;
 use super::parser::{parse_query, quote_name};
 use super::statement::Emit;
+use super::types::fold_name;
 use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, ObjectKind, Query, StoredColumn};
 use crate::data::display_span;
 use crate::error::Result;
 
 fn qualified(definition: &Definition) -> String {
-    let name = quote_name(&definition.name);
+    let name = quote_name(definition.signature().map_or(&definition.name, |function| &function.name));
     if definition.schema == DEFAULT_SCHEMA { name } else { format!("{}.{name}", quote_name(&definition.schema)) }
 }
 
 pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<String> {
+    if let Some((body, signature)) = definition.query().zip(definition.signature()) {
+        let body = current_text(body, catalog)?;
+        return Ok(super::function::create_statement(definition, signature, &qualified(definition), &body));
+    }
     let start = format!("CREATE {} {}", definition.object_kind().to_string().to_uppercase(), qualified(definition));
     let option = |(name, value): (&String, &String)| format!("{name} = '{}'", value.replace('\'', "''"));
     let options: Vec<String> = definition.options.written.iter().map(option).collect();
@@ -211,6 +216,17 @@ impl VisitorMut for Renamer<'_> {
             for star in select.projection.iter_mut().filter(is_star) {
                 *star = SelectItem::UnnamedExpr(ast::Expr::Identifier(Ident::new(&columns)));
             }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// A function that was found on the search path gets its schema.
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
+        if let ast::Expr::Function(ast::Function { name, .. }) = expr
+            && let [called] = &fold_name(name)[..]
+            && let Some((_, now)) = self.changed.iter().find(|it| it.1.signature().is_some_and(|it| it.name == *called))
+        {
+            *name = ObjectName::from(vec![Ident::new(qualified(now))]);
         }
         ControlFlow::Continue(())
     }

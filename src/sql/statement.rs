@@ -38,6 +38,9 @@ pub enum Statement {
     AdvanceWatermark { stream: Name, to: Box<Expr> },
     ShowObjects(Listing),
     ShowCreate { kind: ObjectKind, name: Name },
+    CreateFunction(CreateFunction),
+    DropFunction { names: Vec<FunctionName>, if_exists: bool, cascade: bool },
+    ShowCreateFunction(FunctionName),
 
     /// No `read_only` means the session's default.
     Begin { read_only: Option<bool> },
@@ -94,6 +97,7 @@ pub enum Listing {
     Views,
     MaterializedViews,
     Sinks,
+    Functions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -257,6 +261,23 @@ pub struct CreateView {
     pub body: Continuous,
     /// The query as it was typed, without its EMIT clause.
     pub query_text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateFunction {
+    pub or_replace: bool,
+    pub name: Name,
+    pub signature: crate::catalog::Signature,
+    pub result: SqlType,
+    /// One query.
+    pub body: String,
+}
+
+/// The parameters' types can be left out if there is one function of the name.
+#[derive(Clone, Debug)]
+pub struct FunctionName {
+    pub name: Name,
+    pub types: Option<Vec<SqlType>>,
 }
 
 #[derive(Clone, Debug)]

@@ -155,6 +155,14 @@ fn named(definition: &Definition, relation: &str, name: &str) -> Result<(SelectI
 struct WithExcluded<'a>(Resolver<'a>, &'a Definition);
 
 impl Relations for WithExcluded<'_> {
+    fn functions(&self, schema: Option<&str>, name: &str) -> Vec<Arc<Definition>> {
+        self.0.functions(schema, name)
+    }
+
+    fn inside<'f>(&'f self, schema: Option<&str>, function: &'f Definition) -> Result<Box<dyn Relations + 'f>> {
+        self.0.inside(schema, function)
+    }
+
     fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>> {
         match (schema, name) {
             (None, "excluded") => self.0.source(Some(&self.1.schema), &self.1.name),

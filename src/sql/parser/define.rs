@@ -26,6 +26,9 @@ impl Reader<'_> {
     }
 
     pub fn create(&mut self, start: Span) -> Result<Statement> {
+        if let Some(said) = self.take_any(&["function", "or replace function"]) {
+            return self.create_function(said != "function");
+        }
         if self.take("or replace") {
             let kind = self.object_kind("CREATE", start)?;
             if matches!(kind, ObjectKind::Stream | ObjectKind::Table) {
@@ -111,6 +114,10 @@ impl Reader<'_> {
         if self.take("schema") {
             let if_exists = self.take("if exists");
             return Ok(Statement::DropSchema { if_exists, names: self.list(Self::word)?, cascade: self.cascade() });
+        }
+        if self.take("function") {
+            let (if_exists, names) = (self.take("if exists"), self.list(Self::function_name)?);
+            return Ok(Statement::DropFunction { if_exists, names, cascade: self.cascade() });
         }
         let kind = self.object_kind("DROP", start)?;
         let if_exists = self.take("if exists");

@@ -11,6 +11,7 @@ mod columns;
 mod copy;
 mod define;
 mod dialect;
+mod function;
 mod limits;
 mod patterns;
 mod quote;

@@ -3,9 +3,10 @@
 use crate::error::Error;
 
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
-const KINDS: &str = "The objects that can be made are schemas, streams, tables, views and materialized views.";
+const KINDS: &str =
+    "The objects that can be made are schemas, streams, tables, views, materialized views and functions.";
 pub const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
-const NO_ROUTINES: &str = "There are no stored routines: send the statements themselves.";
+const NO_ROUTINES: &str = "The only stored routines are functions in SQL. Send other statements themselves.";
 
 const STATEMENTS: &[(&[&str], &str)] = &[
     (&["merge"], "Use INSERT … ON CONFLICT."),
@@ -33,7 +34,8 @@ const OBJECTS: &[(&[&str], &str)] = &[
     (&["database"], "There is one database. Keep relations apart with CREATE SCHEMA."),
     (&["schema"], "A schema can only be created and dropped."),
     (&["role", "user", "group", "policy", "default privileges", "owned"], NO_ROLES),
-    (&["function", "procedure", "routine", "aggregate", "trigger", "event trigger", "rule", "language"], NO_ROUTINES),
+    (&["function"], "Use CREATE OR REPLACE FUNCTION, or drop it and create it again."),
+    (&["procedure", "routine", "aggregate", "trigger", "event trigger", "rule", "language"], NO_ROUTINES),
     (&["system"], "The server is configured by its flags; see weir serve --help."),
     (&["sequence", "type", "domain", "extension", "cast", "collation", "conversion", "operator"], KINDS),
     (&["server", "foreign data wrapper", "statistics", "tablespace", "text search", "access method"], KINDS),

@@ -141,11 +141,15 @@ impl Reader<'_> {
             ("views", Listing::Views),
             ("materialized views", Listing::MaterializedViews),
             ("sinks", Listing::Sinks),
+            ("functions", Listing::Functions),
         ];
         if let Some(&(_, listing)) = listings.iter().find(|(words, _)| self.take(words)) {
             return Ok(Statement::ShowObjects(listing));
         }
         let start = self.span();
+        if self.take("create function") {
+            return self.function_name().map(Statement::ShowCreateFunction);
+        }
         if self.take("create") {
             return Ok(Statement::ShowCreate { kind: self.object_kind("SHOW CREATE", start)?, name: self.name()? });
         }

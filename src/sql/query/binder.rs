@@ -39,6 +39,8 @@ pub struct Binder<'a> {
     /// Whether a join may yet mix this query's columns with those of an outer one.
     pub in_subquery: bool,
     pub has_subqueries: bool,
+    /// `$1` is then a function's parameter, and not the statement's.
+    pub is_in_function: bool,
     /// The nodes made so far, copies included.
     pub nodes: usize,
     pub volatile_calls: usize,
@@ -135,6 +137,7 @@ impl<'a> Binder<'a> {
             window_bounds: Vec::new(),
             in_subquery: false,
             has_subqueries: false,
+            is_in_function: false,
             nodes: 0,
             volatile_calls: 0,
             copied_nodes: 0,
@@ -167,6 +170,16 @@ impl<'a> Binder<'a> {
         self.blocks.push(Block { scope, ..Block::default() });
         let result = bind(self);
         self.blocks.pop();
+        result
+    }
+
+    /// Binds a function's body, which has `names` of its own and sees no WITH.
+    pub fn in_function<T>(&mut self, names: &dyn Relations, bind: impl FnOnce(&mut Binder<'_>) -> T) -> T {
+        let (relations, ctes, is_in_function) = (self.relations, std::mem::take(&mut self.ctes), self.is_in_function);
+        let outer = std::mem::replace(self, Self::new(None, &[], self.zone));
+        let mut inner = Binder { relations: Some(names), is_in_function: true, ..outer };
+        let result = bind(&mut inner);
+        *self = Binder { relations, ctes, is_in_function, ..inner };
         result
     }
 

@@ -106,6 +106,9 @@ impl Binder<'_> {
         if let Some(value) = self.pattern_call(function)? {
             return Ok(value);
         }
+        if let Some(body) = self.inlined_call(function)? {
+            return Ok(body);
+        }
         let name = builtin_name(&function.name);
         match &function.args {
             FunctionArguments::Subquery(query) if name == "array" => return self.array_subquery(query),
@@ -215,7 +218,11 @@ impl Binder<'_> {
                 Some(sql_type) if count == 1 => self.cast(arguments.remove(0), &sql_type, false),
                 _ if functions::overloads(name).is_empty() || packed::NAMES.contains(&name) => {
                     let known = functions::names().filter(|it| !packed::NAMES.contains(it)).chain(aggregate::names());
-                    Err(super::typed::no_match(name, &arguments, false, false).suggesting(name, known))
+                    let mut error = super::typed::no_match(name, &arguments, false, false);
+                    if self.relations.is_none() {
+                        error = error.with_hint("One from CREATE FUNCTION can be called only in a query.");
+                    }
+                    Err(error.suggesting(name, known))
                 }
                 _ => self.call(name, arguments),
             },

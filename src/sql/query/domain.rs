@@ -86,7 +86,8 @@ pub fn renamed(value: Expr, column: Column) -> Expr {
 
 /// The value of each call of an aggregate without GROUP BY, once a left join has made a NULL of a missing group.
 pub fn padded_calls(aggregate: &Aggregate) -> Result<Vec<Expr>> {
-    let is_count = |it: &Expr| matches!(it, Expr::AggregateFunction(it) if it.func.name().ends_with("count"));
+    let counts = |name: &str| name.ends_with("count") || name == "approx_count_distinct";
+    let is_count = |it: &Expr| matches!(it, Expr::AggregateFunction(it) if counts(it.func.name()));
     let value = |((call, column), field): ((&Expr, Column), &Arc<Field>)| {
         let column = Expr::Column(column);
         if !has(call, is_count) {

@@ -33,6 +33,12 @@ pub fn check(plan: &LogicalPlan) -> Result<()> {
     measure(plan, HEIGHT_MAX, 0).map(drop)
 }
 
+/// For an expression that was not written out, and so may be deeper than the binder has been.
+pub fn check_depth(expr: &Expr) -> Result<()> {
+    let is_fine = extent(expr, &HashMap::new()).depth <= DEPTH_MAX;
+    if is_fine { Ok(()) } else { Err(too_complex("An expression grows too deep when its functions are written out.")) }
+}
+
 /// The extents of the columns of a plan, which may have `room` nodes above one another, and lies in
 /// `nesting` subqueries.
 #[recursive]

@@ -82,6 +82,9 @@ impl Binder<'_> {
             (Value::Boolean(value), _) => Ok(Typed::boolean(Expr::Literal((*value).into(), None))),
             (Value::Placeholder(name), _) => {
                 let index = parameter_index(name)?;
+                if self.is_in_function {
+                    return self.function_parameter(index).unwrap_or_else(|| Err(no_parameter(name)));
+                }
                 self.relations.ok_or_else(|| no_parameter(name))?;
                 self.parameters.resize(self.parameters.len().max(index + 1), None);
                 let value = Typed::untyped(Untyped::Parameter(index));

@@ -22,6 +22,7 @@ mod expression;
 mod from;
 mod grouping;
 mod guard;
+mod inline;
 mod join_order;
 mod json;
 mod limits;
@@ -60,6 +61,7 @@ use datafusion::sql::sqlparser::ast;
 use self::binder::{Binder, Clause};
 pub use self::counting::Counting;
 pub use self::execute::{Executor, analyze, explain, run};
+pub use self::inline::{check_body, is_builtin};
 pub use self::pattern::Recognizing;
 pub use self::pushdown::arrange;
 pub use self::rewrite::fold_constants;
@@ -68,6 +70,7 @@ pub use self::ties::is_positional;
 pub use self::time_join::TimeJoin;
 pub use self::window_call::no_arrival_order;
 pub use self::windowing::{Cutting, Windowing};
+use crate::catalog::Definition;
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
 pub use crate::functions::Environment;
@@ -84,6 +87,16 @@ pub trait Relations: Send + Sync {
     /// The type of a source's column, where it is known better than its Arrow type tells: a `varchar`.
     fn declared_type(&self, _source: &dyn TableSource, _column: usize) -> Option<SqlType> {
         None
+    }
+
+    /// The SQL functions that a name can mean.
+    fn functions(&self, _schema: Option<&str>, _name: &str) -> Vec<Arc<Definition>> {
+        Vec::new()
+    }
+
+    /// What names mean in the body of one of those, which the query calls.
+    fn inside<'f>(&'f self, _schema: Option<&str>, function: &'f Definition) -> Result<Box<dyn Relations + 'f>> {
+        Err(Error::internal(format!("{} is not known here", function.name)))
     }
 }
 

@@ -140,6 +140,7 @@ impl Binder<'_> {
                     .concat(),
                 _ if is_set => binder.set_as_arrays(name, &call.arguments)?,
                 _ if json::is_record(name) => binder.set_arguments(name, &call.arguments)?,
+                _ if let Some(body) = binder.inlined_in_from(name, &call.arguments)? => vec![body],
                 _ => vec![binder.scalar_call(name, &call.arguments)?],
             };
             if call.with_ordinality {

@@ -259,7 +259,7 @@ impl Binder<'_> {
     }
 }
 
-fn is_assignable(value: &Typed, to: &SqlType) -> bool {
+pub fn is_assignable(value: &Typed, to: &SqlType) -> bool {
     value.known_type().is_none_or(|from| cast::context(from, to).is_some_and(|context| context <= Context::Assignment))
 }
 

@@ -153,7 +153,7 @@ impl Fold for Sketching {
                 cells.extend(&count.to_le_bytes()[..count_bytes.into()]);
             });
             let shown = Shown { magic: MAGIC, family: &self.family, count_bytes, cells: &cells };
-            postcard::to_stdvec(&shown).map(Some).map_err(Error::internal)
+            (!cells.is_empty()).then(|| postcard::to_stdvec(&shown)).transpose().map_err(Error::internal)
         };
         Ok(Arc::new(states.map(show).collect::<Result<BinaryViewArray>>()?))
     }
