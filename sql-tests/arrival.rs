@@ -40,10 +40,15 @@ fn queries(random: &mut StdRng) -> Vec<String> {
             format!("SELECT window_end, v % 2 AS odd, {TOTALS} FROM {windows} GROUP BY window_end, v % 2"),
             format!("SELECT window_end, k, rank() OVER (PARTITION BY window_end ORDER BY n) FROM ({grouped}) w"),
             format!("SELECT window_end, k, min(ts - window_start) FROM {windows} GROUP BY window_end, k"),
+            if windows.starts_with("SESSION") {
+                format!("SELECT * FROM {windows}")
+            } else {
+                format!("SELECT DISTINCT window_end, v FROM {windows}")
+            },
             grouped,
         ]
     };
-    let some = |mut forms: Vec<String>| [forms.swap_remove(4), forms.swap_remove(random.random_range(0..4))];
+    let some = |mut forms: Vec<String>| [forms.swap_remove(5), forms.swap_remove(random.random_range(0..5))];
     WINDOWS.into_iter().map(forms).flat_map(some).collect()
 }
 
@@ -109,7 +114,9 @@ fn any_order_within_the_delay_gives_the_same_rows() {
         }
         let check_all =
             |client: &mut Client| queries.iter().enumerate().for_each(|(index, it)| check(client, index, it));
-        let rows = events(random, DELAY_S);
+        let mut rows = events(random, DELAY_S);
+        // A wrong clock has windows of its own, and makes nobody late.
+        rows.insert(random.random_range(0..50), "(1, 5, '2099-01-01')".into());
         let mut client = feed(&mut server, random, &rows, check_all);
         client.run("ALTER STREAM ev ADVANCE WATERMARK TO '2025-06-01'");
         check_all(&mut client);
@@ -173,8 +180,7 @@ fn a_row_is_in_one_session_or_is_counted_as_late() {
 fn deletes_split_sessions_as_inserts_merge_them() {
     for_each_seed(1, |random, _| {
         let server = Server::with_workers(random.random_range(1..=4));
-        let (mut client, mut queries) = (server.connect(), queries(random).split_off(2 * 7));
-        queries.push(format!("SELECT * FROM {}", WINDOWS[10]));
+        let (mut client, queries) = (server.connect(), queries(random));
         client.run(&format!("CREATE TABLE ev ({COLUMNS})"));
         queries
             .iter()

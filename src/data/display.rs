@@ -8,6 +8,9 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use super::calendar::DAY_US;
 use super::{Zone, clip, display_value};
 
+/// The column that orders rows for COUNT_WINDOW. Its values depend on batches, so no message shows it.
+pub const ARRIVAL: &str = "arrival#";
+
 /// `1, null, abc`, with long values cut short.
 pub fn display_row(columns: &[ArrayRef], row: usize, zone: Zone) -> String {
     let value =
@@ -17,8 +20,9 @@ pub fn display_row(columns: &[ArrayRef], row: usize, zone: Zone) -> String {
 
 /// `(id, n)=(2, 0)`.
 pub fn display_named_row(rows: &RecordBatch, row: usize, zone: Zone) -> String {
-    let names: Vec<&str> = rows.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
-    format!("({})=({})", names.join(", "), display_row(rows.columns(), row, zone))
+    let columns = rows.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(rows.columns().to_vec());
+    let (names, columns): (Vec<_>, Vec<_>) = columns.filter(|(name, _)| *name != ARRIVAL).unzip();
+    format!("({})=({})", names.join(", "), display_row(&columns, row, zone))
 }
 
 /// As a value of `data_type`, which is one of the timestamps.

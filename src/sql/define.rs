@@ -332,6 +332,7 @@ pub fn check_retention(definition: &Definition) -> Result<()> {
     }
     Err(Error::unsupported(
         "retention on a view whose rows can change at any time",
-        "Retention is for appended rows, and for windows that close: select window_start and all the other keys.",
+        "Retention is for appended rows, and for windows that close: select the window and all the other keys, \
+         without EMIT CHANGES EVERY.",
     ))
 }

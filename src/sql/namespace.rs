@@ -15,7 +15,7 @@ use super::statement::Name;
 use crate::catalog::{
     Binding, Catalog, Definition, Kind, ObjectKind, Query, SYSTEM_SCHEMA, SystemRelation, no_such_schema,
 };
-use crate::data::{Column, SqlType, Zone, schema_of};
+use crate::data::{ARRIVAL, Column, SqlType, Zone, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::plan;
 
@@ -76,7 +76,7 @@ impl Scanned {
     pub fn with_arrival(scan: &TableScan) -> Option<Arc<dyn TableSource>> {
         let is_stream = |scanned: &&Self| matches!(scanned, Self::Stored(it) if it.object_kind() == ObjectKind::Stream);
         let scanned = Some(Self::of(scan).filter(is_stream)?.clone());
-        let schema = with_hidden(&scan.source.schema(), [("arrival#", SqlType::BigInt)]);
+        let schema = with_hidden(&scan.source.schema(), [(ARRIVAL, SqlType::BigInt)]);
         Some(Arc::new(Source { schema, scanned, plan: None }))
     }
 }

@@ -118,9 +118,10 @@ impl<C: Contents> Sessions<C> {
         let (roots, places) = self.roots(&keys)?;
         let bags = keys.keys().zip(places).map(|(key, place)| Bag { key, root: &roots[place] });
         let (mut lot, mut runs, layers) = (Lot::new(bags.collect(), self.lines()), Vec::new(), self.pieces.read());
+        let may_append = self.plan.on_close && self.plan.grouping.is_none() && input.weights.is_none();
         for own in arrivals.chunk_by(|a, b| a.key == b.key) {
             let late = |arrival: &Arrival| out.late_rows += input.weight(arrival.row as usize).max(0);
-            lot.place(&layers, own, &mut runs, late)?;
+            lot.place(&layers, (own, may_append), &mut runs, late)?;
         }
         drop(layers);
 

@@ -1,6 +1,6 @@
 //! Sessions that keep their rows, for a query that needs each one, or an input that takes rows back.
 //!
-//! A retraction can split a session. Any change to one costs all its rows, as each is output with its edges.
+//! A retraction can split a session. A change to one that is shown costs all its rows, as each is output with its edges.
 
 use arrow::datatypes::SchemaRef;
 

@@ -127,18 +127,21 @@ impl<'a> Lot<'a> {
         self.read(layers, key, i64::MIN, |_, end| end.is_none_or(|end| end <= watermark))
     }
 
-    /// Reads the sessions around the `arrivals` of one key, and adds the runs that those make.
+    /// Reads the sessions around the `arrivals` of one key, and adds the runs that those make. If they `may_append`,
+    /// and can reach only open sessions, no session is read: its timer will find them.
     pub fn place(
         &mut self,
         layers: &Layers,
-        arrivals: &[Arrival],
+        (arrivals, may_append): (&[Arrival], bool),
         runs: &mut Vec<Run>,
         mut late: impl FnMut(&Arrival),
     ) -> Result<()> {
         let (Lines { gap_us, released_until, .. }, first_session) = (self.lines, self.sessions.len());
         let (Arrival { key, time: mut from, .. }, until) = (arrivals[0], arrivals[arrivals.len() - 1].time + gap_us);
         let bag = self.bags[key as usize];
-        if !bag.root.is_empty() {
+        if may_append && from >= self.lines.watermark {
+            self.read(layers, key, i64::MAX, |_, _| false)?;
+        } else if !bag.root.is_empty() {
             bag.walk(layers, Bound::Excluded(&time_bytes(from)), true, |item| match times_of(&item) {
                 Some((first, last)) if last + gap_us > from => {
                     from = first;

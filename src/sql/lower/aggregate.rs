@@ -83,7 +83,7 @@ impl Lowering<'_> {
         };
         let columns = exprs.iter().map(column).collect::<Result<_>>()?;
         let input = self.tree(&aggregate.input)?.then(Mapping::projection(&exprs, schema)?, columns)?;
-        self.group(input, aggregate.group_expr.len(), calls)
+        self.group_sessions(input, aggregate.group_expr.len(), calls)
     }
 
     /// Groups by the first `key_count` columns of `input`. The result has those, and then the `wanted` calls.

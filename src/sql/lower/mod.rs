@@ -52,7 +52,7 @@ pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
         let clause = if request.on_close { "EMIT ON WINDOW CLOSE" } else { "allowed_lateness" };
         return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{clause} needs windows that close"))
             .with_hint(
-                "GROUP BY window_start over a window such as TUMBLE, on the column that the stream's WATERMARK is for.",
+                "GROUP BY window_end over a window such as TUMBLE, on the column that the stream's WATERMARK is for.",
             ));
     }
     tree.columns = request.columns.to_vec();

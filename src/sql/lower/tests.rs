@@ -140,6 +140,19 @@ fn a_hop_adds_each_row_to_one_slice() {
 }
 
 #[test]
+fn sessions_keep_rows_only_where_totals_will_not_do() {
+    let sessions = "SELECT item, count(*) FROM SESSION(bids PARTITION BY item, ts, INTERVAL '5 minutes')";
+    let (whole, filtered) =
+        ("WHERE item > 7 GROUP BY item, window_start", "WHERE price > 7 GROUP BY item, window_start");
+    let [whole, filtered] = [whole, filtered].map(|rest| explain(&format!("{sessions} {rest}")));
+    assert!(whole.contains("key=[item] count(*) (state: bounded") && !whole.contains("Aggregate"), "{whole}");
+    assert!(
+        filtered.contains("key=[item] rows") && filtered.contains("Aggregate (state: bounded by the"),
+        "{filtered}"
+    );
+}
+
+#[test]
 fn a_condition_on_the_window_needs_each_row_in_each_window() {
     let sql = "SELECT window_start, count(*) FROM HOP(bids, ts, INTERVAL '1 minute', INTERVAL '2 minutes')
         WHERE ts > window_start GROUP BY window_start";

@@ -6,7 +6,7 @@ use super::{Lowering, Source, Tree};
 use crate::catalog::{TimeTrait, Traits};
 use crate::data::Column;
 use crate::error::{Error, Result, SqlState};
-use crate::plan::{Node, Operation, Plan, Scalar, Sessions, Watermark};
+use crate::plan::{Call, Node, Operation, Plan, Scalar, Sessions, Watermark};
 use crate::sql::query::{Cutting, Windowing, no_arrival_order};
 
 /// Its columns are those of `input`, and then the window's start and end.
@@ -53,6 +53,16 @@ impl Tree {
         (is_whole && keyed.input.traits().append_only).then_some(gap_us)
     }
 
+    /// The column of the source that has the end of its sessions, if they close, and the first `key_count` columns
+    /// leave that out though they tell each session from the others.
+    fn implied_session_end(&self, key_count: usize) -> Option<usize> {
+        let Source::Keyed(keyed) = &self.source else { return None };
+        let (start, keys) = (keyed.input.columns.len(), &self.mapping.outputs[..key_count]);
+        let has = |column: &usize| keys.contains(&Scalar::Column(*column));
+        let closes = self.source_traits.times[start + 1].watermark.is_some();
+        (closes && keyed.keys.iter().chain([&start]).all(has) && !has(&(start + 1))).then_some(start + 1)
+    }
+
     /// For an aggregate straight over the rows of sessions, which closes with them and not `allowed_lateness` later.
     pub(super) fn closing_with_sessions(mut self) -> Self {
         if let Source::Keyed(keyed) = &self.source
@@ -66,6 +76,20 @@ impl Tree {
 }
 
 impl Lowering<'_> {
+    /// As [`Self::group`]. Sessions that are grouped by their start are grouped by their end too, which closes.
+    pub fn group_sessions(&mut self, mut input: Tree, key_count: usize, mut calls: Vec<Call>) -> Result<Tree> {
+        let Some(end) = input.implied_session_end(key_count) else { return self.group(input, key_count, calls) };
+        input.mapping.outputs.insert(0, Scalar::Column(end));
+        input.columns.insert(0, input.source_columns[end].clone());
+        calls.iter_mut().flat_map(|call| &mut call.argument).for_each(|(column, _)| *column += 1);
+        let mut groups = self.group(input, key_count + 1, calls)?;
+        groups.mapping.outputs.remove(0);
+        groups.columns.remove(0);
+        let key = groups.mapping.outputs[..key_count].iter().map(Scalar::as_column).collect::<Option<_>>();
+        groups.source_traits.keys.extend(key);
+        Ok(groups)
+    }
+
     pub fn windowing(&mut self, &Windowing { ref input, ref keys, time, cutting, .. }: &Windowing) -> Result<Tree> {
         let (input, on_close) = (self.tree(input)?, self.request.on_close);
         let (below, allowed_lateness_us) = (input.traits(), self.request.allowed_lateness_us);
@@ -81,8 +105,14 @@ impl Lowering<'_> {
                 Traits { append_only: is_final, keys: below.keys, times }
             }
             Cutting::Counts(_) if !input.keeps_arrival() => return Err(no_arrival_order()),
+            Cutting::Counts(_) if allowed_lateness_us > 0 => {
+                return Err(Error::unsupported(
+                    "allowed_lateness with COUNT_WINDOW",
+                    "No row is late for it: leave that out.",
+                ));
+            }
             Cutting::Counts(_) => {
-                self.closes_windows |= is_final;
+                self.closes_windows |= on_close;
                 times.resize(times.len() + 2, TimeTrait::default());
                 Traits { append_only: true, keys: Vec::new(), times }
             }
