@@ -13,7 +13,7 @@ const COMMITS: usize = 12;
 /// The start and the step of `r (a, b)`.
 const QUERIES: [&str; 9] = [
     "SELECT 0, 0 UNION SELECT 0, dst FROM r JOIN edges ON src = b",
-    "SELECT src, dst FROM edges UNION SELECT a, dst FROM edges JOIN r ON src = b",
+    "SELECT src, dst FROM edges UNION SELECT DISTINCT a, dst FROM edges JOIN r ON src = b",
     "SELECT n, n FROM marked UNION ALL SELECT a, dst FROM r JOIN edges ON src = b WHERE dst > src",
     "SELECT n, 0 FROM marked UNION ALL SELECT dst, b + 1 FROM r, edges WHERE src = a AND b < 3",
     "SELECT 0, 1 UNION SELECT b, dst FROM r JOIN edges ON src = b WHERE NOT EXISTS (SELECT FROM marked WHERE n = r.b)",

@@ -3,11 +3,11 @@
 //! The step is lowered as any query is. The nodes between its use of the recursion's own rows and its end then become
 //! the links of a [`Recursion`], and whatever they join to stays in the plan.
 
-use datafusion::logical_expr::{RecursiveQuery, TableScan};
+use datafusion::logical_expr::{Distinct, LogicalPlan, RecursiveQuery, TableScan};
 
 use super::{Lowering, Source, Tree, columns_of};
 use crate::catalog::{TimeTrait, Traits};
-use crate::data::{Column, SqlType};
+use crate::data::Column;
 use crate::error::{Error, Result};
 use crate::plan::{JoinKind, LEFT, Link, Matching, Node, NodeId, Operation, Recursion, Scalar};
 
@@ -28,11 +28,12 @@ fn changing(source: Source, columns: Vec<Column>) -> Tree {
 impl Lowering<'_> {
     pub fn recursion(&mut self, query: &RecursiveQuery) -> Result<Tree> {
         let columns = columns_of(&query.schema)?;
-        if query.is_distinct && columns.iter().any(|column| column.sql_type == SqlType::Json) {
-            return Err(Error::unsupported("a recursive UNION of json in a continuous query", "Cast it to jsonb."));
-        }
+        let step = match &*query.recursive_term {
+            LogicalPlan::Distinct(Distinct::All(rows)) if query.is_distinct => rows,
+            _ => &query.recursive_term,
+        };
         self.recursions.push(query.name.clone());
-        let step = self.tree(&query.recursive_term);
+        let step = self.tree(step);
         self.recursions.pop();
         let (name, start) = (query.name.clone(), self.tree(&query.static_term)?);
         let recursing = Recursing { name, start, step: step?, distinct: query.is_distinct };

@@ -175,6 +175,9 @@ impl Binder<'_> {
         let in_define = self.leaves().in_define;
         let (leaf, sql_type) = match name.as_str() {
             "first" | "last" | "prev" => return self.navigation(&plain_call(name, function)?).map(Some),
+            "grouping" => {
+                return Err(Error::new(SqlState::GROUPING_ERROR, "GROUPING is not allowed in MATCH_RECOGNIZE"));
+            }
             "next" => return Err(Error::unsupported("NEXT", "Test the next row's variable with PREV instead.")),
             "classifier" | "match_number" if in_define => {
                 let what = format!("{}() in DEFINE", name.to_uppercase());
