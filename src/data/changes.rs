@@ -74,6 +74,7 @@ impl Changes {
         self.len() == 0
     }
 
+    #[inline]
     pub fn weight(&self, row: usize) -> i64 {
         self.weights.as_ref().map_or(1, |weights| weights[row])
     }

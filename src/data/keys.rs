@@ -27,10 +27,26 @@ use crate::error::Result;
 pub const KEY_GROUP_BITS: u32 = 10;
 const LONG: u8 = 255;
 
+#[inline]
 pub fn hash_key(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
+/// `a == b`, without the call that would be most of the cost for a short key.
+#[inline]
+pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..=8 => same_ends::<4>(a, b),
+            9..=16 => same_ends::<8>(a, b),
+            _ => a == b,
+        }
+}
+
+#[inline]
 pub fn key_group(hash: u64) -> u16 {
     (hash >> (64 - KEY_GROUP_BITS)) as u16
 }

@@ -27,7 +27,9 @@ pub use builder::{ColumnBuilder, parse_value};
 pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
 pub use display::{ARRIVAL, display_named_row, display_row, display_span, display_time};
 pub use integer::{parse_boolean, write_padded};
-pub use keys::{KEY_GROUP_BITS, Keys, canonical, for_each_bytes, hash_key, key_group, key_groups_of, owner};
+pub use keys::{
+    KEY_GROUP_BITS, Keys, canonical, for_each_bytes, hash_key, key_group, key_groups_of, owner, same_bytes,
+};
 pub use ordinals::ordinals;
 pub use strings::Strings;
 pub use types::{Column, SqlType, UTC, schema_of};

@@ -11,7 +11,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::Output;
-use crate::data::{BATCH_ROWS, Changes, Strings, batch_of};
+use crate::data::{BATCH_ROWS, Changes, Strings, batch_of, same_bytes};
 use crate::error::{Error, Result};
 use crate::functions::aggregates::Slot;
 use crate::state::{Key, Place};
@@ -106,7 +106,8 @@ impl GroupIndex {
     #[inline]
     pub fn number(&mut self, key: Key) -> Slot {
         let Self { table, places, keys } = self;
-        let matches = |group: &Slot| places[*group as usize] == key.place && keys.get(*group as usize) == key.bytes;
+        let matches =
+            |group: &Slot| places[*group as usize] == key.place && same_bytes(keys.get(*group as usize), key.bytes);
         match table.entry(key.place.mixed(), matches, |group| places[*group as usize].mixed()) {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {

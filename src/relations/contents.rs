@@ -141,20 +141,19 @@ impl Contents {
         let (encoded, times) = self.keys(&key_arrays, changes.len());
         let key = |row: usize| Key::new(times[row], encoded.get(row));
 
-        let mut value = Vec::new();
-        let mut put = |layers: &mut Layers, key: Key, count: i64, rest: &[u8]| {
-            value.clear();
-            postcard::to_io(&count, &mut value).map_err(Error::internal)?.extend_from_slice(rest);
-            layers.put(key, (count != 0 || self.stores.len() > 1).then_some(&value));
-            Ok(())
+        let write = |count: i64, rest: &[u8], value: &mut Vec<u8>| {
+            postcard::to_io(&count, value).map_err(Error::internal)?.extend_from_slice(rest);
+            Ok(count != 0 || self.stores.len() > 1)
         };
         if self.layout().key.is_some() {
             let columns = self.value_columns();
             let values = self.encode(&columns, &arrays(&columns), changes.len());
+            let (rows, keys): (Vec<usize>, Vec<Key>) =
+                (0..changes.len()).filter(indexed).map(|row| (row, key(row))).unzip();
             return self.store().write(|layers| {
-                (0..changes.len()).filter(indexed).try_for_each(|row| match changes.weight(row) > 0 {
-                    true => put(layers, key(row), 1, values.get(row)),
-                    false => put(layers, key(row), 0, &[]),
+                layers.put_all(&keys, |index, value| match changes.weight(rows[index]) > 0 {
+                    true => write(1, values.get(rows[index]), value),
+                    false => write(0, &[], value),
                 })
             });
         }
@@ -169,7 +168,7 @@ impl Contents {
             counts[number] += changes.weight(row);
         }
         self.probe(&keys, |index, count, _| counts[index] += count)?;
-        self.store().write(|layers| keys.iter().zip(counts).try_for_each(|(key, count)| put(layers, *key, count, &[])))
+        self.store().write(|layers| layers.put_all(&keys, |index, value| write(counts[index], &[], value)))
     }
 
     /// Makes the writes in `upper`, which was stacked on `lower`, part of it.

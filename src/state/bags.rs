@@ -86,6 +86,7 @@ fn with_page_key<T>(key: Key, number: &[u8], then: impl FnOnce(Key) -> T) -> T {
 }
 
 impl<'a> Bag<'a> {
+    #[inline]
     fn top(&self) -> (u64, &'a [u8]) {
         let mut page = self.root;
         (take_varint(&mut page), page)
@@ -144,7 +145,13 @@ impl<'a> Bag<'a> {
         backwards: bool,
         mut visit: impl FnMut(Item) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.walk_page(layers, self.top().1, from, backwards, &mut visit).map(drop)
+        match self.top().1 {
+            // Most bags are one small page.
+            page @ ([] | [0, ..]) if !backwards && from == Bound::Unbounded => {
+                Ok(_ = entries(page).try_for_each(visit))
+            }
+            page => self.walk_page(layers, page, from, backwards, &mut visit).map(drop),
+        }
     }
 
     fn walk_page(

@@ -4,8 +4,11 @@
 //! the shard is partial, the entry in the newest run that has one. Entries before `floor` have expired,
 //! and linger unseen until their shard or run is next rewritten.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
 
 use super::dirty::Dirty;
 use super::merge::Merge;
@@ -14,6 +17,9 @@ use super::shard::{Entry, Shard};
 use super::{Key, Place};
 use crate::error::Result;
 
+/// How many searches are made ready together, in a store that is too large for the processor's cache.
+const GROUP_KEYS: usize = 64;
+const CACHED_BYTES: usize = 1 << 20;
 /// Fewer probes than this do not read a run's filter.
 const FILTERED_PROBES_MIN: usize = 16;
 /// How many entries one step of a scan takes from the runs.
@@ -84,6 +90,43 @@ impl Layers {
         self.starts.partition_point(|start| *start <= place) - 1
     }
 
+    /// Keys often come in order.
+    #[inline]
+    fn shard_near(&self, place: Place, last: usize) -> usize {
+        let is_within = self.starts[last] <= place && self.starts.get(last + 1).is_none_or(|next| place < *next);
+        if is_within { last } else { self.shard_of(place) }
+    }
+
+    /// Reads what searches for a group of places will, in three loops in each of which no read waits for another.
+    #[inline]
+    fn warm<'s>(&self, group: impl ExactSizeIterator<Item = (Place, &'s Shard)> + Clone) {
+        if self.shard_bytes < CACHED_BYTES || group.len() < 4 {
+            return;
+        }
+        black_box(group.clone().fold(0, |all, (place, shard)| all ^ shard.first_slot(place)));
+        let mut offsets = [0; GROUP_KEYS];
+        offsets.iter_mut().zip(group.clone()).for_each(|(offset, (place, shard))| *offset = shard.likely_offset(place));
+        black_box(group.zip(offsets).fold(0, |all, ((_, shard), offset)| all ^ shard.byte_at(offset)));
+    }
+
+    /// [`Self::put`] for many keys. `value` is given each one's index, and a buffer to put the value in, and says whether
+    /// there is one.
+    pub fn put_all(&mut self, keys: &[Key], mut value: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<()> {
+        let mut bytes = Vec::new();
+        for (group, first) in keys.chunks(GROUP_KEYS).zip((0..).step_by(GROUP_KEYS)) {
+            if self.shard_bytes >= CACHED_BYTES {
+                let shards = group.iter().map(|key| (key.place, &*self.shards[self.shard_of(key.place)]));
+                self.warm(shards.collect::<SmallVec<[_; GROUP_KEYS]>>().iter().copied());
+            }
+            for (key, index) in group.iter().zip(first..) {
+                bytes.clear();
+                let is_present = value(index, &mut bytes)?;
+                self.put(*key, is_present.then_some(&bytes));
+            }
+        }
+        Ok(())
+    }
+
     /// Calls `found` with the index and the value of each of `keys` that is present, in no order.
     pub fn get<'k>(
         &self,
@@ -92,12 +135,21 @@ impl Layers {
     ) -> Result<()> {
         let mut found = |index, value: Option<&[u8]>| value.map_or(Ok(()), |value| found(index, value));
         let mut missing = Vec::new();
-        for (index, key) in keys.enumerate().filter(|(_, key)| key.place.time >= self.floor) {
-            let shard = &self.shards[self.shard_of(key.place)];
-            match shard.find(key) {
-                Some(entry) => found(index, shard.value(entry))?,
-                None if shard.partial => missing.push((key, index)),
-                None => {}
+        let mut keys = keys.enumerate().filter(|(_, key)| key.place.time >= self.floor).peekable();
+        let (mut group, mut shard) = (SmallVec::<[_; GROUP_KEYS]>::new(), 0);
+        while keys.peek().is_some() {
+            group.clear();
+            for (index, key) in keys.by_ref().take(GROUP_KEYS) {
+                shard = self.shard_near(key.place, shard);
+                group.push((index, key, &*self.shards[shard]));
+            }
+            self.warm(group.iter().map(|(_, key, shard)| (key.place, *shard)));
+            for (index, key, shard) in &group {
+                match shard.find(*key) {
+                    Some(entry) => found(*index, shard.value(entry))?,
+                    None if shard.partial => missing.push((*key, *index)),
+                    None => {}
+                }
             }
         }
         // In order, so that keys in the same block share its read.

@@ -2,17 +2,24 @@
 //!
 //! Each entry notes the generation in which it was last written, and is dirty while that is later than
 //! the store's last flush. So a flush changes no entry, and can run on a snapshot in another thread.
+//!
+//! The table is our own, by linear probing, because a large store is bound by cache misses. Each of the three reads of
+//! a probe can be made by itself, so those of many keys can be under way at once: see [`Shard::first_slot`].
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry as TableEntry;
+use std::hint::select_unpredictable;
 
 use super::{Key, Place};
+use crate::data::same_bytes;
 
 const ENTRIES_MAX: usize = 2048;
 const BYTES_MAX: usize = 256 << 10;
 const DELETED: u32 = 1 << 31;
+/// A slot is 0, or an entry's number from 1 beneath some bits of its hash.
+const NUMBER_MASK: u32 = (1 << 22) - 1;
 
+/// Aligned, so that one read brings it all into the cache.
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 pub struct Entry {
     pub place: Place,
     /// Of the key in `bytes`; the value follows it.
@@ -44,7 +51,8 @@ impl Entry {
 
 #[derive(Clone, Default)]
 pub struct Shard {
-    table: HashTable<u32>,
+    /// A power of two of them, at most half in use.
+    slots: Vec<u32>,
     pub entries: Vec<Entry>,
     bytes: Vec<u8>,
     /// Of the latest write.
@@ -58,6 +66,7 @@ impl Shard {
         Key { place: entry.place, bytes: key_bytes(&self.bytes, entry) }
     }
 
+    #[inline]
     pub fn value(&self, entry: &Entry) -> Option<&[u8]> {
         let start = entry.offset as usize + entry.key_len as usize;
         (!entry.is_deleted()).then(|| &self.bytes[start..start + entry.value_len as usize])
@@ -65,15 +74,68 @@ impl Shard {
 
     #[inline]
     pub fn find(&self, key: Key) -> Option<&Entry> {
-        let matches = |index: &u32| is_at(&self.entries[*index as usize], &self.bytes, key);
-        self.table.find(key.place.mixed(), matches).map(|index| &self.entries[*index as usize])
+        self.search(key).ok().map(|index| &self.entries[index])
+    }
+
+    /// The key's entry, or else the free slot at which the search ended.
+    #[inline]
+    fn search(&self, key: Key) -> Result<usize, usize> {
+        let (hash, mask) = (key.place.mixed(), self.slots.len().wrapping_sub(1));
+        let mut at = hash as usize & mask;
+        while let Some(slot) = self.slots.get(at).filter(|slot| **slot != 0) {
+            let index = (slot & NUMBER_MASK) as usize - 1;
+            if slot & !NUMBER_MASK == tag(hash) && is_at(&self.entries[index], &self.bytes, key) {
+                return Ok(index);
+            }
+            at = (at + 1) & mask;
+        }
+        Err(at)
+    }
+
+    /// The first read of a search. This and the next two only bring into the cache what the search will need.
+    #[inline]
+    pub fn first_slot(&self, place: Place) -> u32 {
+        self.slots.get(place.mixed() as usize & self.slots.len().wrapping_sub(1)).copied().unwrap_or(0)
+    }
+
+    /// Where the bytes are of the entry that is most likely to be at `place`.
+    #[inline]
+    pub fn likely_offset(&self, place: Place) -> u32 {
+        let (hash, mask) = (place.mixed(), self.slots.len().wrapping_sub(1));
+        let slot = |ahead: usize| self.slots.get((hash as usize).wrapping_add(ahead) & mask).copied().unwrap_or(0);
+        let likely = |other: u32, slot: u32| select_unpredictable(slot & !NUMBER_MASK == tag(hash), slot, other);
+        let number = [2, 1, 0].map(slot).into_iter().fold(0, likely) & NUMBER_MASK;
+        self.entries.get(number.max(1) as usize - 1).map_or(0, |entry| entry.offset)
+    }
+
+    #[inline]
+    pub fn byte_at(&self, offset: u32) -> u32 {
+        self.bytes.get(offset as usize).map_or(0, |byte| (*byte).into())
+    }
+
+    /// Makes the slots anew, with room for `entries`.
+    fn index(&mut self, entries: usize) {
+        assert!(entries <= NUMBER_MASK as usize, "only entries with one hash can keep a shard from splitting");
+        self.slots = vec![0; (2 * entries).next_power_of_two()];
+        let mask = self.slots.len() - 1;
+        for (entry, number) in self.entries.iter().zip(1..) {
+            let hash = entry.place.mixed();
+            let mut at = hash as usize & mask;
+            while self.slots[at] != 0 {
+                at = (at + 1) & mask;
+            }
+            self.slots[at] = tag(hash) | number;
+        }
     }
 
     /// No `value` deletes the key.
     #[inline]
     pub fn put(&mut self, key: Key, value: Option<&[u8]>, generation: u32) {
-        let Self { table, entries, bytes, .. } = self;
-        let matches = |index: &u32| is_at(&entries[*index as usize], bytes, key);
+        if 2 * (self.entries.len() + 1) > self.slots.len() {
+            self.index((2 * self.entries.len()).max(2));
+        }
+        let found = self.search(key);
+        let Self { slots, entries, bytes, .. } = self;
         let value_len = value.map_or(DELETED, |value| value.len() as u32);
         let value = value.unwrap_or_default();
         let fresh = Entry {
@@ -84,13 +146,13 @@ impl Shard {
             stamp: generation << 1,
         };
         self.generation = generation;
-        match table.entry(key.place.mixed(), matches, |index| entries[*index as usize].place.mixed()) {
-            TableEntry::Vacant(vacant) => {
-                vacant.insert(entries.len() as u32);
+        match found {
+            Err(free) => {
                 entries.push(fresh);
+                slots[free] = tag(key.place.mixed()) | entries.len() as u32;
             }
-            TableEntry::Occupied(occupied) => {
-                let entry = &mut entries[*occupied.get() as usize];
+            Ok(index) => {
+                let entry = &mut entries[index];
                 // A delete and then a write are one update, and do not make an entry hot.
                 let old = *entry;
                 *entry = Entry { stamp: fresh.stamp | u32::from(old.is_hot() || !old.is_deleted()), ..fresh };
@@ -110,7 +172,7 @@ impl Shard {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.table.allocation_size() + self.entries.capacity() * size_of::<Entry>() + self.bytes.capacity()
+        self.slots.len() * size_of::<u32>() + self.entries.capacity() * size_of::<Entry>() + self.bytes.capacity()
     }
 
     /// Whether it has no room for an entry of this size, which is the time to drop what is dead and perhaps to split.
@@ -133,11 +195,7 @@ impl Shard {
     /// A copy with only the `kept` entries, and room for more.
     pub fn with_only(&self, kept: &[Entry]) -> Self {
         let mut copy = self.list_of(kept, roomy);
-        let Self { table, entries, .. } = &mut copy;
-        *table = HashTable::with_capacity(entries.capacity());
-        for (index, entry) in entries.iter().enumerate() {
-            table.insert_unique(entry.place.mixed(), index as u32, |index| entries[*index as usize].place.mixed());
-        }
+        copy.index(copy.entries.capacity());
         copy
     }
 
@@ -149,7 +207,7 @@ impl Shard {
             entries.push(Entry { offset: bytes.len() as u32, ..*entry });
             bytes.extend_from_slice(&self.bytes[entry.offset as usize..][..entry.stored_len()]);
         }
-        Self { table: HashTable::new(), entries, bytes, ..*self }
+        Self { slots: Vec::new(), entries, bytes, ..*self }
     }
 
     pub fn entries_where(&self, keep: impl Fn(&Entry) -> bool) -> Vec<Entry> {
@@ -170,11 +228,17 @@ fn roomy(len: usize) -> usize {
     }
 }
 
+#[inline]
+fn tag(hash: u64) -> u32 {
+    (hash >> 32) as u32 & !NUMBER_MASK
+}
+
+#[inline]
 fn key_bytes<'a>(bytes: &'a [u8], entry: &Entry) -> &'a [u8] {
     &bytes[entry.offset as usize..][..entry.key_len as usize]
 }
 
 #[inline]
 fn is_at(entry: &Entry, bytes: &[u8], key: Key) -> bool {
-    entry.place == key.place && key_bytes(bytes, entry) == key.bytes
+    entry.place == key.place && same_bytes(key_bytes(bytes, entry), key.bytes)
 }

@@ -33,8 +33,9 @@ pub struct Probe {
     /// The bags of the other side that it reaches.
     bags: Vec<BagName>,
     roots: Roots,
-    /// A bag and a part of it. The last is next.
-    visits: Vec<(usize, Span)>,
+    /// A bag, and which of the `spans` of it. The last is next.
+    visits: Vec<(u32, u32)>,
+    spans: Vec<Span>,
     /// The item after which the next visit goes on.
     resume_after: Option<Vec<u8>>,
     /// How much more the matches of each entry weigh than those of the one before.
@@ -64,42 +65,49 @@ impl Probe {
         let (own, other, kind) = (&parts.sides[side], &parts.sides[1 - side], parts.plan.kind);
         let mut columns = vec![None; changes.rows.num_columns()];
         parts.layout.used(side).iter().for_each(|it| columns[*it] = Some(changes.rows.column(*it).clone()));
-        let delta = own.sort(changes)?;
-        let mut sums = vec![0];
-        delta.weights.iter().for_each(|weight| sums.push(sums[sums.len() - 1] + weight));
+        let is_deferred =
+            parts.backlog.as_ref().is_some_and(|it| it.side == side) && changes.len() >= backlog::ROWS_MIN;
+        let mut is_kept = !is_deferred && (side != LEFT || !matches!(parts.plan.matching, Matching::Lookup { .. }));
+        let delta = if is_kept { own.sort(changes)? } else { own.scatter(changes)? };
+        let sums =
+            [&0].into_iter().chain(&delta.weights).scan(0, |sum, weight| Some(*sum + weight).inspect(|it| *sum = *it));
+        let sums: Vec<i64> = sums.collect();
         let reach = parts.plan.band.as_ref().map(|band| Reach(band.reach(side)));
         let by_key = parts.counts_by_key();
         let is_bare = parts.layout.used(side).iter().all(|column| own.key.contains(column));
         let nets = parts.plan.conditions.is_empty() && is_bare && (by_key || !kind.counts(side));
 
-        let (mut bags, mut visits, mut spans) = (Vec::new(), Vec::new(), vec![EVERYTHING]);
+        let (mut bags, mut visits) = (Vec::with_capacity(delta.groups.len()), Vec::with_capacity(delta.groups.len()));
+        let (mut spans, mut covered) = (vec![EVERYTHING], Vec::new());
         for (group, entries) in delta.groups.iter().map(|group| &group.entries).enumerate() {
-            if let Some(reach) = reach {
-                let sums = &sums[entries.start..];
-                let matters = |active: Range<usize>| !nets || by_key || sums[active.end] != sums[active.start];
-                reach.cover(&delta.ordinals[entries.clone()], matters, &mut spans);
-            }
-            for (span, time) in spans.iter().flat_map(|span| other.buckets(*span).map(|time| (*span, time))) {
-                if bags.last() != Some(&BagName { group, time }) {
-                    bags.push(BagName { group, time });
+            let Some(reach) = reach else {
+                visits.push((group as u32, 0));
+                bags.push(Delta::timeless(group));
+                continue;
+            };
+            let sums = &sums[entries.start..];
+            let matters = |active: Range<usize>| !nets || by_key || sums[active.end] != sums[active.start];
+            reach.cover(&delta.ordinals[entries.clone()], matters, &mut covered);
+            for span in &covered {
+                for time in other.buckets(*span) {
+                    if bags.last() != Some(&BagName { group, time }) {
+                        bags.push(BagName { group, time });
+                    }
+                    visits.push((bags.len() as u32 - 1, spans.len() as u32));
                 }
-                visits.push((bags.len() - 1, span));
+                spans.push(*span);
             }
         }
-        let mut is_kept = side != LEFT || !matches!(parts.plan.matching, Matching::Lookup { .. });
         match &parts.backlog {
             Some(backlog) if backlog.side != side => backlog.file(&delta, other)?,
-            Some(backlog) if delta.rows.len() >= backlog::ROWS_MIN => {
-                backlog.add(&delta)?;
-                is_kept = false;
-            }
+            Some(backlog) if is_deferred => backlog.add(&delta)?,
             _ => {}
         }
         // An index stores the batch, but a side's old total may still be needed.
         is_kept &= parts.plan.indexed[side].is_none() || (by_key && kind.counts(1 - side));
         let homes = if is_kept { own.homes(&delta) } else { Vec::new() };
         let roots = other.roots(&delta, bags.iter().copied())?;
-        visits.retain(|(bag, _)| !roots.get(*bag).is_empty());
+        visits.retain(|(bag, _)| !roots.get(*bag as usize).is_empty());
         visits.reverse();
         Ok(Self {
             home_roots: own.roots(&delta, homes.iter().map(|(name, _)| *name))?,
@@ -116,6 +124,7 @@ impl Probe {
             bags,
             roots,
             visits,
+            spans,
         })
     }
 
@@ -170,12 +179,13 @@ impl Probe {
 
     /// Goes on through the bags. With conditions, its pairs have yet to be tested and counted.
     fn visit(&mut self, parts: &Parts) -> Result<(Strings, Vec<Found>, Pairs)> {
-        let Self { side, delta, sums, reach, nets, bags, roots, visits, resume_after, count_steps, .. } = self;
+        let Self { side, delta, sums, reach, nets, bags, roots, visits, spans, resume_after, count_steps, .. } = self;
         let (other, kind, by_key) = (&parts.sides[1 - *side], parts.plan.kind, parts.counts_by_key());
         let (is_tested, width) = (!parts.plan.conditions.is_empty(), other.prefix_bytes);
         let (mut items, mut found, mut pairs) = (Strings::default(), Vec::new(), Pairs::default());
         let (layers, mut overflowed) = (other.store.read(), false);
-        while let Some((number, span)) = visits.pop() {
+        while let Some(visit) = visits.pop() {
+            let (number, span) = (visit.0 as usize, spans[visit.1 as usize]);
             let (name, after) = (bags[number], resume_after.take());
             let (bag, group) =
                 (Bag { key: delta.key(name), root: roots.get(number) }, &delta.groups[name.group].entries);
@@ -238,7 +248,7 @@ impl Probe {
                 ControlFlow::Break(())
             })?;
             if resume_after.is_some() {
-                visits.push((number, span));
+                visits.push(visit);
                 break;
             }
         }

@@ -17,7 +17,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 
 use super::band::{self, Span};
-use crate::data::{Changes, Keys, Strings, batch_of, hash_key, ordinals};
+use crate::data::{Changes, KEY_GROUP_BITS, Keys, Strings, batch_of, hash_key, key_group, ordinals};
 use crate::error::Result;
 use crate::functions::order::sort_keys;
 use crate::operators::exchange::keys_of;
@@ -79,6 +79,7 @@ pub struct Roots {
 }
 
 impl Roots {
+    #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[self.places[index].clone()]
     }
@@ -98,16 +99,22 @@ pub fn count_in(note: &[u8]) -> i64 {
 }
 
 impl Delta {
+    fn with_ordinals_by_entry(self) -> Self {
+        Self { ordinals: self.rows.iter().map_while(|row| self.ordinals.get(*row as usize).copied()).collect(), ..self }
+    }
+
     /// A group's one bag in a side that has no buckets.
     pub fn timeless(group: usize) -> BagName {
         BagName { group, time: 0 }
     }
 
+    #[inline]
     pub fn key(&self, BagName { group, time }: BagName) -> Key<'_> {
         let Group { hash, entries } = &self.groups[group];
         Key { place: Place { time, hash: *hash }, bytes: self.keys.get(self.rows[entries.start] as usize) }
     }
 
+    #[inline]
     pub fn item(&self, entry: usize) -> &[u8] {
         self.items.get(self.rows[entry] as usize)
     }
@@ -168,7 +175,26 @@ impl Side {
         }
     }
 
-    pub fn sort(&self, changes: Changes) -> Result<Delta> {
+    /// In place of [`Self::sort`], for a batch that goes into no bag: each row is a group of its own, and they are in
+    /// order of their key groups only.
+    pub fn scatter(&self, changes: Changes) -> Result<Delta> {
+        let (mut delta, matchable) = self.encode(changes)?;
+        let mut starts = vec![0; (1 << KEY_GROUP_BITS) + 1];
+        matchable.iter().for_each(|(hash, _)| starts[usize::from(key_group(*hash)) + 1] += 1);
+        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
+        delta.rows = vec![0; matchable.len()];
+        delta.groups = (0..matchable.len()).map(|entry| Group { hash: 0, entries: entry..entry + 1 }).collect();
+        for (hash, row) in matchable {
+            let entry = &mut starts[usize::from(key_group(hash))];
+            (delta.rows[*entry], delta.groups[*entry].hash) = (row, hash);
+            *entry += 1;
+        }
+        delta.weights = delta.rows.iter().map(|row| delta.changes.weight(*row as usize)).collect();
+        Ok(delta.with_ordinals_by_entry())
+    }
+
+    /// A delta that has no entries yet, and its ordinals by row; and the rows that can match, each after its hash.
+    fn encode(&self, changes: Changes) -> Result<(Delta, Vec<(u64, u32)>)> {
         let column = |column: &usize| changes.rows.column(*column);
         let keys = keys_of(&changes, &self.key);
         let mut items = Keys::new(&self.stored.iter().map(column).cloned().collect::<Vec<_>>(), changes.len());
@@ -201,12 +227,24 @@ impl Side {
                 false => order.push((hash_key(key), row)),
             }
         }
+        let (rows, weights, groups) = Default::default();
+        Ok((Delta { changes, keys, items, rows, weights, ordinals, groups, unmatchable }, order))
+    }
+
+    pub fn sort(&self, changes: Changes) -> Result<Delta> {
+        let (mut delta, mut order) = self.encode(changes)?;
         // The store is in the order of hashes too, so this is also the quickest way through it.
         order.sort_unstable();
 
-        let (mut rows, mut weights, mut groups) = (Vec::with_capacity(order.len()), Vec::new(), Vec::new());
+        let Delta { changes, keys, items, rows, weights, groups, .. } = &mut delta;
         let (key, item) = (|it: &(u64, u32)| keys.get(it.1 as usize), |it: &(u64, u32)| items.get(it.1 as usize));
         for same_hash in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            if let [(hash, row)] = *same_hash {
+                groups.push(Group { hash, entries: rows.len()..rows.len() + 1 });
+                rows.push(row);
+                weights.push(changes.weight(row as usize));
+                continue;
+            }
             if !same_hash.is_sorted_by_key(key) {
                 same_hash.sort_by_key(key);
             }
@@ -223,8 +261,7 @@ impl Side {
                 groups.extend((rows.len() > start).then(|| Group { hash: same_key[0].0, entries: start..rows.len() }));
             }
         }
-        let ordinals = rows.iter().map_while(|row| ordinals.get(*row as usize).copied()).collect();
-        Ok(Delta { changes, keys, items, rows, weights, ordinals, groups, unmatchable })
+        Ok(delta.with_ordinals_by_entry())
     }
 
     /// The bags that the entries of `delta` belong in, each with its entries.
