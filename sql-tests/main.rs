@@ -25,6 +25,7 @@ mod protocol;
 mod random;
 mod recursion;
 mod scripts;
+mod shedding;
 mod show_create;
 mod synopses;
 mod tpch;

@@ -1,7 +1,7 @@
-//! `weir demo`: a stream of made-up page views and a few views on it, all in the SQL that a client would send.
+//! `weir demo`: a stream of made-up page views, one of requests that come in bursts, and a few views on them, all in the SQL that a client would send.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rand::seq::IndexedRandom;
 use tokio::task::JoinHandle;
@@ -27,18 +27,38 @@ EMIT ON WINDOW CLOSE;
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS totals AS
 SELECT page, count(*) AS hits, count(*) FILTER (WHERE load_ms > 500) AS slow
-FROM clicks GROUP BY page";
+FROM clicks GROUP BY page;
+
+CREATE STREAM IF NOT EXISTS requests (ts timestamptz, line text, WATERMARK FOR ts AS ts) WITH (retention = '10 minutes');
+
+CREATE MATERIALIZED VIEW IF NOT EXISTS crawlers WITH (latency_target = '100 ms', shed = 'tuples') AS
+SELECT window_start, count(*) AS hits, round(error_margin(count(*))) AS plus_minus
+FROM TUMBLE(requests, ts, INTERVAL '1 second')
+WHERE regexp_replace(lower(repeat(line, 8)), '[0-9]+', '#', 'g') ~ '(bot|spider)/#'
+GROUP BY window_start";
 
 const SUGGESTIONS: &str = "    SUBSCRIBE traffic;        -- each window as it closes; Ctrl-C stops it
     SELECT * FROM totals ORDER BY hits DESC;
     SELECT * FROM visitors ORDER BY window_end DESC, visitors DESC LIMIT 5;
-    SHOW CREATE MATERIALIZED VIEW traffic;";
+    SHOW CREATE MATERIALIZED VIEW traffic;
+
+Every minute, a burst of requests is more than the view crawlers can take. Watch it estimate, and then repair:
+
+    SELECT * FROM crawlers ORDER BY window_start DESC LIMIT 12 \\watch 1
+    SELECT name, status, latency_p99_ms, share_kept, rows_shed FROM weir.views;
+    SELECT * FROM weir.gaps;";
 
 /// A page, how often it is asked for, and its usual time to load.
 const PAGES: [(&str, u32, f64); 4] = [("/", 8, 40.0), ("/search", 5, 180.0), ("/cart", 2, 90.0), ("/pay", 1, 320.0)];
 const COUNTRIES: [&str; 5] = ["BR", "DE", "IN", "JP", "US"];
 const VISITORS: usize = 20_000;
 const PERIOD: Duration = Duration::from_millis(100);
+/// In periods: the first burst comes soon.
+const MINUTE: u64 = 600;
+const BURST: std::ops::Range<u64> = 150..200;
+/// Requests in a period.
+const CALM_ROWS: usize = 300;
+const BURST_ROWS: usize = 40_000;
 
 /// Makes the views, says how to look at them, and feeds them until `shutdown`.
 pub async fn start(database: &Database, address: SocketAddr, shutdown: CancellationToken) -> Result<JoinHandle<()>> {
@@ -57,8 +77,11 @@ pub async fn start(database: &Database, address: SocketAddr, shutdown: Cancellat
     Ok(tokio::spawn(async move {
         let mut ticks = tokio::time::interval(PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let started = Instant::now();
         while shutdown.run_until_cancelled(ticks.tick()).await.is_some() {
-            if let Err(error) = run(&mut session, &insert_clicks()).await {
+            let period = started.elapsed().div_duration_f64(PERIOD) as u64;
+            let requests = insert_requests(if BURST.contains(&(period % MINUTE)) { BURST_ROWS } else { CALM_ROWS });
+            if let Err(error) = run(&mut session, &format!("{}; {requests}", insert_clicks())).await {
                 tracing::warn!("the demo's traffic has stopped: {error}");
                 break;
             }
@@ -74,6 +97,14 @@ async fn run(session: &mut Session, text: &str) -> Result<()> {
         session.sync().await?;
     }
     Ok(())
+}
+
+fn insert_requests(rows: usize) -> String {
+    format!(
+        "INSERT INTO requests SELECT now(), 'GET /items/' || n || ' 200 ' || n % 977 || ' Mozilla/5.0 '
+                || CASE WHEN random() < 0.2 THEN 'ShopBot/2.1' ELSE 'Firefox/128.0' END
+         FROM generate_series(1, {rows}) n"
+    )
 }
 
 /// The clicks are a little out of order, but within the watermark's delay.

@@ -8,6 +8,7 @@
 //! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
 //! | [`optimizer`] | shares, drops and orders operators, by their rates |
+//! | [`shedder`] | decides what views skip under overload, and remembers it |
 //! | [`runtime`] | runs operators on all cores, on timely |
 //! | [`operators`] | one incremental operator a file |
 //! | [`catalog`] | what exists |
@@ -30,6 +31,7 @@ pub mod optimizer;
 pub mod plan;
 pub mod relations;
 pub mod runtime;
+pub mod shedder;
 pub mod sql;
 pub mod state;
 pub mod storage;

@@ -22,8 +22,10 @@ mod joins;
 mod keys;
 mod latency;
 mod measure;
+mod overload;
 mod pace;
 mod patterns;
+mod picture;
 mod reach;
 mod sessions;
 mod sharing;
@@ -38,7 +40,7 @@ use measure::{Bench, Row};
 
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
-const BENCHMARKS: [(&str, Benchmark); 23] = [
+const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
@@ -62,6 +64,7 @@ const BENCHMARKS: [(&str, Benchmark); 23] = [
     ("index", sharing::one_index),
     ("idle", sharing::idle),
     ("flips", flips::run),
+    ("overload", overload::run),
 ];
 
 fn main() {
@@ -70,7 +73,7 @@ fn main() {
     if !flags.iter().any(|flag| flag == "--bench") {
         return;
     }
-    let names = BENCHMARKS.map(|(name, _)| name);
+    let names = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name));
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("There is no benchmark named {unknown}. Choose from: {}.", names.join(", "));
         std::process::exit(2);

@@ -33,6 +33,7 @@ fn bid(client: &mut Client, bidder: &str) {
 fn reason_after(client: &mut Client, mut traffic: impl FnMut(&mut Client)) -> String {
     eventually("a plan changes", || {
         traffic(client);
+        client.run("SELECT * FROM a LIMIT 1");
         client.row("SELECT count(*) FROM weir.plan_changes") != "0"
     });
     client.row("SELECT DISTINCT reason FROM weir.plan_changes WHERE cost_after < cost_before AND at <= now()")

@@ -89,7 +89,7 @@ pub fn check(scale: Scale, random: &mut StdRng, rounds: usize, mut postgres: Opt
     }
 }
 
-fn serve(directory: &Path, random: &mut StdRng) -> Server {
+pub fn serve(directory: &Path, random: &mut StdRng) -> Server {
     let (workers, memory_bytes) = random_resources(random);
     let resources = ["--workers", &workers.to_string(), "--memory-limit", &memory_bytes.to_string()];
     Server::launch(weir("serve").arg("--data").arg(directory).args(resources))

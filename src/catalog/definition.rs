@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEFAULT_SCHEMA, Options};
 use crate::data::{Column, SqlType, Zone, display_time, parse_value, schema_of};
-use crate::plan::{Plan, RelationId, Scalar, ScalarOperation, Watermark};
+use crate::plan::{Plan, RelationId, Scalar, ScalarOperation, Shedding, Watermark};
 use crate::relations::{IndexShape, Shape};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -120,6 +120,9 @@ pub struct Materialized {
     /// It had another query before, so even if it only grows, its history is not its contents.
     #[serde(default)]
     pub is_replaced: bool,
+    /// If its plan can skip rows. It may be told not to.
+    #[serde(default)]
+    pub shedding: Option<Arc<Shedding>>,
 }
 
 /// What the planner knows about a relation's changes.
@@ -173,6 +176,11 @@ impl Definition {
         }
     }
 
+    /// The same revision, before anyone has seen it, with a shape that is yet to be worked out.
+    pub fn reshaped(self) -> Self {
+        Self { shape: OnceLock::new(), ..self }
+    }
+
     pub fn object_kind(&self) -> ObjectKind {
         match self.kind {
             Kind::Stream { .. } => ObjectKind::Stream,
@@ -198,6 +206,23 @@ impl Definition {
 
     pub fn materialized(&self) -> Option<&Materialized> {
         if let Kind::Materialized(view) = &self.kind { Some(view) } else { None }
+    }
+
+    pub fn shedding(&self) -> Option<&Arc<Shedding>> {
+        self.materialized()?.shedding.as_ref()
+    }
+
+    /// Whether it runs on the priority lane for its own sake.
+    pub fn wants_priority(&self) -> bool {
+        self.options.quality.target_us.is_some() || self.shedding().is_some()
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.options.is_private || self.shedding().is_some()
+    }
+
+    pub fn keeps_plan(&self) -> bool {
+        self.options.keeps_plan || self.shedding().is_some()
     }
 
     pub fn query(&self) -> Option<&Query> {

@@ -10,20 +10,19 @@ use super::ObjectKind;
 use crate::data::{SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::interval::span_us;
+use crate::plan::ShedMode;
 
 const HISTORY_US: i64 = 3_600_000_000;
 const HISTORY_BYTES: u64 = 1 << 30;
+const TARGET_US_MIN: i64 = 1000;
+const COUNT_MAX: i32 = 1_000_000;
+const DRILL_MAX: i32 = 1000;
 const RATE_MAX: f64 = 1e12;
 const DURATION_US_MAX: i64 = 1000 * 366 * 86_400_000_000;
 
 /// Options of the language that this release has nothing behind.
-const NOT_SUPPORTED: &[(&[&str], &str)] = &[
-    (&["connector", "format", "path", "topic", "paused", "follow", "max_rate"], "Write to it with INSERT or COPY."),
-    (
-        &["latency_target", "shed", "priority", "keep", "max_gap", "repair"],
-        "Every view is exact; overload slows writers.",
-    ),
-];
+const NOT_SUPPORTED: &[(&[&str], &str)] =
+    &[(&["connector", "format", "path", "topic", "paused", "follow", "max_rate"], "Write to it with INSERT or COPY.")];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -40,6 +39,8 @@ pub struct Options {
     /// Rows a second.
     #[serde(default)]
     pub expected_rate: Option<f64>,
+    #[serde(default)]
+    pub quality: Quality,
     pub allowed_lateness_us: i64,
     pub max_future_us: i64,
     #[serde(default)]
@@ -47,6 +48,20 @@ pub struct Options {
     pub retention_us: Option<i64>,
     pub history_us: Option<i64>,
     pub history_bytes: u64,
+}
+
+/// How fresh a view has to be, and what it may give up for that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Quality {
+    pub target_us: Option<i64>,
+    pub mode: ShedMode,
+    pub priority: i32,
+    pub keep: Option<String>,
+    pub max_gap: Option<u32>,
+    /// `repair = false`.
+    pub stays_inexact: bool,
+    /// It sheds as if the load were this many times its capacity.
+    pub drill: Option<u32>,
 }
 
 impl Default for Options {
@@ -58,6 +73,7 @@ impl Default for Options {
             is_private: false,
             keeps_plan: false,
             expected_rate: None,
+            quality: Quality::default(),
             allowed_lateness_us: 0,
             max_future_us: 0,
             idle_timeout_us: None,
@@ -82,6 +98,13 @@ impl Options {
                 "partial_history",
                 "share",
                 "replan",
+                "latency_target",
+                "shed",
+                "priority",
+                "keep",
+                "max_gap",
+                "repair",
+                "drill",
                 "fillfactor",
             ],
         }
@@ -112,7 +135,26 @@ impl Options {
         };
         let flag =
             || value.map(|text| text.to_lowercase().parse().map_err(|_| invalid("It is true or false."))).transpose();
+        let count = |range: std::ops::RangeInclusive<i32>| {
+            let hint = format!("Give a whole number from {} to {}.", range.start(), range.end());
+            let number = |text: &str| text.trim().parse().ok().filter(|number| range.contains(number));
+            value.map(|text| number(text).ok_or_else(|| invalid(&hint))).transpose()
+        };
         match name {
+            "latency_target" => match duration()? {
+                Some(..TARGET_US_MIN) => return Err(invalid("The least is '1 ms'.")),
+                target_us => self.quality.target_us = target_us,
+            },
+            "shed" => {
+                let written = value.unwrap_or("none").to_lowercase();
+                let mode = ShedMode::NAMES.iter().find(|(name, _)| *name == written);
+                self.quality.mode = mode.ok_or_else(|| invalid("It is 'none', 'tuples', 'keys' or 'windows'."))?.1;
+            }
+            "priority" => self.quality.priority = count(-COUNT_MAX..=COUNT_MAX)?.unwrap_or(0),
+            "keep" => self.quality.keep = value.map(String::from),
+            "max_gap" => self.quality.max_gap = count(1..=COUNT_MAX)?.map(i32::unsigned_abs),
+            "repair" => self.quality.stays_inexact = flag()? == Some(false),
+            "drill" => self.quality.drill = count(2..=DRILL_MAX)?.map(i32::unsigned_abs),
             "on_error" => match value.map(str::to_lowercase).as_deref() {
                 Some("skip") => self.skip_errors = true,
                 Some("fail") | None => self.skip_errors = false,

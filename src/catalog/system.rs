@@ -8,6 +8,7 @@ pub enum SystemRelation {
     Views,
     Operators,
     PlanChanges,
+    Gaps,
     Errors,
     LateRows,
     Subscriptions,
@@ -16,11 +17,12 @@ pub enum SystemRelation {
 }
 
 impl SystemRelation {
-    pub const ALL: [(&str, Self); 9] = [
+    pub const ALL: [(&str, Self); 10] = [
         ("streams", Self::Streams),
         ("views", Self::Views),
         ("operators", Self::Operators),
         ("plan_changes", Self::PlanChanges),
+        ("gaps", Self::Gaps),
         ("errors", Self::Errors),
         ("late_rows", Self::LateRows),
         ("subscriptions", Self::Subscriptions),
@@ -29,7 +31,7 @@ impl SystemRelation {
     ];
 
     pub fn columns(self) -> Vec<Column> {
-        use SqlType::{BigInt, Double, Text, TimestampTz};
+        use SqlType::{BigInt, Boolean, Double, Text, TimestampTz};
         let columns: &[(&str, SqlType)] = match self {
             Self::Streams => &[
                 ("name", Text),
@@ -40,6 +42,7 @@ impl SystemRelation {
                 ("watermark", TimestampTz),
                 ("skew_ms", Double),
                 ("retained_bytes", BigInt),
+                ("lag_ms", Double),
             ],
             Self::Views => &[
                 ("name", Text),
@@ -55,6 +58,7 @@ impl SystemRelation {
                 ("state_bytes", BigInt),
                 ("contents_bytes", BigInt),
                 ("history_bytes", BigInt),
+                ("share_kept", Double),
             ],
             Self::Operators => &[
                 ("id", BigInt),
@@ -75,6 +79,16 @@ impl SystemRelation {
                 ("reason", Text),
                 ("cost_before", Double),
                 ("cost_after", Double),
+            ],
+            Self::Gaps => &[
+                ("view", Text),
+                ("window_start", TimestampTz),
+                ("window_end", TimestampTz),
+                ("from_pos", BigInt),
+                ("to_pos", BigInt),
+                ("rows_shed", BigInt),
+                ("repaired", Boolean),
+                ("given_up", Text),
             ],
             Self::Errors | Self::LateRows => &[("relation", Text), ("pos", BigInt), ("reason", Text), ("data", Text)],
             Self::Subscriptions => &[

@@ -22,13 +22,14 @@ use parking_lot::Mutex;
 
 use super::engine::{Engine, now_us, shutting_down};
 use super::flow::{Editor, Flow, Package};
+use super::lanes::Track;
 use super::publisher::ViewUpdate;
 use super::read::{Access, Wanted, pin};
 use super::registry::{Entry, Registry};
 use crate::catalog::{Definition, Materialized, ObjectKind, changed_concurrently, in_order};
 use crate::error::{Error, Result, SqlState};
-use crate::optimizer::{Running, order_for_expected};
-use crate::plan::{CLOCK, Origin, Origins, Plan, RelationId};
+use crate::optimizer::{Network, Running, order_for_expected};
+use crate::plan::{CLOCK, Directive, Directives, Origin, Origins, Plan, RelationId};
 use crate::relations::{Chunk, Commit, HistoryScan, Hold};
 use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
 use crate::state::Pool;
@@ -38,6 +39,7 @@ const GROUP_CHUNKS: usize = 32;
 const STEPS_IN_FLIGHT: usize = 4;
 /// A pass that is this short may as well hold up the main lane.
 const HANDOVER: Duration = Duration::from_millis(3);
+const CAUGHT_UP: Duration = Duration::from_millis(20);
 const PASSES_MAX: usize = 32;
 
 /// Shared with whoever waits for the backfill.
@@ -46,6 +48,16 @@ pub struct Progress {
     pub rows_done: AtomicU64,
     pub rows_total: AtomicU64,
     pub cancelled: AtomicBool,
+}
+
+/// For building only some of a view's windows.
+#[derive(Default)]
+pub struct Part {
+    /// It tells the view to skip the others.
+    pub directive: Option<Arc<Directive>>,
+    /// By stream: the position after which to start, and the watermark there.
+    pub starts: BTreeMap<RelationId, (u64, i64)>,
+    pub up_to: Option<u64>,
 }
 
 struct Collector {
@@ -77,8 +89,13 @@ struct Feed {
     looked_up_by: Vec<RelationId>,
 }
 
-struct Backfill {
+pub struct Backfill {
     engine: Arc<Engine>,
+    /// Which lane it is for.
+    is_urgent: bool,
+    part: Part,
+    /// If not, the last pass may be long.
+    pub has_caught_up: bool,
     collector: Arc<Collector>,
     flow: Flow,
     feeds: Vec<Feed>,
@@ -92,6 +109,10 @@ struct Backfill {
 
 /// Blocks until `view` is up to date and maintained.
 pub fn build(engine: &Arc<Engine>, view: &Entry, progress: Arc<Progress>) -> Result<()> {
+    if engine.lanes.needs_seating() {
+        let _log = engine.sequencer.log.lock();
+        engine.lanes.seat()?;
+    }
     let (id, running) = (view.definition.id, planned(engine, &view.definition)?);
     Backfill::new(engine, view.clone(), running, (true, progress))?.run(move |editor, package| {
         editor.adopt(id, package)?;
@@ -108,7 +129,7 @@ pub fn rebuild(
 ) -> Result<()> {
     let replacements = engine.catalog().replacements;
     let view = engine.registry.get(id).ok_or_else(changed_concurrently)?;
-    let present = engine.flow.network().running(id).ok_or_else(changed_concurrently)?;
+    let present = engine.lanes.of(&view).flow.network().running(id).ok_or_else(changed_concurrently)?;
     let kept = |why: &str| Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, why));
     let check_history =
         move |origins: &Origins, old: &Origins| match origins == old && !old.values().any(Origin::is_own) {
@@ -127,7 +148,7 @@ pub fn rebuild(
     }
 
     let running = Running { plan: Arc::new(new), sizes: BTreeMap::new(), ..present.clone() };
-    let running = engine.flow.network().with_indexes(id, running);
+    let running = engine.lanes.of(&view).flow.network().with_indexes(id, running);
     let (scratch, old, main) =
         (Entry { relation: engine.empty_relation(&view.definition), ..view.clone() }, old.clone(), engine.clone());
     Backfill::new(engine, scratch.clone(), running, (false, progress))?.run(move |editor, package| {
@@ -150,15 +171,15 @@ fn materialized(view: &Definition) -> Result<&Materialized> {
 pub fn planned(engine: &Engine, view: &Definition) -> Result<Running> {
     let (registry, plan) = (&engine.registry, &materialized(view)?.plan);
     let is_expected = |id: RelationId| registry.get(id).is_some_and(|it| it.definition.options.expected_rate.is_some());
-    let may_reorder = !view.options.keeps_plan && plan.relations().into_iter().any(is_expected);
+    let may_reorder = !view.keeps_plan() && plan.relations().into_iter().any(is_expected);
     let reordered = may_reorder.then(|| order_for_expected(plan, &|id| registry.traffic(id))).flatten();
     let running = Running {
         plan: reordered.map_or_else(|| plan.clone(), Arc::new),
         origins: origins(registry, view)?,
-        is_private: view.options.is_private,
+        is_private: view.is_private(),
         sizes: BTreeMap::new(),
     };
-    Ok(engine.flow.network().with_indexes(view.id, running))
+    Ok(engine.lanes.of_id(view.id).flow.network().with_indexes(view.id, running))
 }
 
 /// Where a view that is built now differs from one that has always been there.
@@ -221,7 +242,15 @@ impl Backfill {
         let (copies, inputs) = sources(engine, &view)?;
         let copy = |view: &Arc<Definition>| {
             let (origins, sizes) = Default::default();
-            Ok((view.id, Running { plan: materialized(view)?.plan.clone(), origins, is_private: false, sizes }))
+            Ok((
+                view.id,
+                Running {
+                    plan: materialized(view)?.plan.clone(),
+                    origins,
+                    is_private: view.shedding().is_some(),
+                    sizes,
+                },
+            ))
         };
         let views: Vec<_> =
             copies.iter().map(copy).chain([Ok((view.definition.id, running))]).collect::<Result<_>>()?;
@@ -238,13 +267,76 @@ impl Backfill {
         };
         let feeds = inputs.into_iter().map(feed).collect();
 
+        let (is_urgent, (time_us, in_flight)) =
+            (view.is_urgent(), (engine.lanes.of(&view).publisher.published.lock().1, VecDeque::new()));
+        let priority = Priority::Background { beside_urgent: engine.lanes.exact.flow.lane.has_given_way() };
         let collector = Arc::new(Collector { view, keeps_rows, pool: engine.pool.clone(), update: Mutex::default() });
-        let lane = Lane::start(engine.flow.lane.workers(), Priority::Background, collector.clone())?;
-        let flow = Flow::new(lane, engine.registry.clone(), engine.pool.clone());
+        let lane = Lane::start(engine.lanes.workers(), priority, collector.clone(), Arc::default())?;
+        let flow = Flow::new(lane, Network::default(), engine.registry.clone(), engine.pool.clone());
         let started = flow.edit(|editor| views.into_iter().try_for_each(|(view, running)| editor.start(view, running)));
         started.recv().map_err(|_| shutting_down())??;
-        let (time_us, in_flight) = (engine.publisher.published.lock().1, VecDeque::new());
-        Ok(Self { engine: engine.clone(), collector, flow, feeds, has_windows, time_us, in_flight, progress })
+        let (engine, part, has_caught_up) = (engine.clone(), Part::default(), false);
+        Ok(Self {
+            engine,
+            is_urgent,
+            part,
+            has_caught_up,
+            collector,
+            flow,
+            feeds,
+            has_windows,
+            time_us,
+            in_flight,
+            progress,
+        })
+    }
+
+    /// Builds a `part` of a running view again, into a relation of its own, until it has all but caught up.
+    pub fn again(engine: &Arc<Engine>, view: &Entry, part: Part, progress: &Arc<Progress>) -> Result<Self> {
+        let running =
+            engine.lanes.of(view).flow.network().running(view.definition.id).ok_or_else(changed_concurrently)?;
+        let scratch = Entry { relation: engine.empty_relation(&view.definition), ..view.clone() };
+        let mut backfill = Self {
+            part,
+            ..Self::new(engine, scratch, Running { sizes: BTreeMap::new(), ..running }, (true, progress.clone()))?
+        };
+        backfill.start()?;
+        backfill.catch_up().map(|()| backfill)
+    }
+
+    pub fn view(&self) -> &Entry {
+        &self.collector.view
+    }
+
+    /// Ends what [`Self::again`] began.
+    pub fn replace_operators(&mut self, editor: &mut Editor) -> Result<()> {
+        // It has been committed.
+        self.progress = Arc::default();
+        let package = self.hand_over(editor)?;
+        // Operators that are equal to running ones would not take their place.
+        editor.remove(self.view().definition.id);
+        editor.adopt(self.view().definition.id, package)
+    }
+
+    fn track(&self) -> &Track {
+        if self.is_urgent { &self.engine.lanes.priority } else { &self.engine.lanes.exact }
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        let mut last_pass = Duration::MAX;
+        for pass in 0..PASSES_MAX {
+            let started = Instant::now();
+            self.pass()?;
+            // One that gains nothing on the last never will, and then the main lane has to wait for it.
+            let took = started.elapsed();
+            self.has_caught_up = took < CAUGHT_UP;
+            let is_losing = took >= last_pass && (pass > 3 || !self.has_caught_up);
+            if took < HANDOVER || is_losing || self.part.up_to.is_some() {
+                break;
+            }
+            last_pass = took;
+        }
+        Ok(())
     }
 
     /// Catches up, and has `adopt` put the result on the main lane.
@@ -252,19 +344,10 @@ impl Backfill {
         self.start()?;
         // From here on nothing expires that has not been read.
         let origins = origins(&self.engine.registry, &self.collector.view.definition)?;
-        let mut last_pass = Duration::MAX;
-        for pass in 0..PASSES_MAX {
-            let started = Instant::now();
-            self.pass()?;
-            // One that gains nothing on the last never will, and then the main lane has to wait for it.
-            let took = started.elapsed();
-            if took < HANDOVER || (pass > 3 && took >= last_pass) {
-                break;
-            }
-            last_pass = took;
-        }
+        self.catch_up()?;
         let engine = self.engine.clone();
-        let handed_over = engine.flow.edit(move |editor| {
+        let track = if self.is_urgent { &engine.lanes.priority } else { &engine.lanes.exact };
+        let handed_over = track.flow.edit(move |editor| {
             let with_origins = |it: Package| Package { running: Running { origins, ..it.running }, ..it };
             (self.hand_over(editor).and_then(|package| adopt(editor, with_origins(package))), self)
         });
@@ -282,10 +365,16 @@ impl Backfill {
         let total = self.feeds.iter().map(|feed| feed.entry.relation.status.lock().rows_in).sum();
         self.progress.rows_total.store(total, Relaxed);
 
+        let watermarks = self.part.starts.iter().map(|(stream, (_, watermark_us))| (*stream, *watermark_us));
+        self.flow.lane.submit(
+            vec![Step::moving(watermarks.collect())].into_iter().filter(|it| !it.watermarks.is_empty()).collect(),
+        );
         for index in 0..self.feeds.len() {
             let Entry { definition, relation, .. } = self.feeds[index].entry.clone();
             if is_stream(&self.feeds[index]) {
-                self.feeds[index].position = relation.history.expired_through();
+                let start = self.part.starts.get(&definition.id);
+                self.feeds[index].position =
+                    start.map_or_else(|| relation.history.expired_through(), |(after, _)| *after);
                 continue;
             }
             self.feeds[index].position = position;
@@ -298,9 +387,7 @@ impl Backfill {
             self.rewind(index)?;
         }
         // The main lane has to be as far as what was read.
-        let (reached, wait) = mpsc::channel();
-        self.engine.publisher.gate.at(position, move |_| _ = reached.send(()));
-        wait.recv().map_err(|_| shutting_down())
+        self.track().publisher.wait_for(position)
     }
 
     /// Takes a table that has been fed in back to the first row for which it is looked up.
@@ -308,7 +395,8 @@ impl Backfill {
         let Feed { entry: Entry { definition, relation, .. }, position, looked_up_by, .. } = &self.feeds[index];
         let mut first = *position;
         for stream in self.feeds.iter().map(|feed| &feed.entry).filter(|it| looked_up_by.contains(&it.definition.id)) {
-            let (mut chunks, _) = stream.relation.history.scan_retained(0, first, stream.definition.shape());
+            let after = self.part.starts.get(&stream.definition.id).map_or(0, |(after, _)| *after);
+            let (mut chunks, _) = stream.relation.history.scan_retained(after, first, stream.definition.shape());
             let with_rows = |chunk: Chunk| chunk.commits.iter().find(|it| it.rows > 0).map(|it| it.position);
             first = chunks.find_map(|chunk| chunk.map(with_rows).transpose()).unwrap_or(Ok(first))?.min(first);
         }
@@ -333,7 +421,8 @@ impl Backfill {
 
     /// Catches up to the main lane's position, and stores the result in the view.
     fn pass(&mut self) -> Result<()> {
-        let (up_to, time_us) = *self.engine.publisher.published.lock();
+        let (newest, time_us) = *self.track().publisher.published.lock();
+        let up_to = newest.min(self.part.up_to.unwrap_or(newest));
         self.time_us = time_us;
         let open = |feed: &Feed| {
             let scan = feed.entry.relation.history.scan(feed.position, up_to, feed.entry.definition.shape())?;
@@ -411,7 +500,8 @@ impl Backfill {
     }
 
     fn submit(&mut self, position: u64, inputs: Vec<Input>) -> Result<()> {
-        for step in Step::cut(position, self.time_us, inputs, false) {
+        for mut step in Step::cut(position, self.time_us, inputs, false) {
+            step.directives = self.directives();
             if self.progress.cancelled.load(Relaxed) {
                 return Err(Error::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"));
             }
@@ -427,19 +517,28 @@ impl Backfill {
         Ok(())
     }
 
+    fn directives(&self) -> Directives {
+        self.part.directive.iter().map(|directive| (self.view().definition.id, directive.clone())).collect()
+    }
+
     /// Takes the view off the catch-up lane, at the position of the main one.
     fn hand_over(&mut self, main: &Editor) -> Result<Package> {
-        if self.feeds.iter().any(|feed| feed.position < self.engine.publisher.gate.position()) {
+        if self.view().is_urgent() != self.is_urgent {
+            return Err(changed_concurrently());
+        }
+        if self.feeds.iter().any(|feed| feed.position < self.track().publisher.gate.position()) {
             self.pass()?;
         }
         self.collector.view.relation.check_open()?;
         // The commit that last moved a watermark may have expired.
         let known =
             |feed: &Feed| main.workers.watermarks.get_key_value(&feed.entry.definition.id).map(|(id, it)| (*id, *it));
-        self.flow.lane.submit(vec![Step::moving(self.feeds.iter().filter_map(known).collect())]);
+        let mut step = Step::moving(self.feeds.iter().filter_map(known).collect());
+        step.directives = self.directives();
+        self.flow.lane.submit(vec![step]);
         let view = self.collector.view.definition.id;
         let taken = self.flow.edit(move |editor| (editor.package(view), editor.remove(view)).0);
         let package = taken.recv().ok().flatten().ok_or_else(shutting_down)?;
-        self.publish(self.engine.publisher.gate.position()).map(|()| package)
+        self.publish(self.track().publisher.gate.position()).map(|()| package)
     }
 }

@@ -22,9 +22,10 @@ use super::registry::{Entry, Life};
 use crate::catalog::{Definition, in_order};
 use crate::error::{AbortOnPanic, Result};
 use crate::optimizer::Running;
-use crate::plan::{NodeId, Origins, Plan};
+use crate::plan::{NodeId, Origins, Plan, RelationId};
 use crate::relations::{Parked, SavedHistory, Sealing, Status};
 use crate::runtime::StoreId;
+use crate::shedder::Ledger;
 use crate::state::{Cut, SavedStore, Store};
 use crate::storage::{Segment, SegmentWriter};
 
@@ -42,6 +43,8 @@ pub struct Manifest {
     pub schemas: Vec<String>,
     /// Each after what it reads.
     pub relations: Vec<SavedRelation>,
+    #[serde(default)]
+    pub ledgers: BTreeMap<RelationId, Ledger>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,7 +208,7 @@ impl Checkpointer {
     }
 
     fn try_write(&self, engine: &Engine, report: &mut Report) -> Result<()> {
-        let (mut manifest, cuts) = {
+        let (mut manifest, cuts, taken) = {
             let mut log = engine.sequencer.log.lock();
             let log = log.as_mut().ok_or_else(shutting_down)?;
             engine.check_sound()?;
@@ -219,21 +222,27 @@ impl Checkpointer {
             let mut cuts = Cuts::default();
             others.into_iter().for_each(|entry| cuts.add(entry, position, None));
             let schemas = engine.catalog().schemas().map(String::from).collect();
-            let manifest = Manifest { position, time_us: log.time_us, schemas, ..Manifest::default() };
-            let cuts = engine.flow.edit(move |editor| {
-                let fans: Vec<_> = editor.network().fans().collect();
-                editor.workers.drain(fans.into_iter());
-                // One that is not on the lane is still being built.
-                for (package, entry) in views.into_iter().filter_map(|it| Some((editor.package(it.definition.id)?, it)))
-                {
-                    cuts.add(entry, position, Some(package));
-                }
-                cuts
+            let ledgers = engine.ledgers.lock().clone();
+            let manifest = Manifest { position, time_us: log.time_us, schemas, ledgers, ..Manifest::default() };
+            let cuts = Arc::new(Mutex::new(cuts));
+            let taken = engine.lanes.both().map(|track| {
+                let (views, cuts) = (views.clone(), cuts.clone());
+                track.flow.edit(move |editor| {
+                    let fans: Vec<_> = editor.network().fans().collect();
+                    editor.workers.drain(fans.into_iter());
+                    // One that is on neither lane is still being built.
+                    for (package, entry) in
+                        views.into_iter().filter_map(|it| Some((editor.package(it.definition.id)?, it)))
+                    {
+                        cuts.lock().add(entry, position, Some(package));
+                    }
+                })
             });
-            (manifest, cuts)
+            (manifest, cuts, taken)
         };
         report.position = manifest.position;
-        let cuts = cuts.recv().map_err(|_| shutting_down())?;
+        taken.iter().try_for_each(|taken| taken.recv().map_err(|_| shutting_down()))?;
+        let cuts = std::mem::take(&mut *cuts.lock());
 
         let mut writer = Writer { engine, shared: None, held: Vec::new(), bytes: 0 };
         manifest.relations = writer.write(cuts)?;

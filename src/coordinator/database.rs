@@ -7,18 +7,18 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 
 use super::checkpoint::{Checkpointer, Manifest, SavedRelation, SavedRunning, sweep};
 use super::debt::Debt;
 use super::engine::{Engine, shutting_down};
-use super::flow::{Flow, Package};
+use super::flow::Package;
 use super::gate::Gate;
-use super::publisher::Publisher;
+use super::lanes::Lanes;
 use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
-use super::{Notice, Session, Settings, backfill, expiry, ticker, tuner};
+use super::{Notice, Session, Settings, backfill, expiry, repair, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::data::key_groups_of;
 use crate::error::{Error, Result};
@@ -26,7 +26,6 @@ use crate::operators::Watermarks;
 use crate::optimizer;
 use crate::plan::{CLOCK, Origin};
 use crate::relations::{History, Relation};
-use crate::runtime::{Lane, Priority};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
 use crate::storage::{FileSystem, LocalDisk, Storage};
@@ -86,6 +85,7 @@ impl Database {
         spawn("sequencer", Box::new(|engine| engine.sequencer.run(engine)))?;
         spawn("ticker", Box::new(|engine| ticker::run(engine)))?;
         spawn("tuner", Box::new(tuner::run))?;
+        spawn("repairer", Box::new(repair::run))?;
         spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
         Ok(Self(Arc::new(running)))
     }
@@ -112,6 +112,7 @@ impl Running {
     fn stop_threads(&self) -> bool {
         ticker::close(&self.engine);
         self.engine.tuner.close();
+        self.engine.repairer.close();
         self.engine.sequencer.close();
         self.engine.checkpointer.close();
         let threads = std::mem::take(&mut *self.threads.lock());
@@ -122,10 +123,8 @@ impl Running {
         let engine = &self.engine;
         self.stop_threads();
         engine.sequencer.log.lock().take();
-        engine.lane_room.close();
         engine.registry.entries().iter().for_each(|entry| entry.relation.close(shutting_down()));
-        engine.flow.lane.stop();
-        engine.publisher.gate.close();
+        engine.lanes.stop();
         engine.pool.close();
     }
 }
@@ -143,8 +142,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
     let lane_room_bytes = (transit_bytes / 2).min(16 << 20);
     let pool = Pool::new(storage.segments.clone(), memory_bytes / 5 * 2);
     let (registry, debt) = (Arc::<Registry>::default(), Arc::new(Debt::new(transit_bytes)));
-    let publisher =
-        Arc::new(Publisher::new((manifest.position, manifest.time_us), registry.clone(), pool.clone(), debt.clone()));
+    let (at, rooms) = ((manifest.position, manifest.time_us), (lane_room_bytes, memory_bytes / 8));
     let committed = manifest.relations.iter().filter(|saved| saved.committed).map(|saved| saved.definition.clone());
     Ok(Engine {
         executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20)),
@@ -152,14 +150,10 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
         next_id: manifest.next_id.into(),
         next_session: 1.into(),
         head: Gate::new(manifest.position),
-        flow: Flow::new(
-            Lane::start(config.workers, Priority::Normal, publisher.clone())?,
-            registry.clone(),
-            pool.clone(),
-        ),
+        lanes: Lanes::start(config.workers, at, rooms, (&registry, &pool, &debt))?,
         tuner: Default::default(),
-        lane_room: Arc::new(Semaphore::new(lane_room_bytes)),
-        lane_room_bytes,
+        ledgers: Mutex::new(manifest.ledgers.clone()),
+        repairer: Default::default(),
         checkpointer: Checkpointer::new(debt.clone()),
         locks: Arc::default(),
         sequencer: Default::default(),
@@ -168,18 +162,19 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
         storage,
         pool,
         registry,
-        publisher,
         debt,
     })
 }
 
 /// Opens what the checkpoint has. No rows or state are read yet.
 fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
-    let Engine { storage, pool, flow, .. } = engine;
+    let (Engine { storage, pool, lanes, .. }, flow) = (engine, &engine.lanes.exact.flow);
     let timed = manifest.relations.iter().filter(|it| it.definition.event_time().is_some());
     let watermarks = timed.map(|it| (it.definition.id, it.status.watermark_us));
     let watermarks: Watermarks = watermarks.chain([(CLOCK, manifest.time_us)]).collect();
-    flow.edit(|editor| *editor.workers.watermarks = watermarks);
+    for (track, watermarks) in lanes.both().into_iter().zip([watermarks.clone(), watermarks]) {
+        track.flow.edit(|editor| *editor.workers.watermarks = watermarks);
+    }
     let (workers, mut held) = (flow.lane.workers(), Vec::new());
     for SavedRelation { definition, committed, status, history, indexes, nodes, running } in &manifest.relations {
         let stores = indexes.iter().map(|saved| Store::open(pool, std::slice::from_ref(saved), key_groups_of(0, 1)));
@@ -203,7 +198,7 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
             held.extend(stores.values().flat_map(Store::segments));
             by_worker.push(stores);
         }
-        let (id, is_private) = (definition.id, definition.options.is_private);
+        let (id, is_private) = (definition.id, definition.is_private());
         let (plan, origins, sizes) = match running {
             Some(SavedRunning { plan, origins, sizes }) => (plan.as_ref(), origins.clone(), sizes.clone()),
             // What has expired by now may or may not have done so when the view was made.
@@ -219,11 +214,11 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
             .map_err(|_| shutting_down())??;
     }
     *engine.checkpointer.held.lock() = held;
-    Ok(())
+    lanes.seat()
 }
 
 fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
-    let catch_up = || engine.flow.lane.between_rounds(|_| ()).recv().map_err(|_| shutting_down());
+    let catch_up = || engine.lanes.catch_up();
     let (mut time_us, mut segments) = (manifest.time_us, Vec::new());
     let wal = engine.storage.open_wal(manifest.position, |position, record| {
         let epoch = Epoch::decode(position, record, engine.catalog(), &engine.storage.segments)?;
@@ -240,7 +235,8 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
         }
         time_us = epoch.time_us;
         segments.extend(epoch.segments());
-        engine.flow.lane.submit(engine.install(epoch, Instant::now()));
+        let repair = epoch.mend.as_ref().map(|(view, mend)| repair::again(engine, *view, mend)).transpose()?;
+        engine.install(epoch, repair, Instant::now(), Vec::new);
         engine.check_sound()?;
         if position % REPLAY_BATCH == 0 { catch_up() } else { Ok(()) }
     })?;

@@ -22,7 +22,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
 use crate::sql::query::{bind_scalar, evaluate_scalar};
 use crate::sql::statement::{AlterAction, CreateRelation, CreateView, Name, Statement, Word};
-use crate::sql::{Namespace, alter, define};
+use crate::sql::{Namespace, alter, define, quality};
 
 const FIRST_NOTICE: Duration = Duration::from_millis(100);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
@@ -183,6 +183,15 @@ impl Session {
         Ok(())
     }
 
+    /// Its corrections are commits of their own.
+    pub(super) async fn repair(&mut self, name: &Name, namespace: &Namespace) -> Result<()> {
+        let (engine, view) = (self.engine.clone(), namespace.get_kind(ObjectKind::MaterializedView, name)?.id);
+        if !self.transaction.explicit {
+            self.commit().await?;
+        }
+        self.with_progress(move |progress| super::repair::finish(&engine, view, &progress)).await
+    }
+
     /// None if it is missing and that is fine.
     fn existing(
         &self,
@@ -283,6 +292,12 @@ impl Session {
             }
         };
         let new = Arc::new(alter::alter(&old, action, has_rows, environment)?);
+        if quality::needs_new_plan(&old, &new) {
+            let namespace = self.before_replacing(old.id).await?;
+            let old = namespace.catalog.get(old.id).ok_or_else(changed_concurrently)?;
+            let new = define::again(&alter::alter(old, action, has_rows, environment)?, &namespace)?;
+            return self.replace(Arc::new(define::replacement(new, old)?), namespace).await;
+        }
         self.transaction.tables.get_mut(&old.id).map_or(Ok(()), |table| table.reshape(&new))?;
         self.edit(vec![Edit::Alter(new)])
     }

@@ -68,8 +68,8 @@ impl Debt {
     }
 
     /// Holds a writer back while checkpoints are far behind, unless they cannot be written at all.
-    pub async fn wait_for_room(&self) {
-        let is_deep = || self.bytes.load(Relaxed) > 2 * self.bytes_max;
+    pub async fn wait_for_room(&self, extra_bytes: u64) {
+        let is_deep = || self.bytes.load(Relaxed) > 2 * self.bytes_max + extra_bytes;
         while is_deep() {
             let paid = self.paid.notified();
             let hopeless = Some(self.signals.lock()).is_some_and(|signals| signals.failing || signals.closed);

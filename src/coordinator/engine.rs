@@ -5,17 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Instant, SystemTime};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Semaphore;
 
 use super::checkpoint::Checkpointer;
 use super::debt::Debt;
-use super::flow::Flow;
 use super::gate::Gate;
+use super::lanes::{Lanes, Room, Track};
 use super::locks::Locks;
-use super::publisher::Publisher;
 use super::record::{Epoch, Write};
 use super::registry::{Entry, Life, Registry};
-use super::sequencer::Sequencer;
+use super::repair::{Repair, Repairer};
+use super::sequencer::{Request, Sequencer};
+use super::shedding::{self, Ledgers};
 use super::subscription::Subscribers;
 use super::tuner::Tuner;
 use crate::catalog::{Catalog, Definition, Edit};
@@ -37,14 +37,12 @@ pub struct Engine {
     pub next_session: AtomicU64,
     pub locks: Arc<Locks>,
     pub sequencer: Sequencer,
-    /// At the newest durable position. Streams and tables are read through it, and views through the publisher's.
+    /// At the newest durable position. Streams and tables are read through it, and views through their lanes'.
     pub head: Gate,
-    pub flow: Flow,
+    pub lanes: Lanes,
     pub tuner: Tuner,
-    pub publisher: Arc<Publisher>,
-    /// Bytes of commits that the lane may be behind by, before writers wait.
-    pub lane_room: Arc<Semaphore>,
-    pub lane_room_bytes: usize,
+    pub ledgers: Ledgers,
+    pub repairer: Repairer,
     pub debt: Arc<Debt>,
     pub checkpointer: Checkpointer,
     pub subscribers: Subscribers,
@@ -121,19 +119,64 @@ impl Engine {
     pub fn remove(&self, id: RelationId) {
         self.locks.forget(id);
         let views = self.registry.remove(id, None);
-        self.flow.edit(move |editor| {
-            views.into_iter().rev().for_each(|view| editor.remove(view));
-            editor.workers.watermarks.remove(&id);
-        });
+        self.ledgers.lock().remove(&id);
+        for (track, views) in self.lanes.both().into_iter().zip([views.clone(), views]) {
+            track.flow.edit(move |editor| {
+                views.into_iter().rev().for_each(|view| editor.remove(view));
+                editor.workers.watermarks.remove(&id);
+            });
+        }
         self.checkpointer.disk_can_be_freed();
     }
 
-    /// Makes a durable epoch visible in the catalog, streams and tables, and returns its steps for the lane.
-    pub fn install(&self, epoch: Epoch, arrived: Instant) -> Vec<Step> {
-        let Epoch { position, time_us, edits, catalog, writes } = epoch;
+    /// For a commit of the server's own. Waits until the views of `track` show it.
+    pub fn commit_and_show(&self, request: Request, track: &Track) -> Result<()> {
+        let (outcome, leads) = self.sequencer.enqueue(request, 0);
+        if leads {
+            self.sequencer.lead(self);
+        }
+        outcome.blocking_recv().map_err(|_| shutting_down())??;
+        track.publisher.wait_for(self.head.position())
+    }
+
+    /// Makes a durable epoch visible in the catalog, streams and tables. Then it calls `acknowledge`, and gives the epoch
+    /// to the lanes.
+    pub fn install(
+        &self,
+        epoch: Epoch,
+        repair: Option<Repair>,
+        arrived: Instant,
+        acknowledge: impl FnOnce() -> Vec<Room>,
+    ) {
+        let (has_edits, mut directives) = (!epoch.edits.is_empty(), shedding::direct(self, &epoch));
+        let at = (epoch.position, epoch.time_us);
+        directives.extend(repair.and_then(|repair| Some((repair.view(), repair.install(self, at)?))));
+        for edit in &epoch.edits {
+            let Edit::Replace(replacement) = edit else { continue };
+            for (view, _) in &replacement.views {
+                self.ledgers.lock().remove(&view.id);
+                directives.remove(&view.id);
+            }
+        }
+        let mut steps = self.show(epoch, arrived);
+        if !directives.is_empty() {
+            let [first, later] = shedding::for_steps(directives);
+            steps
+                .iter_mut()
+                .zip([first].into_iter().chain(std::iter::repeat(later)))
+                .for_each(|(step, it)| step.directives = it);
+        }
+        self.lanes.submit(steps, acknowledge());
+        if has_edits && let Err(error) = self.lanes.seat() {
+            tracing::error!("could not move views between lanes: {error}");
+            *self.unsound.lock() = Some(error);
+        }
+    }
+
+    fn show(&self, Epoch { position, time_us, edits, catalog, writes, .. }: Epoch, arrived: Instant) -> Vec<Step> {
         let entry_of = |write: Write| Some((self.registry.get(write.definition.id)?, write));
         let writes: Vec<(Entry, Write)> = writes.into_iter().filter_map(entry_of).collect();
-        self.publisher.expect(position, arrived);
+        self.lanes.both().iter().for_each(|track| track.publisher.expect(position, arrived));
         let before = (!edits.is_empty()).then(|| self.catalog());
         self.head.advance(position, || {
             for (entry, write) in &writes {
@@ -150,7 +193,7 @@ impl Engine {
             match edit {
                 Edit::Create(definition) | Edit::Alter(definition) => {
                     self.registry.commit(definition);
-                    definition.options.idle_timeout_us.inspect(|_| self.flow.lane.bell.ring_by(time_us));
+                    definition.options.idle_timeout_us.inspect(|_| self.lanes.exact.flow.lane.bell.ring_by(time_us));
                 }
                 Edit::Replace(replacement) => {
                     let swapped =
@@ -167,7 +210,10 @@ impl Engine {
                 self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
             }
         }
-        self.flow.settle_inputs(writes.iter().map(|(entry, _)| entry.definition.id));
+        self.lanes
+            .both()
+            .iter()
+            .for_each(|it| it.flow.settle_inputs(writes.iter().map(|(entry, _)| entry.definition.id)));
         let inputs = writes.into_iter().map(|(entry, Write { definition, rows, stamp, .. })| {
             entry.relation.wake_subscribers();
             let chunks = rows.chunks().iter().map(|chunk| chunk.committed(&stamp.commit)).collect();

@@ -57,7 +57,7 @@ fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
     let expired = {
         // So that the lane has been given all that this definition and these watermarks stand for.
         let _log = engine.sequencer.log.lock();
-        let Entry { definition, relation, .. } = engine.registry.get(view)?;
+        let (track, Entry { definition, relation, .. }) = (engine.lanes.of_id(view), engine.registry.get(view)?);
         let time = definition.shape().indexes.first()?.time?;
         let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
         let stream = |id| match id {
@@ -68,7 +68,7 @@ fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
         if floor <= relation.stores().first()?.read().floor() {
             return None;
         }
-        engine.flow.lane.between_rounds(move |_| relation.stores()[0].write(|layers| layers.expire(floor)))
+        track.flow.lane.between_rounds(move |_| relation.stores()[0].write(|layers| layers.expire(floor)))
     };
     expired.recv().ok()
 }

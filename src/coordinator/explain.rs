@@ -61,23 +61,21 @@ impl Session {
 }
 
 fn operators_of(engine: &Engine, view: &Arc<Definition>, analyze: bool) -> Result<Vec<String>> {
-    engine.flow.settle_all();
+    let flow = &engine.lanes.of_id(view.id).flow;
+    flow.settle_all();
     let mut sizes = HashMap::new();
     if analyze {
-        engine.flow.edit(|_| ()).recv().map_err(|_| shutting_down())?;
-        let vertices = engine.flow.network().vertices(view.id);
-        for (id, bytes) in engine
-            .flow
-            .lane
-            .inspect(|graph| Vec::from_iter(vertices.iter().map(|id| (*id, graph.state_bytes(*id)))))
-            .concat()
+        flow.edit(|_| ()).recv().map_err(|_| shutting_down())?;
+        let vertices = flow.network().vertices(view.id);
+        for (id, bytes) in
+            flow.lane.inspect(|graph| Vec::from_iter(vertices.iter().map(|id| (*id, graph.state_bytes(*id))))).concat()
         {
             *sizes.entry(id).or_default() += bytes;
         }
     }
-    let running = engine.flow.network().running(view.id);
+    let running = flow.network().running(view.id);
     let planned = running.map_or_else(|| backfill::planned(engine, view), Ok)?;
-    let (network, state_bytes) = (engine.flow.measured(), |id| sizes.get(&id).copied().unwrap_or(0));
+    let (network, state_bytes) = (flow.measured(), |id| sizes.get(&id).copied().unwrap_or(0));
     let how = Explanation {
         view: view.id,
         name_of: &|id| engine.registry.name_of(id),

@@ -41,8 +41,11 @@ pub struct Editor<'a, 'w> {
 }
 
 impl Flow {
-    pub fn new(lane: Lane, registry: Arc<Registry>, pool: Arc<Pool>) -> Self {
-        Self { lane, shared: Arc::new(Shared { network: Mutex::default(), is_settled: true.into(), registry, pool }) }
+    pub fn new(lane: Lane, network: Network, registry: Arc<Registry>, pool: Arc<Pool>) -> Self {
+        Self {
+            lane,
+            shared: Arc::new(Shared { network: Mutex::new(network), is_settled: true.into(), registry, pool }),
+        }
     }
 
     /// See [`Lane::between_rounds`].

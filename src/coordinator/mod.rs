@@ -10,7 +10,8 @@
 //!   `replace`, `function`, `query`, `explain`, `subscription`, `cursor` and `system` for each kind of statement.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
-//! * The operators that run: `flow`, to which `backfill` adds views and which `tuner` keeps cheap.
+//! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
+//! * Latency targets: `monitor`, `shedding`, `repair`.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
 mod backfill;
@@ -27,7 +28,9 @@ mod flow;
 mod function;
 mod gate;
 mod idle;
+mod lanes;
 mod locks;
+mod monitor;
 mod prepared;
 mod provider;
 mod publisher;
@@ -35,11 +38,13 @@ mod query;
 mod read;
 mod record;
 mod registry;
+mod repair;
 mod replace;
 mod response;
 mod sequencer;
 mod session;
 mod settings;
+mod shedding;
 mod stamp;
 mod subscription;
 mod system;

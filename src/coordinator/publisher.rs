@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::debt::Debt;
+use super::engine::shutting_down;
 use super::gate::Gate;
-use super::registry::{Entry, Registry};
+use super::registry::{Entry, Latency, Registry};
+use crate::data::Changes;
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
-use crate::relations::{Commit, Delta, Failures, Hold, Relation, Rows};
-use crate::runtime::{Produced, Sink, Step};
+use crate::relations::{Chunk, Commit, Delta, Failures, Hold, Relation, Rows};
+use crate::runtime::{Feed, Nudge, Produced, Sink, Step};
+use crate::shedder::{Controller, Work};
 use crate::state::Pool;
 
 /// One view's part of a position that is not complete yet.
@@ -22,9 +26,17 @@ pub struct ViewUpdate {
     delta: Delta,
     failures: Option<Arc<Failures>>,
     late_rows: i64,
+    sample: Sample,
     broken: Option<Error>,
     /// If the view is being replaced, `delta` starts with the difference. Only its other changes are for the new contents.
     replacement: Option<Replacement<Delta>>,
+}
+
+/// The rows that a view which sheds has kept, and those that it has skipped, by gap.
+#[derive(Default)]
+struct Sample {
+    kept_rows: u64,
+    shed_rows: Vec<(i64, u64)>,
 }
 
 struct Replacement<C> {
@@ -40,6 +52,7 @@ pub struct Finished {
     rows: Result<Rows>,
     failures: Option<Arc<Failures>>,
     late_rows: i64,
+    sample: Sample,
     replacement: Option<Replacement<Result<Rows>>>,
 }
 
@@ -48,13 +61,15 @@ impl ViewUpdate {
         let append_only = entry.definition.materialized().is_some_and(|view| view.traits.append_only);
         let shape = entry.definition.shape();
         let delta = Delta::new(shape, append_only && shape.indexes.is_empty(), pool);
-        Self { entry, delta, failures: None, late_rows: 0, broken: None, replacement: None }
+        Self { entry, delta, failures: None, late_rows: 0, sample: Sample::default(), broken: None, replacement: None }
     }
 
     /// `parts` is all that the workers produced in one step.
     pub fn add(&mut self, parts: impl Iterator<Item = Produced>, position: u64) {
         let mut failed_rows = Vec::new();
-        for Produced { changes, mut failures, late_rows, broken } in parts {
+        for Produced { changes, mut failures, late_rows, broken, kept_rows, mut shed_rows, .. } in parts {
+            self.sample.kept_rows += kept_rows;
+            self.sample.shed_rows.append(&mut shed_rows);
             let shape = self.entry.definition.shape();
             let pushed = changes.into_iter().try_for_each(|changes| {
                 self.replacement.iter_mut().try_for_each(|it| it.changes.push(changes.clone(), shape))?;
@@ -78,10 +93,10 @@ impl ViewUpdate {
     }
 
     pub fn finish(self) -> Finished {
-        let Self { entry, delta, failures, late_rows, broken, replacement } = self;
+        let Self { entry, delta, failures, late_rows, sample, broken, replacement } = self;
         let replacement =
             replacement.map(|it| Replacement { draft: it.draft, changes: it.changes.finish(), _hold: it._hold });
-        Finished { entry, rows: broken.map_or_else(|| delta.finish(), Err), failures, late_rows, replacement }
+        Finished { entry, rows: broken.map_or_else(|| delta.finish(), Err), failures, late_rows, sample, replacement }
     }
 }
 
@@ -100,6 +115,10 @@ impl Finished {
             self.rows.clone().and_then(|rows| relation.apply(definition.shape(), &for_contents?).map(|()| rows));
         let mut status = relation.status.lock();
         status.rows_late += self.late_rows as u64;
+        for (gap, rows) in &self.sample.shed_rows {
+            status.rows_shed += rows;
+            *Arc::make_mut(&mut status.shed_by_gap).entry(*gap).or_default() += rows;
+        }
         status.failures = self.failures.clone().unwrap_or_else(|| status.failures.clone());
         match applied {
             Ok(rows) if rows.count() == 0 => {}
@@ -115,6 +134,47 @@ impl Finished {
     }
 }
 
+/// What the priority lane's publisher does besides.
+pub struct Lead {
+    follower: Nudge,
+    /// Changes that the exact lane has yet to be given.
+    for_follower: Mutex<Vec<Feed>>,
+    controller: Arc<Mutex<Controller>>,
+}
+
+impl Lead {
+    pub fn new(follower: Nudge, controller: Arc<Mutex<Controller>>) -> Self {
+        Self { follower, for_follower: Mutex::default(), controller }
+    }
+
+    fn forward<'a>(&self, view: &Entry, changes: impl Iterator<Item = &'a Changes>) {
+        let (id, shape) = (view.definition.id, view.definition.shape());
+        let feed = |it: &Changes| (id, shape.clone(), Chunk::new(Arc::new([Commit::pending(it, shape)]), it.clone()));
+        self.for_follower.lock().extend(changes.take_while(|_| view.activity.is_read.load(SeqCst)).map(feed));
+    }
+
+    fn measure(&self, step: &Step, produced: &BTreeMap<RelationId, Vec<Produced>>) {
+        let work = |parts: &[Produced]| Work {
+            kept_rows: parts.iter().map(|part| part.kept_rows).sum(),
+            shed_rows: parts.iter().flat_map(|part| &part.shed_rows).map(|(_, rows)| rows).sum(),
+            busy: Duration::from_nanos(parts.iter().map(|part| part.busy_ns).sum()),
+        };
+        if !produced.is_empty() {
+            self.controller.lock().step_done(step.rows(), produced.iter().map(|(view, parts)| (*view, work(parts))));
+        }
+    }
+
+    fn pass_on(&self, step: &Step) {
+        if step.last {
+            self.controller.lock().position_done(Instant::now(), step.position);
+        }
+        if let Some(bridge) = &step.fills {
+            bridge.get_or_init(|| std::mem::take(&mut *self.for_follower.lock()));
+            self.follower.send();
+        }
+    }
+}
+
 pub struct Publisher {
     pub gate: Gate,
     /// The same position, for those who wait for it without reading anything.
@@ -125,12 +185,19 @@ pub struct Publisher {
     pool: Arc<Pool>,
     debt: Arc<Debt>,
     updates: Mutex<BTreeMap<RelationId, ViewUpdate>>,
-    /// The positions that are committed and not yet published, and when each arrived.
-    backlog: Mutex<VecDeque<(u64, Instant)>>,
+    /// The positions that are committed and not yet published, when each arrived, and how long the log took.
+    backlog: Mutex<VecDeque<(u64, Instant, Duration)>>,
+    lead: Option<Lead>,
 }
 
 impl Publisher {
-    pub fn new((position, time_us): (u64, i64), registry: Arc<Registry>, pool: Arc<Pool>, debt: Arc<Debt>) -> Self {
+    pub fn new(
+        (position, time_us): (u64, i64),
+        registry: Arc<Registry>,
+        pool: Arc<Pool>,
+        debt: Arc<Debt>,
+        lead: Option<Lead>,
+    ) -> Self {
         let (updates, backlog) = Default::default();
         Self {
             gate: Gate::new(position),
@@ -141,11 +208,39 @@ impl Publisher {
             debt,
             updates,
             backlog,
+            lead,
         }
     }
 
     pub fn expect(&self, position: u64, arrived: Instant) {
-        self.backlog.lock().push_back((position, arrived));
+        self.backlog.lock().push_back((position, arrived, arrived.elapsed()));
+    }
+
+    /// Blocks until views show `position`.
+    pub fn wait_for(&self, position: u64) -> Result<()> {
+        let (reached, wait) = std::sync::mpsc::channel();
+        self.gate.at(position, move |_| _ = reached.send(()));
+        wait.recv().map_err(|_| shutting_down())
+    }
+
+    /// At the next `position`, `view` gets some `corrections`, and the failed rows of an `exact` copy of a part of it or of
+    /// the whole.
+    pub fn correct(
+        &self,
+        view: &Entry,
+        corrections: Result<Rows>,
+        (exact, is_whole): (&Relation, bool),
+        position: u64,
+    ) {
+        let load = |rows: Rows| rows.chunks().iter().map(|chunk| chunk.load_all(view.definition.shape())).collect();
+        let (changes, broken): (Vec<Changes>, _) =
+            corrections.and_then(load).map_or_else(|error| (Vec::new(), Some(error)), |changes| (changes, None));
+        self.lead.iter().for_each(|lead| lead.forward(view, changes.iter()));
+        let (mut update, failed) = (ViewUpdate::new(view.clone(), &self.pool), exact.status.lock().failures.clone());
+        let failures = view.relation.status.lock().failures.lacking_from(&failed);
+        update.add([Produced { changes, failures, broken, ..Produced::default() }].into_iter(), position);
+        update.failures = is_whole.then_some(failed).or(update.failures);
+        self.updates.lock().insert(view.definition.id, update);
     }
 
     /// At the next position, `view` gets the contents of `draft`, and its history gets the `difference`.
@@ -162,25 +257,35 @@ impl Publisher {
 
     /// How long the oldest commit that views do not show yet has waited.
     pub fn lag(&self) -> Duration {
-        self.backlog.lock().front().map_or(Duration::ZERO, |(_, arrived)| arrived.elapsed())
+        self.backlog.lock().front().map_or(Duration::ZERO, |(_, arrived, _)| arrived.elapsed())
     }
 
     /// The position that a read must wait for if it may miss the commits of the last `staleness`.
     pub fn position_within(&self, staleness: Duration) -> u64 {
         let backlog = self.backlog.lock();
-        backlog.iter().rfind(|(_, arrived)| arrived.elapsed() >= staleness).map_or(0, |(position, _)| *position)
+        backlog.iter().rfind(|(_, arrived, _)| arrived.elapsed() >= staleness).map_or(0, |(position, ..)| *position)
     }
 }
 
 impl Sink for Publisher {
-    fn round_done(&self, took: Duration) {
+    fn round_done(&self, took: Duration, busy: Duration) {
         self.debt.add_work(took);
+        self.lead.iter().for_each(|lead| lead.controller.lock().round_done(took, busy));
     }
 
     fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>) {
+        self.lead.iter().for_each(|lead| lead.measure(step, &produced));
+        self.take_in(step, produced);
+        self.lead.iter().for_each(|lead| lead.pass_on(step));
+    }
+}
+
+impl Publisher {
+    fn take_in(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>) {
         let mut updates = self.updates.lock();
         for (view, parts) in produced {
             let Some(entry) = self.registry.get(view) else { continue };
+            self.lead.iter().for_each(|lead| lead.forward(&entry, parts.iter().flat_map(|part| &part.changes)));
             updates
                 .entry(view)
                 .or_insert_with(|| ViewUpdate::new(entry, &self.pool))
@@ -194,10 +299,13 @@ impl Sink for Publisher {
             finished.iter().for_each(|view| view.apply(step.position, step.time_us, &self.debt));
             *self.published.lock() = (step.position, step.time_us);
         });
-        let arrived = self.backlog.lock().pop_front().map(|(_, arrived)| arrived);
-        for Finished { entry, .. } in &finished {
+        let arrived = self.backlog.lock().pop_front().map(|(_, arrived, to_log)| (Instant::now(), arrived, to_log));
+        for Finished { entry, sample: Sample { kept_rows, shed_rows }, .. } in &finished {
             entry.relation.wake_subscribers();
-            arrived.inspect(|arrived| entry.activity.published(arrived.elapsed()));
+            if let Some((at, arrived, to_log)) = arrived {
+                let (kept_rows, shed_rows) = (*kept_rows, shed_rows.iter().map(|(_, rows)| rows).sum());
+                entry.activity.published(Latency { at, to_log, total: at - arrived, kept_rows, shed_rows });
+            }
         }
         self.progress.send_replace(step.position);
     }

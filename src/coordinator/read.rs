@@ -2,7 +2,8 @@
 //!
 //! Streams and tables are at the newest position, and views may be behind it. A read of views waits for
 //! the newest, and takes its streams as of whichever position it then gets. With tables too, it has to
-//! be exactly the position at which the tables were seen: the gates guarantee that.
+//! be exactly the position at which the tables were seen: the gates guarantee that. In the same way the
+//! exact lane's views are read at the position at which the priority lane's were.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub enum Access {
 
 pub struct Wanted {
     definition: Arc<Definition>,
-    relation: Arc<Relation>,
+    entry: Entry,
     access: Access,
     /// A table's rows as a transaction that has written to it sees them, and a stream's uncommitted rows.
     pub own_indexes: Option<Vec<Contents>>,
@@ -154,11 +155,11 @@ impl Wanted {
     /// `definition` is the reader's own idea of the relation.
     pub fn new(entry: &Entry, definition: Arc<Definition>, access: Access) -> Self {
         let (own_indexes, own_chunks, health) = Default::default();
-        Self { definition, relation: entry.relation.clone(), access, own_indexes, own_chunks, health }
+        Self { definition, entry: entry.clone(), access, own_indexes, own_chunks, health }
     }
 
     fn take(self, position: u64) -> Result<Source> {
-        let Self { definition, relation, access, own_indexes, own_chunks, health } = self;
+        let Self { definition, entry: Entry { relation, .. }, access, own_indexes, own_chunks, health } = self;
         relation.check_open()?;
         health.failure().map_or(Ok(()), |(error, _)| Err(error))?;
         let shape = definition.shape();
@@ -171,37 +172,63 @@ impl Wanted {
     }
 }
 
+/// What has been taken so far, and what is still wanted.
+struct Reading {
+    wanted: Vec<Result<Result<Source>, Box<Wanted>>>,
+    reply: oneshot::Sender<(u64, Vec<Result<Source>>)>,
+}
+
+impl Reading {
+    /// Says whether there were any.
+    fn take(&mut self, position: u64, is_due: impl Fn(&Wanted) -> bool) -> bool {
+        let mut has_taken = false;
+        let mut take =
+            |it: Box<Wanted>| if is_due(&it) { (has_taken = true, Ok(it.take(position))).1 } else { Err(it) };
+        self.wanted = std::mem::take(&mut self.wanted).into_iter().map(|it| it.or_else(&mut take)).collect();
+        has_taken
+    }
+
+    fn finish(self, position: u64) {
+        let sources = self.wanted.into_iter().map(|it| it.unwrap_or_else(|it| it.take(position)));
+        let _ = self.reply.send((position, sources.collect()));
+    }
+}
+
 /// The position, and a source for each of `wanted`. It may miss the commits of the last `staleness`.
 pub fn pin(engine: &Engine, wanted: Vec<Wanted>, staleness: Duration) -> oneshot::Receiver<(u64, Vec<Result<Source>>)> {
     let (reply, pinned) = oneshot::channel();
     let has = |kind| wanted.iter().any(|it| it.definition.object_kind() == kind);
     let (has_tables, has_views) = (has(ObjectKind::Table), has(ObjectKind::MaterializedView));
     let unsound = engine.check_sound().err().filter(|_| has_tables);
-    let publisher = engine.publisher.clone();
-
-    // Tables are taken first, and the rest when the views are ready.
-    let finish = move |position: u64, target: Option<u64>| {
-        let early = |it: Wanted| match (it.definition.object_kind(), &unsound) {
-            (ObjectKind::Table, Some(error)) => Ok(Err(error.clone())),
-            (ObjectKind::Table, None) => Ok(it.take(position)),
-            _ => Err(Box::new(it)),
-        };
-        let wanted: Vec<Result<Result<Source>, Box<Wanted>>> = wanted.into_iter().map(early).collect();
-        let send = move |position| {
-            let sources = wanted.into_iter().map(|it| it.unwrap_or_else(|it| it.take(position)));
-            let _ = reply.send((position, sources.collect()));
-        };
-        match target {
-            Some(target) => publisher.gate.at(target, send),
-            None => send(position),
-        }
-    };
+    let [priority, exact] = engine.lanes.both().map(|track| track.publisher.clone());
     let head = engine.head.position();
-    if has_tables {
-        engine.head.at(0, move |position| finish(position, has_views.then_some(position)));
-    } else {
-        let target = if staleness.is_zero() { head } else { engine.publisher.position_within(staleness) };
-        finish(head, has_views.then_some(target));
+    let [first, second] =
+        [&priority, &exact].map(|it| if staleness.is_zero() { head } else { it.position_within(staleness) });
+
+    // Tables are taken first, then each lane's views when they are ready, and streams with the last of those.
+    let reading = Reading { wanted: wanted.into_iter().map(|it| Err(Box::new(it))).collect(), reply };
+    let views = move |mut reading: Reading, position: Option<u64>| {
+        priority.gate.at(position.unwrap_or(first), move |reached| {
+            let has_urgent = reading.take(reached, |it| it.definition.materialized().is_some() && it.entry.is_urgent());
+            if !reading.wanted.iter().any(|it| it.as_ref().is_err_and(|it| it.definition.materialized().is_some())) {
+                return reading.finish(reached);
+            }
+            exact
+                .gate
+                .at(position.or(has_urgent.then_some(reached)).unwrap_or(second), |reached| reading.finish(reached));
+        })
+    };
+    match (has_tables, has_views) {
+        (false, false) => reading.finish(head),
+        (false, true) => views(reading, None),
+        (true, _) => engine.head.at(0, move |position| {
+            let (mut reading, is_table) = (reading, |it: &Wanted| it.definition.object_kind() == ObjectKind::Table);
+            match unsound {
+                Some(error) => reading.wanted.fill_with(|| Ok(Err(error.clone()))),
+                None => _ = reading.take(position, is_table),
+            }
+            if has_views { views(reading, Some(position)) } else { reading.finish(position) }
+        }),
     }
     pinned
 }

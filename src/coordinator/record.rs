@@ -1,7 +1,8 @@
 //! An epoch: everything that one position commits, and its record in the log.
 //!
 //! ```text
-//! record:  length of the head: u32 | head, in postcard | each inline batch, as Arrow IPC, 16-aligned
+//! record:  length of the next two: u32 | head, in postcard | what is shed or repaired, if anything, likewise |
+//!          each inline batch, as Arrow IPC, 16-aligned
 //! ```
 //!
 //! Whatever was decided when it was committed is in the record (old and new rows, watermarks, plans),
@@ -21,6 +22,7 @@ use crate::data::{Changes, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
 use crate::relations::{Commit, Extent, Rows};
+use crate::shedder::{Decision, Mend};
 use crate::storage::{SegmentId, Segments, ipc};
 
 const ALIGNMENT: usize = 16;
@@ -33,6 +35,10 @@ pub struct Epoch {
     pub catalog: Arc<Catalog>,
     /// At most one for each relation.
     pub writes: Vec<Write>,
+    /// What views skip of those.
+    pub decisions: Vec<(RelationId, Decision)>,
+    /// An epoch that has this has nothing else.
+    pub mend: Option<(RelationId, Mend)>,
 }
 
 pub struct Write {
@@ -98,7 +104,10 @@ impl Epoch {
         }
         let edits = if self.edits.is_empty() { Ok(Vec::new()) } else { serde_json::to_vec(&self.edits) };
         let head = Head { time_us: self.time_us, edits: edits.map_err(Error::internal)?, writes };
-        let head = postcard::to_stdvec(&head).map_err(Error::internal)?;
+        let mut head = postcard::to_stdvec(&head).map_err(Error::internal)?;
+        if !self.decisions.is_empty() || self.mend.is_some() {
+            head = postcard::to_extend(&(&self.decisions, &self.mend), head).map_err(Error::internal)?;
+        }
         let start = out.len();
         out.extend((head.len() as u32).to_le_bytes());
         out.extend(head);
@@ -111,8 +120,11 @@ impl Epoch {
     pub fn decode(position: u64, record: &[u8], catalog: Arc<Catalog>, segments: &Segments) -> Result<Self> {
         let malformed = || Error::internal(format!("the log's record for position {position} makes no sense"));
         let (len, rest) = record.split_first_chunk().ok_or_else(malformed)?;
-        let Head { time_us, edits, writes } = postcard::from_bytes(rest).map_err(|_| malformed())?;
-        let mut offset = (4 + u32::from_le_bytes(*len) as usize).next_multiple_of(ALIGNMENT);
+        let head = rest.get(..u32::from_le_bytes(*len) as usize).ok_or_else(malformed)?;
+        let (Head { time_us, edits, writes }, rest) = postcard::take_from_bytes(head).map_err(|_| malformed())?;
+        let (decisions, mend) =
+            if rest.is_empty() { Default::default() } else { postcard::from_bytes(rest).map_err(|_| malformed())? };
+        let mut offset = (4 + head.len()).next_multiple_of(ALIGNMENT);
         let edits: Vec<Edit> =
             if edits.is_empty() { Vec::new() } else { serde_json::from_slice(&edits).map_err(|_| malformed())? };
         let catalog = if edits.is_empty() { catalog } else { Arc::new(catalog.with(&edits)?) };
@@ -139,6 +151,6 @@ impl Epoch {
             Ok(Write { definition, rows, stamp, in_flight: Vec::new() })
         });
         let writes = writes.collect::<Result<_>>()?;
-        Ok(Self { position, time_us, edits, catalog, writes })
+        Ok(Self { position, time_us, edits, catalog, writes, decisions, mend })
     }
 }

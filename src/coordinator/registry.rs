@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -42,9 +42,30 @@ pub struct Activity {
     pub rows_rejected: AtomicU64,
     /// Rows a second, as of that moment, and by how much the last commit's latest row was behind the clock.
     pub arrivals: Mutex<Option<(f64, Instant, Option<i64>)>>,
-    /// From a commit's arrival to its effect on a view being readable.
-    pub latencies: Mutex<VecDeque<Duration>>,
+    pub latencies: Mutex<VecDeque<Latency>>,
     pub recent: Recent,
+    /// It is on the priority lane, or is read there.
+    pub is_urgent: AtomicBool,
+    /// Some view has scanned it.
+    pub is_read: AtomicBool,
+}
+
+/// Of one commit that a view has taken in.
+#[derive(Clone, Copy)]
+pub struct Latency {
+    pub at: Instant,
+    /// From its arrival until it was durable, and until its effect was readable.
+    pub to_log: Duration,
+    pub total: Duration,
+    /// If the view can shed.
+    pub kept_rows: u64,
+    pub shed_rows: u64,
+}
+
+impl Entry {
+    pub fn is_urgent(&self) -> bool {
+        self.activity.is_urgent.load(SeqCst)
+    }
 }
 
 impl Activity {
@@ -57,7 +78,7 @@ impl Activity {
         *self.arrivals.lock() = Some((rate, Instant::now(), skew_us));
     }
 
-    pub fn published(&self, latency: Duration) {
+    pub fn published(&self, latency: Latency) {
         let mut latencies = self.latencies.lock();
         if latencies.len() == LATENCIES_KEPT {
             latencies.pop_front();
@@ -67,11 +88,15 @@ impl Activity {
 }
 
 #[derive(Default)]
-pub struct Registry(RwLock<BTreeMap<RelationId, Entry>>);
+pub struct Registry {
+    entries: RwLock<BTreeMap<RelationId, Entry>>,
+    /// Includes the views that want priority for their own sake.
+    wanting: RwLock<BTreeSet<RelationId>>,
+}
 
 impl Registry {
     pub fn get(&self, id: RelationId) -> Option<Entry> {
-        self.0.read().get(&id).cloned()
+        self.entries.read().get(&id).cloned()
     }
 
     /// For a definition that was in a catalog a moment ago.
@@ -117,14 +142,21 @@ impl Registry {
 
     /// In order of creation.
     pub fn entries(&self) -> Vec<Entry> {
-        self.0.read().values().cloned().collect()
+        self.entries.read().values().cloned().collect()
+    }
+
+    pub fn wanting_priority(&self) -> Vec<Entry> {
+        let wanting = self.wanting.read().clone();
+        wanting.into_iter().filter_map(|id| self.get(id)).filter(|it| it.definition.wants_priority()).collect()
     }
 
     pub fn insert(&self, definition: Arc<Definition>, relation: Arc<Relation>, life: Life) -> Result<Entry> {
-        let mut entries = self.0.write();
+        let mut entries = self.entries.write();
         if !definition.scanned().iter().all(|input| entries.contains_key(input)) {
             return Err(changed_concurrently());
         }
+        definition.scanned().iter().for_each(|input| entries[input].activity.is_read.store(true, SeqCst));
+        self.wanting.write().extend(definition.wants_priority().then_some(definition.id));
         let entry = Entry { definition, relation, life, activity: Arc::default() };
         entries.insert(entry.definition.id, entry.clone());
         Ok(entry)
@@ -132,7 +164,13 @@ impl Registry {
 
     /// Records that the catalog now has this definition.
     pub fn commit(&self, definition: &Arc<Definition>) {
-        if let Some(entry) = self.0.write().get_mut(&definition.id) {
+        self.wanting.write().extend(definition.wants_priority().then_some(definition.id));
+        definition
+            .scanned()
+            .iter()
+            .filter_map(|id| self.get(*id))
+            .for_each(|it| it.activity.is_read.store(true, SeqCst));
+        if let Some(entry) = self.entries.write().get_mut(&definition.id) {
             (entry.definition, entry.life) = (definition.clone(), Life::Committed);
         }
     }
@@ -140,7 +178,7 @@ impl Registry {
     /// Removes and closes a relation, and the uncommitted views that read it, as dropped unless there is another
     /// reason. Returns the views among them.
     pub fn remove(&self, id: RelationId, why: Option<Error>) -> Vec<RelationId> {
-        let mut entries = self.0.write();
+        let mut entries = self.entries.write();
         let Some(why) = entries.get(&id).map(|entry| why.unwrap_or_else(|| dropped(&entry.definition))) else {
             return Vec::new();
         };
@@ -152,6 +190,7 @@ impl Registry {
         }
         let removed: Vec<Entry> = gone.iter().filter_map(|id| entries.remove(id)).collect();
         drop(entries);
+        self.wanting.write().retain(|id| !gone.contains(id));
         removed.iter().for_each(|entry| entry.relation.close(why.clone()));
         removed.iter().filter(|entry| entry.definition.materialized().is_some()).map(|it| it.definition.id).collect()
     }

@@ -9,16 +9,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Session;
 use super::engine::{Engine, shutting_down};
 use super::flow::{Editor, Package};
+use super::lanes::Track;
 use super::publisher::Publisher;
 use super::read::Source;
 use super::registry::{Entry, Life, Registry};
+use super::{Session, shedding};
 use crate::catalog::{Catalog, Definition, Edit, Materialized, Replacement, in_order};
 use crate::error::{Error, Result, SqlState};
-use crate::plan::RelationId;
-use crate::relations::{Delta, Rows};
+use crate::plan::{Directives, RelationId};
+use crate::relations::{Chunk, Commit, Delta, Rows};
 use crate::runtime::{Input, Step};
 use crate::sql::statement::CreateView;
 use crate::sql::{Namespace, define};
@@ -96,8 +97,9 @@ impl Session {
         let dependents = in_order(dependents.iter().filter_map(|id| catalog.get(*id)).cloned());
         let (old, is_broken) =
             (catalog.get(new.id).and_then(|old| old.materialized()), self.engine.registry.is_broken(new.id));
-        let promises_the_same =
-            old.zip(new.materialized()).is_some_and(|(old, new)| old.traits == new.traits && !old.traits.append_only);
+        let promises_the_same = old.zip(new.materialized()).is_some_and(|(old, new)| {
+            old.traits == new.traits && old.shedding.is_some() == new.shedding.is_some() && !old.traits.append_only
+        });
         let are_kept = promises_the_same
             && !is_broken
             && dependents.iter().filter_map(|it| it.materialized()).all(takes_any_changes);
@@ -129,17 +131,47 @@ struct Swap {
     /// The catalog from before it.
     before: Arc<Catalog>,
     at: (u64, i64),
+    standing: Directives,
     registry: Arc<Registry>,
     publisher: Arc<Publisher>,
     pool: Arc<Pool>,
 }
 
-/// Carries out a replacement that has been committed at a position and its time, and waits until that is done. The lane
-/// has not been given that position yet.
+/// Carries out a replacement that has been committed at a position and its time, and waits until that is done. The lanes
+/// have not been given that position yet. For this one position, all views are on the same lane.
 pub fn swap(engine: &Engine, replacement: &Replacement, before: Arc<Catalog>, at: (u64, i64)) -> Result<()> {
-    let (registry, publisher, pool) = (engine.registry.clone(), engine.publisher.clone(), engine.pool.clone());
-    let swap = Swap { replacement: replacement.clone(), before, at, registry, publisher, pool };
-    engine.flow.edit(move |editor| swap.run(editor)).recv().map_err(|_| shutting_down())?
+    engine.lanes.gather()?;
+    let (Track { flow, publisher }, standing) =
+        (&engine.lanes.exact, shedding::standing(engine, &engine.ledgers.lock()));
+    let (registry, publisher, pool) = (engine.registry.clone(), publisher.clone(), engine.pool.clone());
+    let swap = Swap { replacement: replacement.clone(), before, at, standing, registry, publisher, pool };
+    flow.edit(move |editor| swap.run(editor)).recv().map_err(|_| shutting_down())?
+}
+
+/// What turns the rows of `old` into those of `new`, among those filed under `times`. Neither is changing there.
+pub fn difference(old: &Entry, new: &Entry, times: std::ops::Range<i64>, pool: &Arc<Pool>) -> Result<Rows> {
+    let shape = new.definition.shape();
+    // What retention has let go of does not come back.
+    if let ([old], [store]) = (&old.relation.stores()[..], &new.relation.stores()[..])
+        && new.definition.options.retention_us.is_some()
+    {
+        store.write(|layers| layers.expire(old.read().floor()));
+    }
+    let mut difference = Delta::new(shape, false, pool);
+    for (Entry { definition, relation, .. }, is_removed) in [(old, true), (new, false)] {
+        let own = definition.shape();
+        let source = match relation.indexes(own)?.first() {
+            Some(contents) => Source::Contents(contents.scan_times(Vec::new(), times.clone())),
+            None => Source::of(relation, own, u64::MAX)?,
+        };
+        for changes in source.scan(own.stored_fields()) {
+            let changes = changes?;
+            // The old rows may lack the last column.
+            let changes = Chunk::new(Arc::new([Commit::pending(&changes, own)]), changes).load_all(shape)?;
+            difference.push(if is_removed { changes.negated() } else { changes }, shape)?;
+        }
+    }
+    difference.finish()
 }
 
 impl Swap {
@@ -154,12 +186,15 @@ impl Swap {
         let mut differences = Vec::new();
         for ((view, draft), old) in views.iter().zip(olds) {
             let Some((old, draft)) = old.zip(draft.and_then(|draft| self.registry.get(draft))) else { continue };
-            let rows = self.difference(&old, &draft)?;
+            let rows = difference(&old, &draft, i64::MIN..i64::MAX, &self.pool)?;
             differences.push(Input { relation: view.id, shape: view.shape().clone(), chunks: rows.chunks().to_vec() });
             self.publisher.replace(Entry { definition: view.clone(), ..old }, &draft.relation, &rows)?;
             editor.remove(view.id);
         }
-        Step::cut(self.at.0, self.at.1, differences, false).iter().for_each(|step| editor.workers.run(step));
+        for mut step in Step::cut(self.at.0, self.at.1, differences, false) {
+            step.directives.clone_from(&self.standing);
+            editor.workers.run(&step);
+        }
 
         let renamed = |id: RelationId| drafts.get(&id).copied().unwrap_or(id);
         for (view, draft) in views.iter().filter_map(|(view, draft)| Some((view.id, (*draft)?))) {
@@ -172,23 +207,6 @@ impl Swap {
         }
         drafts.keys().rev().flat_map(|draft| self.registry.remove(*draft, None)).for_each(|gone| editor.remove(gone));
         Ok(())
-    }
-
-    fn difference(&self, old: &Entry, draft: &Entry) -> Result<Rows> {
-        let shape = draft.definition.shape();
-        // What retention has let go of does not come back.
-        if let ([old], [new]) = (&old.relation.stores()[..], &draft.relation.stores()[..])
-            && draft.definition.options.retention_us.is_some()
-        {
-            new.write(|layers| layers.expire(old.read().floor()));
-        }
-        let mut difference = Delta::new(shape, false, &self.pool);
-        for (Entry { definition, relation, .. }, is_removed) in [(old, true), (draft, false)] {
-            for changes in Source::of(relation, definition.shape(), self.at.0)?.scan(shape.stored_fields()) {
-                difference.push(if is_removed { changes?.negated() } else { changes? }, shape)?;
-            }
-        }
-        difference.finish()
     }
 
     /// Ends the uncommitted views that were planned for the old query, but for continuous queries that can go on.

@@ -10,11 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use super::engine::{Engine, Uncommitted, now_us, shutting_down};
+use super::lanes::Room;
 use super::locks::{InFlight, SessionId};
 use super::record::{Epoch, Write};
+use super::repair::Repair;
 use super::stamp::stamp;
 use crate::catalog::{Catalog, Edit, ObjectKind, changed_concurrently};
 use crate::error::{AbortOnPanic, Error, Result, SqlState};
@@ -33,7 +35,15 @@ pub struct Request {
     /// Writes in flight that this transaction has read.
     pub beneath: Vec<Arc<InFlight>>,
     pub arrived: Instant,
-    pub room: OwnedSemaphorePermit,
+    pub room: Room,
+    pub repair: Option<Repair>,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        let (edits, created, writes, beneath, room, repair) = Default::default();
+        Self { edits, created, writes, beneath, arrived: Instant::now(), room, repair }
+    }
 }
 
 pub struct Proposal {
@@ -80,16 +90,19 @@ enum Leader {
 }
 
 impl Request {
-    /// Definitions and bulk rows get a position of their own.
+    /// Definitions, repairs and bulk rows get a position of their own.
     fn stands_alone(&self) -> bool {
-        !self.edits.is_empty() || self.writes.iter().any(|write| matches!(write.rows, Rows::Stored(_)))
+        !self.edits.is_empty()
+            || self.repair.is_some()
+            || self.writes.iter().any(|write| matches!(write.rows, Rows::Stored(_)))
     }
 
     fn bytes(&self) -> usize {
         self.writes.iter().map(|write| write.rows.bytes()).sum()
     }
 
-    fn check(&self, catalog: &Catalog) -> Result<()> {
+    fn check(&self, engine: &Engine, catalog: &Catalog) -> Result<()> {
+        self.repair.iter().try_for_each(|repair| repair.check(engine))?;
         if self.beneath.iter().any(|writes| writes.failed.load(Relaxed)) {
             return Err(Error::new(SqlState::SERIALIZATION_FAILURE, "a commit that this one built on has failed")
                 .with_hint("Run the transaction again."));
@@ -184,7 +197,7 @@ impl Sequencer {
         for waiting in self.next_group() {
             let edits = &waiting.0.edits;
             let edited = if edits.is_empty() { Ok(catalog.clone()) } else { catalog.with(edits).map(Arc::new) };
-            match edited.and_then(|edited| waiting.0.check(&edited).map(|()| edited)) {
+            match edited.and_then(|edited| waiting.0.check(engine, &edited).map(|()| edited)) {
                 Ok(edited) => (catalog, ()) = (edited, group.push(waiting)),
                 Err(error) => fail(waiting, error),
             }
@@ -204,16 +217,10 @@ impl Sequencer {
         match logged {
             Err(error) => group.into_iter().for_each(|waiting| fail(waiting, error.clone())),
             Ok((epoch, receipts)) => {
-                let mut steps = engine.install(epoch, arrived);
-                let mut room = Vec::with_capacity(group.len());
-                for ((request, reply), receipt) in group.into_iter().zip(receipts) {
-                    room.push(request.room);
-                    let _ = reply.send(Ok(receipt));
-                }
-                if let Some(last) = steps.last_mut() {
-                    last.guard = Some(Box::new(room));
-                }
-                engine.flow.lane.submit(steps);
+                let acknowledge =
+                    |((request, reply), receipt): (Waiting, Receipt)| (reply.send(Ok(receipt)), request.room).1;
+                let repair = group[0].0.repair.take();
+                engine.install(epoch, repair, arrived, || group.into_iter().zip(receipts).map(acknowledge).collect());
             }
         }
     }
@@ -249,5 +256,7 @@ fn compose(engine: &Engine, group: &[Waiting], catalog: Arc<Catalog>, at: (u64, 
         writes.push(Write { definition, rows, stamp: all, in_flight });
     }
     let edits = group.iter().flat_map(|(request, _)| request.edits.iter().cloned()).collect();
-    Ok((Epoch { position: at.0, time_us: at.1, edits, catalog, writes }, receipts))
+    let mend = group.iter().find_map(|(request, _)| request.repair.as_ref()).map(|it| (it.view(), it.mend.clone()));
+    let epoch = Epoch { position: at.0, time_us: at.1, edits, catalog, writes, decisions: Vec::new(), mend };
+    Ok((Epoch { decisions: super::shedding::decide(engine, &epoch), ..epoch }, receipts))
 }

@@ -47,7 +47,7 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::CopyFrom { .. } => "COPY FROM".into(),
         Statement::CreateSchema { .. } => "CREATE SCHEMA".into(),
         Statement::DropSchema { .. } => "DROP SCHEMA".into(),
-        Statement::Replan(_) => on("ALTER", &ObjectKind::MaterializedView),
+        Statement::Replan(_) | Statement::Repair(_) => on("ALTER", &ObjectKind::MaterializedView),
         Statement::CreateRelation(it) => on("CREATE", &it.kind),
         Statement::CreateView(it) => {
             on("CREATE", if it.materialized { &ObjectKind::MaterializedView } else { &ObjectKind::View })
@@ -262,6 +262,7 @@ impl Session {
             Statement::DropFunction { names, if_exists, cascade } => {
                 self.drop_functions(names, *if_exists, *cascade, namespace).await?
             }
+            Statement::Repair(view) => self.repair(view, namespace).await?,
             Statement::Replan(view) => self.replan(view, namespace).await?,
             _ => self.alter(statement, namespace, &environment).await?,
         }

@@ -251,9 +251,13 @@ impl Subscription {
         }
         self.watched.2.iter_mut().for_each(watch::Receiver::mark_unchanged);
         relation.check_open()?;
-        let gate =
-            if self.definition.materialized().is_some() { &self.engine.publisher.gate } else { &self.engine.head };
-        let mut end = self.snapshot_at.unwrap_or_else(|| gate.position().min(self.up_to));
+        let Engine { lanes, head, .. } = &*self.engine;
+        let newest = if self.definition.materialized().is_some() {
+            lanes.position_of(&self.shown.entry)
+        } else {
+            head.position()
+        };
+        let mut end = self.snapshot_at.unwrap_or(newest.min(self.up_to));
         if let Some((error, since)) =
             self.watched.1.failure().filter(|(_, since)| self.snapshot_at.is_none() && *since <= self.up_to)
         {
@@ -291,7 +295,10 @@ impl Subscription {
 
     async fn wait(&mut self) -> Result<()> {
         // An UP TO is reached by a commit to any relation.
-        let mut published = self.engine.publisher.progress.subscribe();
+        let lanes = &self.engine.lanes;
+        let track =
+            if self.definition.materialized().is_some() { lanes.of(&self.shown.entry) } else { &lanes.priority };
+        let mut published = track.publisher.progress.subscribe();
         let (after, has_end) = (self.after, self.up_to < u64::MAX);
         let changed = futures::future::select_all(self.watched.2.iter_mut().map(|signal| Box::pin(signal.changed())));
         let quiet_at = self.progress.map(|last| last + QUIET_PROGRESS);

@@ -6,16 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arrow::array::{
-    ArrayRef, AsArray, Float64Array, Int64Array, ListBuilder, RecordBatch, StringViewArray, StringViewBuilder,
-    TimestampMicrosecondArray,
+    ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, ListBuilder, RecordBatch, StringViewArray,
+    StringViewBuilder, TimestampMicrosecondArray,
 };
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 
-use super::Session;
 use super::engine::{Engine, now_us, shutting_down};
+use super::lanes::Track;
 use super::read::{Health, Source};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
+use super::{Session, monitor};
 use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
 use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
 use crate::error::Result;
@@ -30,8 +31,12 @@ type Listed = (Arc<Definition>, Entry);
 
 pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Source> {
     let (engine, catalog, zone) = (session.engine.clone(), session.catalog()?, session.settings.zone());
-    if matches!(relation, SystemRelation::Views | SystemRelation::Operators | SystemRelation::Errors) {
-        let (head, mut published) = (engine.head.position(), engine.publisher.progress.subscribe());
+    if matches!(
+        relation,
+        SystemRelation::Views | SystemRelation::Operators | SystemRelation::Errors | SystemRelation::Gaps
+    ) {
+        let track = if relation == SystemRelation::Gaps { &engine.lanes.priority } else { &engine.lanes.exact };
+        let (head, mut published) = (engine.head.position(), track.publisher.progress.subscribe());
         let caught_up =
             async { published.wait_for(|position| *position >= head).await.map(drop).map_err(|_| shutting_down()) };
         let patience = if relation == SystemRelation::Errors { Duration::MAX } else { PATIENCE };
@@ -43,10 +48,11 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
             listed.filter_map(|it| Some((it.clone(), engine.registry.get(it.id)?))).collect::<Vec<Listed>>()
         };
         let columns = match relation {
-            SystemRelation::Streams => streams(&of_kind(ObjectKind::Stream)),
+            SystemRelation::Streams => streams(&engine, &of_kind(ObjectKind::Stream)),
             SystemRelation::Views => views(&engine, &catalog, of_kind(ObjectKind::MaterializedView)),
             SystemRelation::Operators => operators(&engine),
             SystemRelation::PlanChanges => plan_changes(&engine),
+            SystemRelation::Gaps => gaps(&engine),
             SystemRelation::Errors => errors(&of_kind(ObjectKind::MaterializedView)),
             SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
             SystemRelation::Subscriptions => subscriptions(&engine)?,
@@ -83,7 +89,7 @@ fn ms(duration: Duration) -> Option<f64> {
     Some(duration.as_secs_f64() * 1000.0)
 }
 
-fn streams(streams: &[Listed]) -> Vec<ArrayRef> {
+fn streams(engine: &Engine, streams: &[Listed]) -> Vec<ArrayRef> {
     let status = |(_, entry): &Listed| entry.relation.status.lock().clone();
     vec![
         texts(streams, |(definition, _)| Some(definition.full_name())),
@@ -94,6 +100,17 @@ fn streams(streams: &[Listed]) -> Vec<ArrayRef> {
         times(streams, |it| Some(status(it).watermark_us).filter(|watermark| *watermark != NO_WATERMARK)),
         numbers(streams, |(_, entry)| Some((*entry.activity.arrivals.lock())?.2? as f64 / 1000.0)),
         counts(streams, |(_, entry)| entry.relation.history.bytes()),
+        numbers(streams, |(_, entry)| {
+            let is_read = |track: &&Track| track.flow.network().readers(entry.definition.id).next().is_some();
+            ms(engine
+                .lanes
+                .both()
+                .into_iter()
+                .filter(is_read)
+                .map(|track| track.publisher.lag())
+                .max()
+                .unwrap_or_default())
+        }),
     ]
 }
 
@@ -103,45 +120,54 @@ fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<Arra
     let building =
         engine.registry.entries().into_iter().filter(|it| is_new(it) && catalog.get(it.definition.id).is_none());
     views.extend(building.map(|entry| (entry.definition.clone(), entry)));
-    let (position, lag) = (engine.publisher.gate.position(), engine.publisher.lag());
-    let status = |(definition, _): &Listed| match Health::of(engine, catalog, definition).failure() {
-        _ if catalog.get(definition.id).is_none() => "backfilling",
-        Some(_) => "failed",
-        None => "running",
+    let status = |(definition, entry): &Listed| match Health::of(engine, catalog, definition).failure() {
+        _ if catalog.get(definition.id).is_none() => "backfilling".into(),
+        Some(_) => "failed".into(),
+        None => monitor::status(engine, entry),
     };
     let percentile = |(_, entry): &Listed, percent: usize| {
-        let mut latencies = Vec::from(entry.activity.latencies.lock().clone());
+        let mut latencies = Vec::from_iter(entry.activity.latencies.lock().iter().map(|it| it.total));
         latencies.sort_unstable();
         ms(*latencies.get(latencies.len().checked_sub(1)? * percent / 100)?)
     };
-    let vertices =
-        Some(engine.flow.network()).map(|network| Vec::from_iter(views.iter().map(|(it, _)| network.vertices(it.id))));
+    let share_kept = |(_, entry): &Listed| {
+        let latencies = entry.activity.latencies.lock();
+        let recent = latencies.iter().filter(|it| it.at.elapsed() < PATIENCE);
+        let (kept, shed) = recent.fold((0, 0), |(kept, shed), it| (kept + it.kept_rows, shed + it.shed_rows));
+        Some(if shed == 0 { 1.0 } else { kept as f64 / (kept + shed) as f64 })
+    };
     let of_view = |graph: &Graph, own: &BTreeSet<VertexId>| own.iter().map(|id| graph.state_bytes(*id)).sum::<u64>();
-    let state_bytes =
-        engine.flow.lane.inspect(|graph| Vec::from_iter(vertices.iter().flatten().map(|own| of_view(graph, own))));
+    let state_bytes = engine.lanes.both().map(|Track { flow, .. }| {
+        let vertices =
+            Some(flow.network()).map(|network| Vec::from_iter(views.iter().map(|(it, _)| network.vertices(it.id))));
+        flow.lane.inspect(|graph| Vec::from_iter(vertices.iter().flatten().map(|own| of_view(graph, own))))
+    });
+    let state_bytes = state_bytes.concat();
     vec![
         texts(&views, |(definition, _)| Some(definition.full_name())),
-        texts(&views, |view| Some(status(view).into())),
-        counts(&views, |_| position),
-        numbers(&views, |_| ms(lag)),
+        texts(&views, |view| Some(status(view))),
+        counts(&views, |(_, entry)| engine.lanes.position_of(entry)),
+        numbers(&views, |(_, entry)| ms(engine.lanes.of(entry).publisher.lag())),
         numbers(&views, |view| percentile(view, 50)),
         numbers(&views, |view| percentile(view, 99)),
-        // No view has a latency target, and so none sheds.
-        numbers(&views, |_| None),
+        numbers(&views, |(definition, _)| Some(definition.options.quality.target_us? as f64 / 1000.0)),
         counts(&views, |(_, entry)| entry.relation.status.lock().rows_late),
-        counts(&views, |_| 0),
+        counts(&views, |(_, entry)| entry.relation.status.lock().rows_shed),
         counts(&views, |(_, entry)| entry.relation.status.lock().failures.count() as u64),
         counts(&Vec::from_iter(0..views.len()), |view| state_bytes.iter().map(|worker| worker[*view]).sum()),
         counts(&views, |(_, entry)| entry.relation.stores().iter().map(|store| store.read().size_bytes()).sum()),
         counts(&views, |(_, entry)| entry.relation.history.bytes()),
+        numbers(&views, share_kept),
     ]
 }
 
 fn operators(engine: &Engine) -> Vec<ArrayRef> {
-    engine.flow.settle_all();
-    let operators = engine.flow.measured().operators(Instant::now());
-    let state_bytes =
-        engine.flow.lane.inspect(|graph| Vec::from_iter(operators.iter().map(|it| graph.state_bytes(it.id))));
+    let flows = [&engine.lanes.exact.flow, &engine.lanes.priority.flow];
+    flows.iter().for_each(|flow| flow.settle_all());
+    let operators = Vec::from_iter(flows.iter().flat_map(|flow| flow.measured().operators(Instant::now())));
+    let state_bytes = flows
+        .map(|flow| flow.lane.inspect(|graph| Vec::from_iter(operators.iter().map(|it| graph.state_bytes(it.id)))))
+        .concat();
     let names: HashMap<_, _> =
         engine.registry.entries().iter().map(|it| (it.definition.id, it.definition.full_name())).collect();
     let mut views = ListBuilder::new(StringViewBuilder::new());
@@ -171,6 +197,20 @@ fn plan_changes(engine: &Engine) -> Vec<ArrayRef> {
         texts(&changes, |change| Some(change.reason.to_string())),
         numbers(&changes, |change| Some(change.costs_ms[0])),
         numbers(&changes, |change| Some(change.costs_ms[1])),
+    ]
+}
+
+fn gaps(engine: &Engine) -> Vec<ArrayRef> {
+    let gaps = monitor::gaps(engine);
+    vec![
+        texts(&gaps, |gap| Some(gap.view.clone())),
+        times(&gaps, |gap| Some(gap.window_us?.0)),
+        times(&gaps, |gap| Some(gap.window_us?.1)),
+        counts(&gaps, |gap| gap.positions.0),
+        counts(&gaps, |gap| gap.positions.1),
+        counts(&gaps, |gap| gap.rows_shed),
+        Arc::new(BooleanArray::from(Vec::from_iter(gaps.iter().map(|gap| gap.is_repaired)))),
+        texts(&gaps, |gap| Some(gap.given_up.as_deref()?.into())),
     ]
 }
 
@@ -234,7 +274,7 @@ fn subscriptions(engine: &Engine) -> Result<Vec<ArrayRef>> {
     for (id, subscriber) in subscribers {
         let Entry { definition, relation, .. } =
             engine.registry.get(subscriber.entry.definition.id).unwrap_or(subscriber.entry.clone());
-        let (position, newest) = (subscriber.position.load(Relaxed), engine.publisher.gate.position());
+        let (position, newest) = (subscriber.position.load(Relaxed), engine.lanes.position_of(&subscriber.entry));
         let (mut unsent, from) = relation.history.scan_retained(position, newest, definition.shape());
         let oldest_us = unsent.next().transpose()?.map(|chunk| chunk.first().time_us);
         let status = if from > position {
@@ -276,8 +316,12 @@ fn checkpoints(engine: &Engine) -> Vec<ArrayRef> {
 }
 
 fn workers(engine: &Engine) -> Vec<ArrayRef> {
-    let workers = engine.flow.lane.inspect(|graph| (graph.rows_in, graph.busy, graph.total_state_bytes()));
-    let (position, lag) = (engine.publisher.gate.position(), engine.publisher.lag());
+    let [priority, exact] = engine
+        .lanes
+        .both()
+        .map(|it| it.flow.lane.inspect(|graph| (graph.rows_in, graph.busy, graph.total_state_bytes())));
+    let workers = Vec::from_iter(priority.into_iter().zip(exact).map(|(a, b)| (a.0 + b.0, a.1 + b.1, a.2 + b.2)));
+    let (position, lag) = (engine.lanes.exact.publisher.gate.position(), engine.lanes.exact.publisher.lag());
     vec![
         counts(&Vec::from_iter(0..workers.len() as u64), |id| *id),
         texts(&workers, |_| Some(if lag.is_zero() { "idle" } else { "busy" }.into())),

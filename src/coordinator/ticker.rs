@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::engine::{Engine, now_us, shutting_down};
+use super::engine::{Engine, now_us};
 use super::idle::Idle;
 use super::sequencer::{Proposal, Request};
 use crate::error::Result;
@@ -17,38 +17,39 @@ const SLEEP_MAX: Duration = Duration::from_secs(10);
 /// The ticker's thread.
 pub fn run(engine: &Engine) {
     let (mut not_before, mut idle) = (Instant::now(), Idle::default());
-    engine.flow.lane.bell.ring_by(0);
+    engine.lanes.exact.flow.lane.bell.ring_by(0);
     while wait(engine, not_before) {
         let (advances, pause) = idle.look(engine);
-        pause.inspect(|pause| engine.flow.lane.bell.ring_by(now_us() + pause.as_micros() as i64));
+        pause.inspect(|pause| engine.lanes.exact.flow.lane.bell.ring_by(now_us() + pause.as_micros() as i64));
         if !advances.is_empty()
             && let Err(error) = commit(engine, advances)
         {
             tracing::debug!("could not move a quiet stream on: {error}");
         }
         // Commits may have dealt with what was due, or deleted it.
-        let due =
-            engine.flow.lane.between_rounds(|workers| workers.graphs.iter().filter_map(|graph| graph.due_us()).min());
-        let Ok(Some(due_us)) = due.recv() else { continue };
+        let due = engine.lanes.both().map(|track| {
+            track.flow.lane.between_rounds(|workers| workers.graphs.iter().filter_map(|graph| graph.due_us()).min())
+        });
+        let Some(due_us) = due.into_iter().filter_map(|due| due.recv().ok()?).min() else { continue };
         if due_us <= now_us()
             && let Err(error) = tick(engine)
         {
             tracing::debug!("could not move the time on: {error}");
         }
         not_before = Instant::now() + TICK;
-        engine.flow.lane.bell.ring_by(due_us);
+        engine.lanes.exact.flow.lane.bell.ring_by(due_us);
     }
 }
 
 pub fn close(engine: &Engine) {
-    let bell = &engine.flow.lane.bell;
+    let bell = &engine.lanes.exact.flow.lane.bell;
     bell.state.lock().closed = true;
     bell.changed.notify_one();
 }
 
 /// Sleeps until something may be due. Says whether the server is still running.
 fn wait(engine: &Engine, not_before: Instant) -> bool {
-    let bell = &engine.flow.lane.bell;
+    let bell = &engine.lanes.exact.flow.lane.bell;
     let mut state = bell.state.lock();
     while !state.closed {
         let Some(earliest_us) = state.earliest_us else {
@@ -72,15 +73,5 @@ pub fn tick(engine: &Engine) -> Result<()> {
 }
 
 fn commit(engine: &Engine, writes: Vec<Proposal>) -> Result<()> {
-    let room = engine.lane_room.clone().try_acquire_many_owned(0).map_err(|_| shutting_down())?;
-    let (edits, created, beneath) = Default::default();
-    let request = Request { edits, created, writes, beneath, arrived: Instant::now(), room };
-    let (outcome, leads) = engine.sequencer.enqueue(request, 0);
-    if leads {
-        engine.sequencer.lead(engine);
-    }
-    outcome.blocking_recv().map_err(|_| shutting_down())??;
-    let (reached, wait) = std::sync::mpsc::channel();
-    engine.publisher.gate.at(engine.head.position(), move |_| _ = reached.send(()));
-    wait.recv().map_err(|_| shutting_down())
+    engine.commit_and_show(Request { writes, ..Request::default() }, &engine.lanes.exact)
 }

@@ -19,9 +19,6 @@ use crate::relations::Staged;
 use crate::sql::Namespace;
 use crate::sql::statement::Statement;
 
-/// What a commit counts for, at least, against the lane's backlog.
-const COMMIT_BYTES_MIN: usize = 16 << 10;
-
 #[derive(Default)]
 pub struct Transaction {
     /// Opened by BEGIN.
@@ -173,10 +170,11 @@ impl Session {
         }
 
         let engine = &self.engine;
-        engine.debt.wait_for_room().await;
+        let is_urgent = writes.iter().any(|write| engine.registry.get(write.relation).is_some_and(|it| it.is_urgent()));
+        // A checkpoint has to wait for the exact lane.
+        engine.debt.wait_for_room(if is_urgent { engine.lanes.backlog_bytes as u64 } else { 0 }).await;
         let bytes = writes.iter().map(|write| write.rows.bytes()).sum::<usize>();
-        let bytes = bytes.clamp(COMMIT_BYTES_MIN, engine.lane_room_bytes / 2) as u32;
-        let room = engine.lane_room.clone().acquire_many_owned(bytes).await.map_err(|_| shutting_down())?;
+        let room = engine.lanes.wait_for_room(bytes, is_urgent).await?;
 
         for write in &writes {
             let lock = locks.iter().find(|lock| lock.table == write.relation);
@@ -184,7 +182,7 @@ impl Session {
         }
         let beneath = locks.iter().flat_map(|lock| lock.beneath.iter().cloned()).collect();
         let (outcome, leads) =
-            engine.sequencer.enqueue(Request { edits, created, writes, beneath, arrived, room }, self.id);
+            engine.sequencer.enqueue(Request { edits, created, writes, beneath, arrived, room, repair: None }, self.id);
         drop(locks);
         if leads {
             engine.sequencer.lead(engine);

@@ -1,7 +1,7 @@
 //! Reads the workers' meters, and acts on what the optimizer makes of them.
 //!
 //! Fans and the order of conditions are changed in place. A new order of joins is built on a catch-up lane, one view at
-//! a time, and only once two reviews in a row have called for it.
+//! a time, and only once two reviews in a row have called for it. Each review also runs the monitor.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,7 +12,10 @@ use parking_lot::{Condvar, Mutex};
 
 use super::backfill::{self, Progress};
 use super::engine::{Engine, now_us};
-use crate::error::{AbortOnPanic, Result, SqlState};
+use super::flow::Flow;
+use super::lanes::Track;
+use super::monitor;
+use crate::error::{AbortOnPanic, Error, Result, SqlState};
 use crate::optimizer::Improvement;
 use crate::plan::{Plan, RelationId, VertexId};
 
@@ -67,17 +70,25 @@ pub fn run(engine: &Arc<Engine>) {
     let (_guard, progress) = (AbortOnPanic, Arc::<Progress>::default());
     let (mut called_for, not_before) = (HashSet::new(), Mutex::new(HashMap::<RelationId, Instant>::new()));
     std::thread::scope(|scope| {
+        let mut late = Default::default();
         let mut building: Option<std::thread::ScopedJoinHandle<()>> = None;
         for tick in (1..=TICKS_PER_REVIEW).cycle().take_while(|_| engine.tuner.sleep()) {
-            engine.flow.settle_all();
-            let mut network = engine.flow.measured();
+            let (mut busy, now) = (Vec::new(), Instant::now());
+            for Track { flow, .. } in engine.lanes.both() {
+                flow.settle_all();
+                let mut network = flow.measured();
+                if tick == TICKS_PER_REVIEW {
+                    let active = network.take_active();
+                    busy.extend(network.views_with_busy_joins(&active, Instant::now()));
+                    drop(network);
+                    review_in_place(engine, flow, active);
+                }
+            }
             if tick < TICKS_PER_REVIEW {
                 continue;
             }
-            let (active, now) = (network.take_active(), Instant::now());
-            let mut busy = network.views_with_busy_joins(&active, now);
-            drop(network);
-            review_in_place(engine, active);
+            monitor::raise_alarms(engine, &mut late);
+            monitor::forget_old_gaps(engine);
 
             not_before.lock().retain(|_, until| *until > now);
             busy.retain(|view| may_replan(engine, *view) && !not_before.lock().contains_key(view));
@@ -105,25 +116,25 @@ pub fn run(engine: &Arc<Engine>) {
 }
 
 fn may_replan(engine: &Engine, view: RelationId) -> bool {
-    engine.registry.get(view).is_some_and(|entry| !entry.definition.options.keeps_plan)
+    engine.registry.get(view).is_some_and(|entry| !entry.definition.keeps_plan())
 }
 
-fn review_in_place(engine: &Arc<Engine>, active: Vec<VertexId>) {
+fn review_in_place(engine: &Arc<Engine>, flow: &Flow, active: Vec<VertexId>) {
     if active.is_empty() {
         return;
     }
-    let filters = engine.flow.network().filters_to_review(&active, Instant::now());
+    let filters = flow.network().filters_to_review(&active, Instant::now());
     let mut orders = Vec::new();
     for filter in filters.into_iter().filter(|filter| filter.views.iter().all(|view| may_replan(engine, *view))) {
-        let sample = engine.flow.lane.inspect(|graph| graph.take_sample(filter.id)).into_iter().flatten().flatten();
+        let sample = flow.lane.inspect(|graph| graph.take_sample(filter.id)).into_iter().flatten().flatten();
         let sample: Vec<_> = sample.collect();
         orders.extend((!sample.is_empty()).then(|| filter.judge(&sample)).flatten().map(|better| (filter.id, better)));
     }
-    let rearrangements = engine.flow.network().review_fans(&active, Instant::now());
+    let rearrangements = flow.network().review_fans(&active, Instant::now());
     if orders.is_empty() && rearrangements.is_empty() {
         return;
     }
-    let made = engine.flow.edit(move |editor| {
+    let made = flow.edit(move |editor| {
         let mut made = Vec::new();
         editor.tune(|network| {
             let mut edits = Vec::new();
@@ -142,7 +153,7 @@ fn review_in_place(engine: &Arc<Engine>, active: Vec<VertexId>) {
 type Better = (Arc<Plan>, Plan, Improvement);
 
 fn better_plan(engine: &Engine, view: RelationId, is_asked_for: bool) -> Option<Better> {
-    let (network, registry) = (engine.flow.measured(), &engine.registry);
+    let (network, registry) = (engine.lanes.of_id(view).flow.measured(), &engine.registry);
     let relations = (&|id| registry.traffic(id)) as &dyn Fn(_) -> _;
     let (plan, improvement) =
         network.better_join_order(view, (relations, &|id| registry.name_of(id)), is_asked_for, Instant::now())?;
@@ -165,6 +176,9 @@ fn switch(engine: &Arc<Engine>, view: RelationId, (old, new, mut why): Better, p
 
 /// For REPLAN: changes to the cheapest plan, however little that saves. Says whether there was one.
 pub fn replan(engine: &Arc<Engine>, view: RelationId, progress: Arc<Progress>) -> Result<bool> {
-    let _ = engine.flow.edit(|_| ()).recv();
+    let _ = engine.lanes.of_id(view).flow.edit(|_| ()).recv();
+    if engine.registry.get(view).is_some_and(|view| view.definition.shedding().is_some()) {
+        return Err(Error::unsupported("REPLAN of a view that sheds", "Write its joins in the order that you want."));
+    }
     better_plan(engine, view, true).map_or(Ok(false), |better| switch(engine, view, better, progress).map(|()| true))
 }

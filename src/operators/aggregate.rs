@@ -3,6 +3,11 @@
 //! State: each group that has rows, until its window is released. A query with no keys and no window
 //! has one group, which is there even with no rows.
 //! Cost: for each group that a step touches, one probe and one write; nothing for the others.
+//!
+//! In a view that sheds, a group is hidden or labelled by the mark of its window, and all of a window's groups are shown
+//! anew when that changes.
+
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
@@ -18,7 +23,7 @@ use crate::data::{BATCH_ROWS, Changes, Keys, batch_of};
 use crate::error::Result;
 use crate::functions::aggregates::{Slot, evaluate_each};
 use crate::functions::rows::Failures;
-use crate::plan::{Grouping, Windowed};
+use crate::plan::{ALL_LOST, Directive, Grouping, Loss, ShedMode, Windowed, weight_of};
 use crate::state::{Key, Store};
 
 /// Without retractions any prefix of a step is a state that can be shown, so this much is enough to hold.
@@ -33,6 +38,9 @@ pub struct Aggregate {
     key_columns: usize,
     pending: Vec<Changes>,
     pending_rows: usize,
+    directive: Option<Arc<Directive>>,
+    /// The windows whose groups are still shown by an earlier mark, and that mark.
+    stale: Vec<(i64, Loss)>,
 }
 
 impl Aggregate {
@@ -49,10 +57,25 @@ impl Aggregate {
         }
         let clock = windowed.map(|windowed| Clock::new(windowed, start));
         let retractions = grouping.retractions;
-        Ok(Self { groups, clock, retractions, output, key_columns, pending: first.changes, pending_rows: 0 })
+        let (pending, (pending_rows, directive, stale)) = (first.changes, Default::default());
+        Ok(Self { groups, clock, retractions, output, key_columns, pending, pending_rows, directive, stale })
+    }
+
+    fn show_anew(&mut self, out: &mut Output) -> Result<()> {
+        let Some(directive) = self.directive.clone() else { return Ok(()) };
+        for (start, earlier) in std::mem::take(&mut self.stale) {
+            for listed in self.groups.list(directive.times(start))? {
+                let touched = self.groups.load(&Vec::from_iter(partials::read(&listed)))?;
+                self.emit(&touched, |_| true, (-1, Some(earlier)), out)?;
+                self.emit(&touched, |_| true, (1, None), out)?;
+                self.groups.save(touched, &[], |_| true)?;
+            }
+        }
+        Ok(())
     }
 
     fn flush(&mut self, out: &mut Output) -> Result<()> {
+        self.show_anew(out)?;
         let pending = std::mem::take(&mut self.pending);
         self.pending_rows = 0;
         if pending.is_empty() {
@@ -60,20 +83,46 @@ impl Aggregate {
         }
         let partials: Vec<Partial> = pending.iter().flat_map(partials::read).collect();
         let touched = self.groups.load(&partials)?;
-        self.emit(&touched, |group| touched.existed[group], -1, out)?;
+        self.emit(&touched, |group| touched.existed[group], (-1, None), out)?;
         self.groups.add(&touched, &partials)?;
         let counts = self.groups.states.row_counts(&touched.slots)?;
         let global = self.key_columns == 0;
         let alive = |group: usize| counts[group] > 0 || global;
-        self.emit(&touched, alive, 1, out)?;
+        self.emit(&touched, alive, (1, None), out)?;
         self.groups.save(touched, &partials, alive)
     }
 
-    /// Outputs the rows of the `chosen` groups as they now stand.
-    fn emit(&self, touched: &Touched, chosen: impl Fn(usize) -> bool, weight: i64, out: &mut Output) -> Result<()> {
+    /// Those of `groups` that are shown, by their marks or else by `mark`, and the greatest weight in each.
+    fn disclose(&self, touched: &Touched, groups: &[usize], mark: Option<Loss>) -> Result<(Vec<usize>, Vec<i64>)> {
+        let Some(directive) = &self.directive else { return Ok((groups.to_vec(), Vec::new())) };
+        let (shedding, time) = (&directive.shedding, |group: &usize| touched.groups.key(*group).place.time);
+        let marks = groups.iter().map(|group| mark.unwrap_or_else(|| directive.mark(time(group))));
+        let marked = groups.iter().copied().zip(marks);
+        if shedding.mode != ShedMode::Keys {
+            return Ok(marked.filter(|(_, mark)| *mark < ALL_LOST).map(|(it, mark)| (it, weight_of(mark))).unzip());
+        }
+        let mut encoded = Vec::from_iter(groups.iter().map(|group| touched.groups.key(*group).bytes));
+        let fields = self.output.fields()[2..self.key_columns].iter();
+        let columns: Vec<_> =
+            fields.map(|it| Keys::decode_column(&mut encoded, it.data_type())).collect::<Result<_>>()?;
+        let keys = Keys::new(&Vec::from_iter(shedding.keys.iter().map(|key| columns[*key].clone())), groups.len());
+        let kept =
+            marked.zip(keys.iter()).filter(|((group, mark), key)| shedding.lot_of_key(key, time(group)) >= *mark);
+        Ok((kept.map(|((group, _), _)| group).collect(), Vec::new()))
+    }
+
+    /// Outputs the rows of the `chosen` groups as they now stand, with a weight, and by another mark if there is one.
+    fn emit(
+        &self,
+        touched: &Touched,
+        chosen: impl Fn(usize) -> bool,
+        (weight, mark): (i64, Option<Loss>),
+        out: &mut Output,
+    ) -> Result<()> {
         let chosen: Vec<usize> = (0..touched.slots.len()).filter(|group| chosen(*group)).collect();
         let fields = self.output.fields();
         for groups in chosen.chunks(BATCH_ROWS) {
+            let (groups, heaviest) = self.disclose(touched, groups, mark)?;
             let keys = || groups.iter().map(|group| touched.groups.key(*group));
             let edges = self.clock.as_ref().map(|clock| {
                 window_columns(
@@ -84,7 +133,7 @@ impl Aggregate {
             });
             let slots: Vec<Slot> = groups.iter().map(|group| touched.slots[*group]).collect();
             let rows = (edges, keys().map(|key| key.bytes).collect(), &slots[..]);
-            emit_groups(&self.groups.states, &self.output, rows, weight, out)?;
+            emit_groups(&self.groups.states, &self.output, rows, (weight, &heaviest), out)?;
         }
         Ok(())
     }
@@ -95,7 +144,7 @@ pub fn emit_groups(
     states: &States,
     output: &SchemaRef,
     (edges, mut keys, slots): (Option<[ArrayRef; 2]>, Vec<&[u8]>, &[Slot]),
-    weight: i64,
+    (weight, heaviest): (i64, &[i64]),
     out: &mut Output,
 ) -> Result<()> {
     let fields = output.fields();
@@ -106,7 +155,12 @@ pub fn emit_groups(
     }
     let mut failures = Failures::new();
     for (accumulator, field) in states.accumulators.iter().zip(&fields[key_columns..]) {
-        let (results, failed) = evaluate_each(&**accumulator, slots, field.data_type());
+        // Only groups of a sample have greatest weights.
+        let (results, failed) =
+            match (!heaviest.is_empty()).then(|| accumulator.evaluate_sample(slots, heaviest)).flatten() {
+                Some(results) => (results, Failures::new()),
+                None => evaluate_each(&**accumulator, slots, field.data_type()),
+            };
         columns.push(results);
         failures.extend(failed);
     }
@@ -129,12 +183,19 @@ impl Operator for Aggregate {
     }
 
     fn end_step(&mut self, moved: &Watermarks, out: &mut Output) -> Result<()> {
+        // While the windows that this step releases are still saved.
+        self.show_anew(out)?;
         if let Some(clock) = &mut self.clock {
             clock.advance(moved);
             self.groups.stop_saving_before(clock.first_kept);
         }
         self.flush(out)?;
         self.groups.expire()
+    }
+
+    fn direct(&mut self, directive: Option<&Arc<Directive>>) {
+        self.directive = directive.cloned();
+        self.stale = directive.map(|directive| directive.changed.clone()).unwrap_or_default();
     }
 
     fn stores(&self) -> Vec<&Store> {

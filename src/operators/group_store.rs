@@ -13,9 +13,10 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::partials::{GroupIndex, Partial};
+use super::Output;
+use super::partials::{Builder, GroupIndex, Partial};
 use super::states::States;
-use crate::data::Strings;
+use crate::data::{Changes, Strings};
 use crate::error::{Error, Result};
 use crate::functions::aggregates::{Function, Slot};
 use crate::plan::Grouping;
@@ -189,6 +190,14 @@ impl GroupStore {
         let expired: Vec<Slot> =
             self.cached.extract_if(|(place, _), _| place.time < self.floor).map(|it| it.1).collect();
         self.states.release_all(expired.into_iter())
+    }
+
+    /// The groups whose time is in `times`, each once, as partials without states.
+    pub fn list(&self, times: std::ops::Range<i64>) -> Result<Vec<Changes>> {
+        let (mut listed, mut out) = (Builder::default(), Output::default());
+        let scan = self.store.read().scan(times);
+        scan.for_each(|key, value| if value[0] == PIECE { Ok(()) } else { listed.push(key, &mut out, |_| Ok(())) })?;
+        listed.finish(&mut out).map(|()| out.changes)
     }
 
     /// Partials that add up to the groups whose time is in `times`.

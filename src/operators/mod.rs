@@ -25,6 +25,7 @@ mod pattern;
 mod prune;
 mod recursion;
 mod sessions;
+mod shed;
 mod sieve;
 mod slide;
 mod sliding;
@@ -47,7 +48,7 @@ pub use self::sieve::{Sieve, passing};
 use crate::data::{Changes, Zone, batch_of, display_named_row, hash_key, owner, schema_of};
 use crate::error::Result;
 use crate::functions::rows::Failures;
-use crate::plan::{Meter, Operation, Vertex, VertexId};
+use crate::plan::{Directive, Meter, Operation, Vertex, VertexId};
 use crate::relations::FailedRow;
 use crate::state::Store;
 
@@ -84,6 +85,9 @@ pub trait Operator: Send {
     /// Gives the time of the step's position, before each of the calls above. It never goes back.
     fn set_time(&mut self, _time_us: i64) {}
 
+    /// Gives what its view is to skip, before each step.
+    fn direct(&mut self, _directive: Option<&Arc<Directive>>) {}
+
     /// The time from which it must see a step, with rows or without.
     fn due_us(&self) -> Option<i64> {
         None
@@ -112,6 +116,8 @@ pub struct Output {
     pub credits: Vec<(VertexId, Meter)>,
     /// Rows left out of a window that had been released.
     pub late_rows: i64,
+    /// Rows that were skipped, by gap.
+    pub shed_rows: Vec<(i64, u64)>,
     /// There is more to output. Once this has been passed on, `end_step` is called again, or after a `push`, `resume`.
     pub unfinished: bool,
 }
@@ -172,6 +178,7 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
             let map = map::Map::new(conditions, outputs, input(), output)?;
             Box::new(if vertex.naming.is_some() { map.with_row_numbers() } else { map })
         }
+        Operation::Shed(shed) => Box::new(shed::Shed::new(shed, &input(), output)?),
         Operation::Temporal { conditions, key } => Box::new(temporal::Temporal::new(conditions, key, output, start)?),
         Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),

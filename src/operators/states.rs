@@ -1,11 +1,11 @@
 //! The states of an aggregate's functions for many groups, in slots that are taken and given back.
 
-use arrow::array::{AsArray, NullArray};
+use arrow::array::{AsArray, NullArray, StructArray};
 use arrow::datatypes::Int64Type;
 
 use crate::data::{Changes, SqlType};
 use crate::error::Result;
-use crate::functions::aggregates::{Accumulator, Move, Slot};
+use crate::functions::aggregates::{Accumulator, Function, Move, Slot};
 use crate::plan::Grouping;
 
 /// Room for this many slots is kept even while none is in use.
@@ -64,8 +64,17 @@ impl States {
     /// Adds each row to its slot.
     pub fn update(&mut self, slots: &[Slot], rows: &Changes) {
         self.grown();
+        let sampled = self.grouping.calls.last().filter(|call| call.function == Function::IsExact);
+        let sample_weights = sampled.and_then(|call| call.argument.as_ref()).map(|(column, _)| *column);
         for (accumulator, call) in self.accumulators.iter_mut().zip(&self.grouping.calls) {
             match &call.argument {
+                Some((column, _)) if let (Function::Margin(_), Some(weights)) = (call.function, sample_weights) => {
+                    let pair = |column: usize| {
+                        (rows.rows.schema_ref().fields()[column].clone(), rows.rows.column(column).clone())
+                    };
+                    let pairs = StructArray::from(vec![pair(*column), pair(weights)]);
+                    accumulator.update(slots, &pairs, rows.weights.as_deref())
+                }
                 Some((column, _)) => accumulator.update(slots, rows.rows.column(*column), rows.weights.as_deref()),
                 None => accumulator.update(slots, &NullArray::new(rows.len()), rows.weights.as_deref()),
             }

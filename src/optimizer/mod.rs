@@ -2,7 +2,8 @@
 //!
 //! A view's plan goes through three steps:
 //!
-//! 1. `canonical` gives it one spelling, and `conditions` drops what cannot matter. The result is stored.
+//! 1. `canonical` gives it one spelling, and `conditions` drops what cannot matter. The result is stored,
+//!    once `shedding` has fitted it for that if the view asks.
 //! 2. `layout` makes vertices of it, without the columns and exchanges that it can do without.
 //! 3. `network` adds those to a lane's graph, where each that has an equal is shared. `indexes` makes joins share a
 //!    side, and `fans` lets one operator do the work of many that differ.
@@ -20,6 +21,7 @@ mod joins;
 mod layout;
 mod network;
 mod rates;
+mod shedding;
 
 pub use self::canonical::canonical;
 pub use self::explain::Explanation;
@@ -28,6 +30,7 @@ pub use self::filters::FilterReview;
 pub use self::joins::{Traffic, order_for_expected};
 pub use self::network::{Network, Operator, Running};
 pub use self::rates::Rate;
+pub use self::shedding::{EXACT_COLUMN, Stream, always_exact, shed};
 use crate::plan::RelationId;
 
 /// A plan is changed only if it costs less than this share of the present one, so that noise changes nothing.

@@ -73,6 +73,15 @@ fn forget<K: std::hash::Hash + Eq, S>(map: &mut HashMap<K, S>, key: &K, take: im
 }
 
 impl Network {
+    /// Its vertices are numbered from after `id`, so that those of two lanes can be told apart.
+    pub fn numbered_after(id: VertexId) -> Self {
+        Self { last_id: id, ..Self::default() }
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = RelationId> {
+        self.views.keys().copied()
+    }
+
     pub(super) fn lay_out(&self, view: RelationId, running: &Running) -> Layout {
         lay_out(view, running, &|view| self.place_of(view))
     }

@@ -2,6 +2,7 @@
 
 use super::{Call, Grouping, Operation, RelationId, Scalar, ScalarOperation, Vertex, Windowed};
 use crate::data::{Column, display_span};
+use crate::functions::aggregates::Function;
 
 impl Operation {
     pub fn kind(&self) -> &'static str {
@@ -12,6 +13,7 @@ impl Operation {
             Self::Unnest { .. } => "unnest",
             Self::Map { .. } => "map",
             Self::Temporal { .. } => "temporal",
+            Self::Shed(_) => "shed",
             Self::Union => "union",
             Self::Assign { .. } => "assign",
             Self::Combine { .. } => "combine",
@@ -87,6 +89,15 @@ impl Vertex {
             }
             Operation::Values { rows } => format!("Values [{}] rows={}", names(&self.columns).join(", "), rows.len()),
             Operation::Unnest { arrays, .. } => format!("Unnest [{}]", input[input.len() - arrays..].join(", ")),
+            Operation::Shed(shed) => {
+                let mut line = match shed.keys.as_deref() {
+                    None => "Shed tuples".into(),
+                    Some([]) => "Shed windows".into(),
+                    Some(keys) => format!("Shed keys [{}]", list(keys, ", ")),
+                };
+                line.extend(shed.keep.iter().map(|keep| format!(" unless {}", keep.display(&input))));
+                line
+            }
             Operation::Union => "Union".into(),
             Operation::Assign { time, window } => format!("Assign {} by {}", window.describe(), input[*time]),
             Operation::Combine { grouping, keys, slices } => {
@@ -141,5 +152,5 @@ pub(super) fn describe_calls(grouping: &Grouping, input: &[String]) -> String {
         let argument = call.argument.as_ref().map_or("*", |(column, _)| &input[*column]);
         format!("{}({}{argument})", call.function, if call.distinct { "DISTINCT " } else { "" })
     };
-    grouping.calls.iter().map(describe).collect::<Vec<_>>().join(", ")
+    grouping.calls.iter().filter(|call| call.function != Function::IsExact).map(describe).collect::<Vec<_>>().join(", ")
 }

@@ -222,6 +222,7 @@ impl Plan {
                     match &node.operation {
                         Operation::Scan { relation, .. } => relations.push(*relation),
                         Operation::Map { .. }
+                        | Operation::Shed(_)
                         | Operation::Shuffle { .. }
                         | Operation::Assign { .. }
                         | Operation::Union

@@ -15,6 +15,7 @@ mod ranking;
 mod recursion;
 mod scalar;
 mod sessions;
+mod shedding;
 mod vertex;
 mod watermark;
 mod window;
@@ -29,6 +30,10 @@ pub use self::ranking::{Closing, FrameEdge, Numbering, OverCall, SortKey, Sortin
 pub use self::recursion::{Link, Recursion};
 pub use self::scalar::{Comparison, Operation as ScalarOperation, Scalar};
 pub use self::sessions::Sessions;
+pub use self::shedding::{
+    ALL_LOST, Directive, Directives, Loss, Marks, Reach, RepairMethod, RowPlace, Shed, ShedMode, Shedding, WHOLE_VIEW,
+    loss_keeping, lot, share_kept, weight_of,
+};
 pub use self::vertex::{
     Family, Fan, GraphEdit, Member, Meter, Naming, Origin, Origins, Place, Share, Vertex, VertexId,
 };

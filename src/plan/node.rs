@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CLOCK, Family, Fan, Join, OverCall, Pattern, Recursion, Scalar, Sessions, Sorting, Top, Watermark, Window,
+    CLOCK, Family, Fan, Join, OverCall, Pattern, Recursion, Scalar, Sessions, Shed, Sorting, Top, Watermark, Window,
 };
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
@@ -64,6 +64,7 @@ pub enum Operation {
         conditions: Vec<Scalar>,
         outputs: Vec<Scalar>,
     },
+    Shed(Shed),
     /// Keeps the rows that pass every condition at the position's time. They were shuffled by `key`.
     Temporal {
         conditions: Vec<Scalar>,
@@ -160,6 +161,8 @@ pub enum Field {
     Row,
     /// A number that rises from row to row within a step or a scan.
     Arrival,
+    /// Its number among the rows that its position adds.
+    Ordinal,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -265,6 +268,12 @@ impl Operation {
         matches!(self, Join(_) | Index { .. } | Aggregate { .. } | Top { .. } | Over { .. } | Temporal { .. })
             || matches!(self, Prune { .. } | Slide { on_close: true, .. })
             || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. } | Match { .. } | Recursion(_))
+    }
+
+    /// Whether it has to be given its view's [directives](super::Directive).
+    pub fn is_directed(&self) -> bool {
+        let heeds_marks = |grouping: &Grouping| grouping.calls.iter().any(|call| call.function == Function::IsExact);
+        matches!(self, Self::Shed(_)) || matches!(self, Self::Aggregate { grouping, .. } if heeds_marks(grouping))
     }
 
     pub fn fan(&self) -> Option<&Fan> {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::Shape;
 use crate::data::{Changes, UTC, batch_of, compacted};
 use crate::error::{Error, Result};
-use crate::plan::{Field, NO_WATERMARK};
+use crate::plan::{Field, NO_WATERMARK, RowPlace};
 use crate::storage::{FRAME_HEADER_BYTES, SegmentReader, append_frame, ipc};
 
 /// A position's share of a chunk. A position may have many chunks, and a chunk many positions.
@@ -64,6 +64,8 @@ pub struct Chunk {
     whole: bool,
     /// The [`Field::Arrival`] of its first row.
     arrival: i64,
+    /// How many rows of its first position come before it, once they have been [counted](Self::number_rows).
+    rows_before: usize,
 }
 
 #[derive(Clone)]
@@ -97,13 +99,13 @@ fn weights_field() -> ArrowField {
 
 impl Chunk {
     pub fn new(commits: Arc<[Commit]>, changes: Changes) -> Self {
-        Self { commits, body: Body::Memory(changes), whole: true, arrival: 0 }
+        Self { commits, body: Body::Memory(changes), whole: true, arrival: 0, rows_before: 0 }
     }
 
     /// Rows that have no position, and that whoever loads them decodes.
     pub(super) fn encoded(rows: usize, bytes: usize, decode: Arc<Decode>) -> Self {
         let commits = Arc::new([Commit { position: 0, time_us: 0, rows, event: None }]);
-        Self { commits, body: Body::Encoded(bytes, decode), whole: false, arrival: 0 }
+        Self { commits, body: Body::Encoded(bytes, decode), whole: false, arrival: 0, rows_before: 0 }
     }
 
     pub fn first(&self) -> &Commit {
@@ -126,6 +128,21 @@ impl Chunk {
             Body::Stored { frames, .. } => frames.iter().map(|(_, size)| size).sum(),
             Body::Encoded(bytes, _) => *bytes,
         }
+    }
+
+    /// `chunks` are whole positions of one relation, in order.
+    pub fn number_rows(chunks: &mut [Self]) {
+        let mut end = (0, 0);
+        for chunk in chunks {
+            chunk.rows_before = if end.0 == chunk.first().position { end.1 as usize } else { 0 };
+            end = chunk.places().end;
+        }
+    }
+
+    pub fn places(&self) -> std::ops::Range<RowPlace> {
+        let before_last = if self.first().position == self.last().position { self.rows_before } else { 0 };
+        (self.first().position, self.rows_before as u32)
+            ..(self.last().position, (before_last + self.last().rows) as u32)
     }
 
     /// Whether its positions have no other chunks.
@@ -197,6 +214,15 @@ impl Chunk {
                 Field::Position => Arc::new(per_row(|commit| commit.position as i64)),
                 Field::Row => Arc::new(Int32Array::from_iter_values(0..rows as i32)),
                 Field::Arrival => Arc::new(Int64Array::from_iter_values(self.arrival..self.arrival + rows as i64)),
+                Field::Ordinal => {
+                    let firsts = [self.rows_before as i64].into_iter().chain(std::iter::repeat(0));
+                    let mut numbers = Vec::with_capacity(rows);
+                    self.commits
+                        .iter()
+                        .zip(firsts)
+                        .for_each(|(it, first)| numbers.extend(first..first + it.rows as i64));
+                    Arc::new(Int64Array::from(numbers))
+                }
                 Field::Time => {
                     let times: TimestampMicrosecondArray = per_row(|commit| commit.time_us).reinterpret_cast();
                     Arc::new(times.with_timezone(UTC))
@@ -264,6 +290,7 @@ impl Chunk {
             commits: commits.into(),
             body: Body::Stored { reader: reader.clone(), frames, weighted },
             whole: false,
+            rows_before: 0,
         })
     }
 }

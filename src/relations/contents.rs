@@ -183,9 +183,13 @@ impl Contents {
 
     /// The rows as they are now, each weighted by its count.
     pub fn scan(&self, fields: Vec<Field>) -> ContentsScan {
+        self.scan_times(fields, i64::MIN..i64::MAX)
+    }
+
+    /// Only the rows that are filed under these times.
+    pub fn scan_times(&self, fields: Vec<Field>, all: std::ops::Range<i64>) -> ContentsScan {
         // From the top down, so that a layer which is merged down meanwhile is seen in one place or both.
         let layers: Vec<Layers> = self.stores[1..].iter().rev().map(|store| store.read().clone()).collect();
-        let all = i64::MIN..i64::MAX;
         let mut scans: Vec<Scan> = layers.iter().map(|layers| layers.scan(all.clone())).collect();
         scans.push(self.stores[0].read().scan(all));
         ContentsScan { contents: self.clone(), fields, layers, scans }

@@ -44,6 +44,12 @@ impl Failures {
         }
     }
 
+    /// What it takes to have each of `other`'s rows at least as often.
+    pub fn lacking_from(&self, other: &Self) -> Vec<(FailedRow, i64)> {
+        let own = |row: &FailedRow| self.listed.get(row).map_or(0, |(copies, _)| *copies);
+        other.listed().map(|(row, copies, _)| (row.clone(), copies - own(row))).filter(|(_, more)| *more > 0).collect()
+    }
+
     pub fn count(&self) -> i64 {
         self.count
     }

@@ -15,6 +15,7 @@ mod scan;
 mod shape;
 mod staged;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
@@ -56,12 +57,26 @@ pub struct Status {
     pub failures: Arc<Failures>,
     /// Why a view stopped being maintained.
     pub broken: Option<(SqlState, String)>,
+    /// The rows that a view has skipped under overload, in all and by gap.
+    #[serde(default)]
+    pub rows_shed: u64,
+    #[serde(default)]
+    pub shed_by_gap: Arc<BTreeMap<i64, u64>>,
 }
 
 impl Default for Status {
     fn default() -> Self {
-        let (failures, broken) = Default::default();
-        Self { rows_in: 0, rows_late: 0, watermark_us: NO_WATERMARK, greatest_us: NO_WATERMARK, failures, broken }
+        let (failures, broken, rows_shed, shed_by_gap) = Default::default();
+        Self {
+            rows_in: 0,
+            rows_late: 0,
+            watermark_us: NO_WATERMARK,
+            greatest_us: NO_WATERMARK,
+            failures,
+            broken,
+            rows_shed,
+            shed_by_gap,
+        }
     }
 }
 

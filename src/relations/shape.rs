@@ -47,6 +47,7 @@ impl Shape {
             Field::Stored(column) => self.schema.fields()[*column].clone(),
             Field::Position => hidden("_pos", SqlType::BigInt),
             Field::Time => hidden("_time", SqlType::TimestampTz),
+            Field::Ordinal => hidden("", SqlType::BigInt),
             Field::Row => hidden("", SqlType::Integer),
             Field::Arrival => hidden("", SqlType::BigInt),
         };

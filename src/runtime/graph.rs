@@ -68,6 +68,8 @@ pub struct Graph {
     /// Vertices that have to give up what they hold.
     pub(super) draining: Vec<VertexId>,
     pub(super) alarms: Alarms,
+    /// The vertices that take directives.
+    pub(super) directed: IndexSet<VertexId>,
     /// The vertices that have a meter.
     pub(super) metered: Vec<VertexId>,
     /// Of the step that is running.
@@ -162,6 +164,7 @@ impl Graph {
         if let Operation::Scan { relation, .. } = vertex.operation {
             self.scans.entry(relation).or_default().insert(id);
         }
+        self.directed.extend(vertex.operation.is_directed().then_some(id));
         self.connect(id, vertex, true);
         self.followers.add(id, &vertex.operation, stage);
         *self.stages.entry(stage).or_default() += 1;
@@ -204,6 +207,7 @@ impl Graph {
         self.connect(id, &node.vertex, false);
         self.followers.remove(id, &node.vertex.operation, node.stage);
         self.due.remove(&node.turn(id));
+        self.directed.swap_remove(&id);
         self.alarms.set(node.stage, id, None);
         self.stages.entry(node.stage).and_modify(|count| *count -= 1);
         self.stages.retain(|_, count| *count > 0);
@@ -241,7 +245,8 @@ impl Graph {
         let is_used = |relation| self.scans.contains_key(&relation) || self.followers.follow(relation);
         !self.due.is_empty()
             || self.due_us().is_some_and(|due_us| due_us <= step.time_us)
-            || step.chunks.iter().map(|(relation, ..)| relation).chain(step.watermarks.keys()).copied().any(is_used)
+            || (!self.directed.is_empty() && step.directives.values().any(|directive| !directive.changed.is_empty()))
+            || step.feeds().map(|(relation, ..)| relation).chain(step.watermarks.keys()).copied().any(is_used)
     }
 
     /// The time from which a step would change something, with rows or without.

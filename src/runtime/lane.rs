@@ -5,7 +5,7 @@
 //! the last worker to finish one passes the results to the sink and starts the next.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -13,6 +13,7 @@ use timely::WorkerConfig;
 use timely::communication::WorkerGuards;
 use timely::scheduling::SyncActivator;
 
+use super::step::STEP_ROWS;
 use super::{Bell, Graph, Produced, Step, Workers, host};
 use crate::error::{Error, Result};
 use crate::operators::Watermarks;
@@ -26,17 +27,28 @@ const SOLO_BUSY: Duration = Duration::from_millis(2);
 pub trait Sink: Send + Sync {
     fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>);
 
-    /// How long a round took, from its start to the end of its last `step_done`.
-    fn round_done(&self, _took: Duration) {}
+    /// How long a round took, from its start to the end of its last `step_done`, and the workers' time in it.
+    fn round_done(&self, _took: Duration, _busy: Duration) {}
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Priority {
+    /// A step's results do not wait for those of many later ones.
+    Urgent,
     Normal,
     /// The operating system runs these workers when others leave it room.
-    Background,
+    Background {
+        beside_urgent: bool,
+    },
 }
 
+/// A round takes no more steps than this, nor any once it has so many rows.
+const ROUND_STEPS: usize = 256;
+const URGENT_ROUND_ROWS_A_WORKER: usize = 512;
+const NICENESS_BESIDE_URGENT: i32 = 10;
+const NICENESS_OF_BACKGROUND: i32 = 7;
+
+type Demotion = Box<dyn FnOnce(i32) + Send>;
 type Edit = Box<dyn FnOnce(&mut Workers) + Send>;
 
 enum Work {
@@ -49,12 +61,29 @@ pub struct Lane {
     pub bell: Arc<Bell>,
     shared: Arc<Shared>,
     threads: Mutex<Option<WorkerGuards<()>>>,
+    /// Lowers each worker's priority, unless that has been done.
+    demotions: Mutex<Vec<Demotion>>,
+}
+
+/// Tells a lane that a step which was waiting may be ready. The sender is not held up by any edit.
+#[derive(Clone)]
+pub struct Nudge(Weak<Shared>);
+
+impl Nudge {
+    pub fn send(&self) {
+        let Some(lane) = self.0.upgrade() else { return };
+        let mut queue = lane.queue.lock();
+        if !std::mem::replace(&mut queue.busy, true) {
+            lane.drive(queue, false);
+        }
+    }
 }
 
 pub(super) struct Shared {
     pub graphs: Vec<Mutex<Graph>>,
     pub watermarks: Mutex<Watermarks>,
     pub sink: Arc<dyn Sink>,
+    round_rows: usize,
     activators: OnceLock<Vec<SyncActivator>>,
     queue: Mutex<Queue>,
 }
@@ -93,12 +122,18 @@ pub(super) enum Next {
 }
 
 impl Lane {
-    pub fn start(workers: usize, priority: Priority, sink: Arc<dyn Sink>) -> Result<Self> {
-        let bell = Arc::<Bell>::default();
+    pub fn start(workers: usize, priority: Priority, sink: Arc<dyn Sink>, bell: Arc<Bell>) -> Result<Self> {
+        let round_rows = if priority == Priority::Urgent { URGENT_ROUND_ROWS_A_WORKER * workers } else { STEP_ROWS };
         let graphs = (0..workers).map(|worker| Mutex::new(Graph::new(worker, workers, bell.clone()))).collect();
         let queue = Mutex::new(Queue { offered: vec![None; workers], ..Queue::default() });
-        let shared =
-            Arc::new(Shared { graphs, watermarks: Mutex::default(), sink, activators: OnceLock::new(), queue });
+        let shared = Arc::new(Shared {
+            graphs,
+            watermarks: Mutex::default(),
+            sink,
+            round_rows,
+            activators: OnceLock::new(),
+            queue,
+        });
         let (sender, activators) = mpsc::channel();
         let lane = Arc::downgrade(&shared);
         // A spinning worker would take a core from the connections, which often share them.
@@ -107,15 +142,30 @@ impl Lane {
             ..timely::Config::process(workers)
         };
         let threads = timely::execute(config, move |worker| {
-            if priority == Priority::Background {
-                lower_priority();
-            }
-            let _ = sender.send((worker.index(), host::install(worker, lane.clone())));
+            let _ = sender.send((worker.index(), (host::install(worker, lane.clone()), demotion())));
         });
         let threads = threads.map_err(|reason| Error::internal(format!("could not start workers: {reason}")))?;
-        let activators: BTreeMap<usize, SyncActivator> = activators.iter().take(workers).collect();
-        shared.activators.get_or_init(|| activators.into_values().collect());
-        Ok(Self { bell, shared, threads: Mutex::new(Some(threads)) })
+        let (activators, mut demotions): (_, Vec<_>) =
+            BTreeMap::from_iter(activators.iter().take(workers)).into_values().unzip();
+        shared.activators.get_or_init(|| activators);
+        if let Priority::Background { beside_urgent } = priority {
+            let steps = NICENESS_OF_BACKGROUND + if beside_urgent { NICENESS_BESIDE_URGENT } else { 0 };
+            demotions.drain(..).for_each(|demote| demote(steps));
+        }
+        Ok(Self { bell, shared, threads: Mutex::new(Some(threads)), demotions: Mutex::new(demotions) })
+    }
+
+    /// Lets an urgent lane's workers go first. Without privileges, that cannot be undone.
+    pub fn give_way(&self) {
+        self.demotions.lock().drain(..).for_each(|demote| demote(NICENESS_BESIDE_URGENT));
+    }
+
+    pub fn has_given_way(&self) -> bool {
+        self.demotions.lock().is_empty()
+    }
+
+    pub fn nudge(&self) -> Nudge {
+        Nudge(Arc::downgrade(&self.shared))
     }
 
     pub fn workers(&self) -> usize {
@@ -162,12 +212,22 @@ impl Drop for Lane {
     }
 }
 
-/// Niceness is a thread's own only on Linux.
-fn lower_priority() {
+/// What makes this thread nicer than the process by some steps. Niceness is a thread's own only on Linux.
+fn demotion() -> Demotion {
     #[cfg(target_os = "linux")]
-    if let Err(error) = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10) {
-        tracing::debug!("could not lower a worker's priority: {error}");
+    {
+        use rustix::process::{getpid, getpriority_process, setpriority_process};
+        let thread = Some(rustix::thread::gettid());
+        Box::new(move |steps| {
+            if let Err(error) =
+                getpriority_process(Some(getpid())).and_then(|it| setpriority_process(thread, it + steps))
+            {
+                tracing::debug!("could not lower a worker's priority: {error}");
+            }
+        })
     }
+    #[cfg(not(target_os = "linux"))]
+    Box::new(drop)
 }
 
 /// For each of `steps` steps, all that the workers produced for each view.
@@ -199,17 +259,18 @@ impl Shared {
             queue.work.extend(work);
         }
         if !std::mem::replace(&mut queue.busy, true) {
-            self.drive(queue);
+            self.drive(queue, true);
         }
     }
 
     /// Does what needs no worker, until it can start a round or there is nothing left. The caller has set `busy`.
-    fn drive(&self, mut queue: MutexGuard<Queue>) {
+    fn drive(&self, mut queue: MutexGuard<Queue>, may_edit: bool) {
         let needs_no_worker = |work: &mut Work| match work {
             Work::Step(step) => {
-                self.graphs.iter().all(|graph| graph.try_lock().is_some_and(|graph| !graph.is_affected_by(step)))
+                step.is_ready()
+                    && self.graphs.iter().all(|graph| graph.try_lock().is_some_and(|graph| !graph.is_affected_by(step)))
             }
-            Work::BetweenRounds(_) => true,
+            Work::BetweenRounds(_) => may_edit,
         };
         while let Some(work) = queue.work.pop_front_if(needs_no_worker) {
             MutexGuard::unlocked(&mut queue, || match work {
@@ -224,11 +285,17 @@ impl Shared {
 
     fn start_round(&self, queue: &mut MutexGuard<Queue>, may_be_solo: bool) -> bool {
         let (mut count, mut rows) = (0, 0);
-        while let Some(Work::Step(step)) = queue.work.get(count).filter(|_| !Step::is_full(count, rows)) {
+        while let Some(Work::Step(step)) =
+            queue.work.get(count).filter(|_| count < ROUND_STEPS && rows < self.round_rows)
+            && step.is_ready()
+        {
             (count, rows) = (count + 1, rows + step.rows());
         }
         let is_solo = rows < SOLO_ROWS && queue.last_busy < SOLO_BUSY;
-        if count == 0 || (is_solo && !may_be_solo) {
+        // A round of no steps leaves an edit to a worker.
+        let is_edit = matches!(queue.work.front(), Some(Work::BetweenRounds(_)));
+        let is_solo = is_solo || is_edit;
+        if (count == 0 && !is_edit) || (is_solo && !may_be_solo) {
             return false;
         }
         let steps =
@@ -265,10 +332,10 @@ impl Shared {
             self.start_round(&mut queue, false)
         };
         round.steps.iter().zip(by_step).for_each(|(step, produced)| self.step_done(step, produced));
-        self.sink.round_done(round.started.elapsed());
+        self.sink.round_done(round.started.elapsed(), busy);
         drop(round);
         if !started {
-            self.drive(self.queue.lock());
+            self.drive(self.queue.lock(), true);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Runs operators on all cores.
 //!
 //! A [`Lane`] is a set of timely workers, each with its share of one operator graph. It is fed
-//! [`Step`]s in order, and tells a [`Sink`] what each did to each view. The server has one lane for all
-//! its views, and starts another, at a lower priority, for each view that is catching up.
+//! [`Step`]s in order, and tells a [`Sink`] what each did to each view. The server has one lane for views with a
+//! latency target and one for the rest, and starts another, at a lower priority, for each view that is catching up.
 //!
 //! * `step`: cuts positions into steps of bounded size.
 //! * `lane`: queues steps, runs them in rounds, and lets the graph be edited between rounds.
@@ -21,7 +21,7 @@ mod workers;
 
 pub use self::alarm::Bell;
 pub use self::graph::{Graph, StoreId, node_of, store_id};
-pub use self::lane::{Lane, Priority, Sink};
+pub use self::lane::{Lane, Nudge, Priority, Sink};
 pub use self::pass::Produced;
-pub use self::step::{Input, Step};
+pub use self::step::{Feed, Input, Step};
 pub use self::workers::{Stores, Workers};

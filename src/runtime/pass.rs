@@ -36,6 +36,11 @@ pub struct Produced {
     pub changes: Vec<Changes>,
     pub failures: Vec<(FailedRow, i64)>,
     pub late_rows: i64,
+    /// By gap.
+    pub shed_rows: Vec<(i64, u64)>,
+    /// For a view that sheds: the rows that it kept, and the time that all but the choosing took.
+    pub kept_rows: u64,
+    pub busy_ns: u64,
     /// Not a row's fault: the disk's, or ours. The view's state can no longer be trusted.
     pub broken: Option<Error>,
 }
@@ -100,9 +105,10 @@ impl Graph {
             self.time_us = step.time_us;
         }
         self.due.extend(self.alarms.due(pass.stage, step.time_us).map(|id| self.nodes[&id].turn(id)));
+        self.direct(step, pass.stage);
         while let Some((relation, shape, chunk)) = (pass.stage == 0).then(|| step.take_chunk()).flatten() {
             pass.reading = Some((chunk, shape));
-            self.read(*relation, chunk, shape, pass);
+            self.read(*relation, (chunk, shape), step.restored_view(), pass);
         }
         arrived.for_each(|envelope| self.deliver(vec![Task::Push(envelope.inlet, envelope.changes)], pass));
 
@@ -117,14 +123,32 @@ impl Graph {
         }
     }
 
+    fn direct(&mut self, step: &Step, stage: usize) {
+        for id in &self.directed {
+            let Some(node) = self.nodes.get_mut(id).filter(|node| node.stage == stage) else { continue };
+            // Such a vertex works for one view.
+            let directive = node.views.first().and_then(|view| step.directives.get(view));
+            self.due.extend(directive.filter(|it| !it.changed.is_empty()).map(|_| node.turn(*id)));
+            if let Role::Operator(operator) = &mut node.role {
+                operator.direct(directive);
+            }
+        }
+    }
+
     /// The scans of `relation` that anything listens to.
     fn scans_of(&self, relation: RelationId) -> impl Iterator<Item = (VertexId, &Node)> {
         let scans = self.scans.get(&relation).into_iter().flatten().map(|id| (*id, &self.nodes[id]));
         scans.filter(|(_, node)| !node.consumers.is_empty() || !node.outputs.is_empty())
     }
 
-    /// Decodes the columns that are in use, once for all the scans.
-    fn read(&mut self, relation: RelationId, chunk: &Chunk, shape: &Shape, pass: &mut Pass) {
+    /// Decodes the columns that are in use, once for all the scans; or only for the Shed nodes of a `restored` view.
+    fn read(
+        &mut self,
+        relation: RelationId,
+        (chunk, shape): (&Chunk, &Shape),
+        restored: Option<RelationId>,
+        pass: &mut Pass,
+    ) {
         if chunk.rows() == 0 || !self.scans.contains_key(&relation) {
             return;
         }
@@ -138,6 +162,12 @@ impl Graph {
                 self.to_scans(relation, &changes, |it| fields.partition_point(|own| own < it), &mut stack, pass)
             }
             Err(error) => self.scans_of(relation).for_each(|(_, node)| pass.fault(node, &error)),
+        }
+        if let Some(view) = restored {
+            let sheds = |(id, _): &Inlet| self.directed.contains(id) && self.nodes[id].views.contains(&view);
+            stack.retain(
+                |task| matches!(task, Task::Push((scan, _), _) if self.nodes[scan].consumers.iter().any(sheds)),
+            );
         }
         let busy_ns = started.elapsed().as_nanos() as u64 / stack.len().max(1) as u64;
         for task in &stack {
@@ -246,6 +276,15 @@ impl Graph {
             let produced = pass.of(*view);
             produced.late_rows += out.late_rows;
             produced.failures.extend_from_slice(&out.failures);
+        }
+        if let Some(view) = node.views.first().filter(|_| !self.directed.is_empty()) {
+            let produced = pass.of(*view);
+            if let Operation::Shed(_) = node.vertex.operation {
+                produced.kept_rows += out.changes.iter().map(|changes| changes.len() as u64).sum::<u64>();
+                produced.shed_rows.append(&mut out.shed_rows);
+            } else {
+                produced.busy_ns += meter.busy_ns;
+            }
         }
         for changes in out.changes.into_iter().rev() {
             meter += Meter { rows_out: changes.len() as u64, sizes: node.sizes(2, &changes), ..Meter::default() };

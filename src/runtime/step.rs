@@ -5,15 +5,15 @@
 //! while no row of the position is late to another.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use crate::operators::Watermarks;
-use crate::plan::{CLOCK, RelationId};
+use crate::plan::{CLOCK, Directives, RelationId};
 use crate::relations::{Chunk, Shape};
 
 /// Large enough that workers seldom wait for one another, small enough to bound what a step holds.
-const STEP_ROWS: usize = 262_144;
+pub(super) const STEP_ROWS: usize = 262_144;
 const STEP_BYTES: usize = 16 << 20;
 
 /// One relation's chunks, in order.
@@ -23,13 +23,22 @@ pub struct Input {
     pub chunks: Vec<Chunk>,
 }
 
+pub type Feed = (RelationId, Arc<Shape>, Chunk);
+pub type Bridge = Arc<OnceLock<Vec<Feed>>>;
+
 pub struct Step {
     pub position: u64,
     pub time_us: i64,
     /// Whether the position is complete after this step.
     pub last: bool,
     pub watermarks: Watermarks,
-    pub(super) chunks: Vec<(RelationId, Arc<Shape>, Chunk)>,
+    /// For the views that shed.
+    pub directives: Directives,
+    chunks: Vec<Feed>,
+    /// The step cannot start until another lane has put the changes of its views here.
+    pub awaits: Option<Bridge>,
+    /// Where this lane puts them.
+    pub fills: Option<Bridge>,
     taken: AtomicUsize,
     /// Dropped once the step has been through the sink.
     pub guard: Option<Box<dyn Send + Sync>>,
@@ -63,15 +72,7 @@ impl Step {
             }
             let done = queues.iter().all(|(.., queue)| queue.is_empty());
             watermarks.extend((last && done).then_some((CLOCK, time_us)));
-            steps.push(Self {
-                position,
-                time_us,
-                last: last && done,
-                watermarks,
-                chunks,
-                taken: 0.into(),
-                guard: None,
-            });
+            steps.push(Self { position, time_us, last: last && done, chunks, ..Self::moving(watermarks) });
             if done {
                 return steps;
             }
@@ -85,28 +86,67 @@ impl Step {
             time_us: Self::TIMELESS,
             last: false,
             watermarks,
+            directives: Directives::new(),
             chunks: Vec::new(),
+            awaits: None,
+            fills: None,
             taken: 0.into(),
             guard: None,
         }
     }
 
+    /// One that brings rows of earlier positions again, as a part of a new one. They have been numbered.
+    pub fn restoring((position, time_us): (u64, i64), inputs: Vec<Input>, directives: Directives) -> Self {
+        let feeds =
+            |Input { relation, shape, chunks }| chunks.into_iter().map(move |chunk| (relation, shape.clone(), chunk));
+        Self {
+            position,
+            time_us,
+            directives,
+            chunks: inputs.into_iter().flat_map(feeds).collect(),
+            ..Self::moving(Watermarks::new())
+        }
+    }
+
+    /// The same step for a lane that follows this one's, and takes the changes of its views in too.
+    pub fn follower(&mut self) -> Self {
+        let (directives, chunks, awaits) = (self.directives.clone(), self.chunks.clone(), Some(Bridge::default()));
+        self.fills.clone_from(&awaits);
+        let Self { position, time_us, last, .. } = *self;
+        Self { position, time_us, last, directives, chunks, awaits, ..Self::moving(self.watermarks.clone()) }
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.awaits.as_ref().is_none_or(|bridge| bridge.get().is_some())
+    }
+
+    fn bridged(&self) -> &[Feed] {
+        self.awaits.as_ref().and_then(|bridge| bridge.get()).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.chunks.iter().chain(self.bridged())
+    }
+
+    /// The view to which alone it brings rows, for a second time.
+    pub(super) fn restored_view(&self) -> Option<RelationId> {
+        self.directives.iter().find(|(_, directive)| directive.restores.is_some()).map(|(view, _)| *view)
+    }
+
     pub fn rows(&self) -> usize {
-        self.chunks.iter().map(|(.., chunk)| chunk.rows()).sum()
+        self.feeds().map(|(.., chunk)| chunk.rows()).sum()
     }
 
     /// A chunk that no other worker has taken. Which worker takes which does not change the result.
-    pub(super) fn take_chunk(&self) -> Option<&(RelationId, Arc<Shape>, Chunk)> {
-        self.chunks.get(self.taken.fetch_add(1, Relaxed))
-    }
-
-    pub(super) fn is_full(steps: usize, rows: usize) -> bool {
-        steps >= 256 || rows >= STEP_ROWS
+    pub(super) fn take_chunk(&self) -> Option<&Feed> {
+        let next = self.taken.fetch_add(1, Relaxed);
+        self.chunks.get(next).or_else(|| self.bridged().get(next - self.chunks.len()))
     }
 }
 
-/// Each chunk, and how far the watermark may move after it.
-fn with_watermarks(chunks: Vec<Chunk>) -> VecDeque<(Chunk, Option<i64>)> {
+/// Each chunk with its rows numbered, and how far the watermark may move after it.
+fn with_watermarks(mut chunks: Vec<Chunk>) -> VecDeque<(Chunk, Option<i64>)> {
+    Chunk::number_rows(&mut chunks);
     let mut limit = chunks.last().and_then(|chunk| chunk.last().event).map(|event| event.watermark_us);
     let mut queue = VecDeque::with_capacity(chunks.len());
     for chunk in chunks.into_iter().rev() {

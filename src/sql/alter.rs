@@ -54,6 +54,7 @@ pub fn alter(
     }
     check_columns(&new.columns, kind)?;
     define::check_idle_timeout(&new)?;
+    super::quality::check(&new.options.quality)?;
     check_retention(&new).map(|()| new)
 }
 

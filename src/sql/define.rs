@@ -8,10 +8,10 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 
-use super::Namespace;
 use super::lower::{Request, lower, pace};
 use super::query::{self, bind_scalar};
 use super::statement::{ColumnDefinition, Constraint, CreateRelation, CreateView, Emit, Rule, Setting, Word};
+use super::{Namespace, quality};
 use crate::catalog::{
     Catalog, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, StoredColumn,
     UniqueKey,
@@ -261,17 +261,30 @@ pub fn emit_of(view: &Materialized) -> Emit {
 /// Makes `view`, whose query is bound as `plan`, a materialized one.
 fn maintained(mut view: Definition, plan: LogicalPlan, emit: Emit, catalog: &Catalog) -> Result<Definition> {
     let query = view.query().cloned().ok_or_else(|| Error::internal("a view has no query"))?;
+    view.columns.truncate(view.columns.len() - usize::from(quality::has_exact_column(&view)));
     let (columns, allowed_lateness_us) = (&view.plain_columns(), view.options.allowed_lateness_us);
     let (on_close, every_us) = (emit == Emit::OnWindowClose, if let Emit::Every(us) = emit { Some(us) } else { None });
     let (mut plan, mut traits) = lower(plan, &Request { columns, on_close, allowed_lateness_us })?;
     every_us.inspect(|every_us| pace(&mut plan, &mut traits, *every_us));
     let plan = Arc::new(canonical(&plan, &|id| catalog.get(id).map(|input| input.facts()).unwrap_or_default()));
-    view.kind = Kind::Materialized(Materialized { query, on_close, every_us, plan, traits, is_replaced: false });
+    view.kind = Kind::Materialized(Materialized {
+        query,
+        on_close,
+        every_us,
+        plan,
+        traits,
+        is_replaced: false,
+        shedding: None,
+    });
+    let view = quality::fit(view, catalog)?;
     check_retention(&view).map(|()| view)
 }
 
 /// `new` as the next revision of `old`. Whatever reads that must find its columns as they were.
-pub fn replacement(new: Definition, old: &Definition) -> Result<Definition> {
+pub fn replacement(mut new: Definition, old: &Definition) -> Result<Definition> {
+    if quality::has_exact_column(old) && !quality::has_exact_column(&new) {
+        new = quality::with_exact_column(new)?;
+    }
     let (kind, invalid) =
         (old.object_kind(), |message: String| Error::new(SqlState::INVALID_TABLE_DEFINITION, message));
     if new.object_kind() != kind {
@@ -289,6 +302,7 @@ pub fn replacement(new: Definition, old: &Definition) -> Result<Definition> {
         Some((Column { name, sql_type }, is)) => {
             Some(format!("cannot change data type of view column \"{name}\" from {sql_type} to {}", is.sql_type))
         }
+        None if is.len() == was.len() + 1 && quality::has_exact_column(&new) => None,
         None => (is.len() > was.len() && kind != ObjectKind::View).then(|| format!("cannot add columns to {kind}")),
     };
     if let Some(message) = refusal {

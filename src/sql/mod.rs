@@ -15,6 +15,7 @@ pub mod lower;
 mod mapping;
 mod namespace;
 mod parser;
+pub mod quality;
 pub mod query;
 pub mod select;
 pub mod show;

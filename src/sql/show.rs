@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::alter::is_named;
 use super::parser::{parse_query, quote_name};
+use super::quality::has_exact_column;
 use super::statement::Emit;
 use super::types::fold_name;
 use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, ObjectKind, Query, StoredColumn};
@@ -33,7 +34,7 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
     let names = |columns: &[usize]| columns.iter().map(name_of).collect::<Vec<_>>().join(", ");
 
     if let Some(query) = definition.query() {
-        let columns = names(&Vec::from_iter(0..definition.columns.len()));
+        let columns = names(&Vec::from_iter(0..definition.columns.len() - usize::from(has_exact_column(definition))));
         let emit = match definition.materialized().map(super::define::emit_of).unwrap_or_default() {
             Emit::Changes => String::new(),
             Emit::OnWindowClose => "\nEMIT ON WINDOW CLOSE".into(),

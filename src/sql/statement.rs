@@ -21,6 +21,7 @@ pub enum Statement {
         analyze: bool,
     },
     Replan(Name),
+    Repair(Name),
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),

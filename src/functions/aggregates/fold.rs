@@ -19,6 +19,11 @@ pub trait Fold: Send + Sync + 'static {
     fn merge(state: &mut Self::State, other: &Self::State);
     fn finish<'a>(&self, states: impl Iterator<Item = &'a Self::State>) -> Result<ArrayRef>;
 
+    /// See [`Accumulator::evaluate_sample`].
+    fn finish_sample<'a>(&self, _: impl Iterator<Item = &'a Self::State>, _heaviest: &[i64]) -> Option<ArrayRef> {
+        None
+    }
+
     /// Drops what no result will need, whatever is added later.
     fn trim(&self, _state: &mut Self::State) {}
 
@@ -103,6 +108,10 @@ impl<F: Fold> Accumulator for Slots<F> {
 
     fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef> {
         self.fold.finish(slots.iter().map(|slot| &self.states[*slot as usize]))
+    }
+
+    fn evaluate_sample(&self, slots: &[Slot], heaviest: &[i64]) -> Option<ArrayRef> {
+        self.fold.finish_sample(slots.iter().map(|slot| &self.states[*slot as usize]), heaviest)
     }
 
     fn bytes(&self, live: usize) -> usize {

@@ -14,6 +14,7 @@ mod counts;
 mod exact;
 mod extremes;
 mod fold;
+mod margin;
 mod mode;
 mod moments;
 mod pairs;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use self::adapter::all;
 use self::extremes::{Extreme, Ranked};
 use self::fold::{Slots, boxed};
+use self::margin::Margin;
 use self::moments::{ExactMoments, FloatMoments, Spread};
 use self::pairs::Statistic;
 use self::sums::{ExactSum, FloatSum, IntervalSum};
@@ -66,6 +68,8 @@ pub trait Accumulator: Send + Sync {
     /// Adds a state's stored form to `out`.
     fn write(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()>;
     fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef>;
+    /// In place of that, for a function that tells of a sample. `heaviest` has each group's greatest weight.
+    fn evaluate_sample(&self, slots: &[Slot], heaviest: &[i64]) -> Option<ArrayRef>;
     /// The memory that the states of `live` groups take.
     fn bytes(&self, live: usize) -> usize;
 }
@@ -83,6 +87,9 @@ pub fn evaluate_each(accumulator: &dyn Accumulator, slots: &[Slot], output: &Dat
 pub enum Function {
     /// `count(*)`, which looks only at its input's length.
     CountRows,
+    /// These two tell of a sample. A grouping that ends with the first has the weights as its argument.
+    IsExact,
+    Margin(Margin),
     Count,
     Sum,
     Avg,
@@ -114,10 +121,15 @@ pub enum Function {
 
 /// The names of functions that only the binder calls.
 pub const COLLECT: &str = "in order";
+pub const MARGINS: [(&str, &str); 3] =
+    [("count", "error_margin of count"), ("sum", "error_margin of sum"), ("avg", "error_margin of avg")];
 pub const NTH: &str = "nth in order";
 pub const SPAN_PERCENTILE: &str = "percentile_cont of intervals";
 
-const NAMES: [(&str, Function); 39] = [
+const NAMES: &[(&str, Function)] = &[
+    (MARGINS[0].1, Function::Margin(Margin::Count)),
+    (MARGINS[1].1, Function::Margin(Margin::Total)),
+    (MARGINS[2].1, Function::Margin(Margin::Mean)),
     ("count", Function::Count),
     ("sum", Function::Sum),
     ("avg", Function::Avg),
@@ -184,6 +196,12 @@ impl Function {
         })
     }
 
+    /// Whether weighted rows give an estimate of it.
+    pub fn scales(self) -> bool {
+        matches!(self, Self::CountRows | Self::Count | Self::Sum | Self::Avg | Self::Margin(_))
+            || matches!(self, Self::Synopsis(Synopsis::Percentile(_)))
+    }
+
     /// Whether its state holds every distinct value.
     pub fn keeps_values(self, retractions: bool) -> bool {
         use Function::*;
@@ -208,6 +226,8 @@ impl Function {
             },
             (BitAnd | BitOr | BitXor, SmallInt | Integer | BigInt) => input.clone(),
             (OfPairs(_) | PercentileCont(_), _) => Double,
+            (IsExact, _) => Boolean,
+            (Margin(_), _) => Double,
             (SpanPercentile(_), _) => Interval,
             (Synopsis(synopsis), _) => synopsis.result_type(),
             (Collect, _) => Array(Box::new(Bytea)),
@@ -240,6 +260,8 @@ impl Function {
         let greatest = matches!(self, Max | BoolOr);
         Ok(match (self, input) {
             (CountRows, _) => boxed(counts::Count::<AnyRow>::new(), false),
+            (IsExact, _) => boxed(margin::IsExact, false),
+            (Margin(margin), _) => boxed(margin, false),
             (Count, _) if !distinct => count::<NotNull>(false),
             (Count, Json) => {
                 return Err(Error::new(

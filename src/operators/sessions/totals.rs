@@ -39,7 +39,7 @@ impl Totals {
         let edges = time_columns([starts, ends], self.output.field(0).data_type());
         let (keys, slots): (_, Vec<Slot>) =
             sessions.iter().map(|(key, .., slot)| (lot.bags[*key as usize].key.bytes, *slot)).unzip();
-        emit_groups(&self.states, &self.output, (Some(edges), keys, &slots), weight, out)
+        emit_groups(&self.states, &self.output, (Some(edges), keys, &slots), (weight, &[]), out)
     }
 }
 

@@ -189,6 +189,8 @@ impl Lowering<'_> {
                     _ => TimeTrait::default(),
                 };
                 traits.times = fields.iter().map(time_of).collect();
+                // A repair can come at any time.
+                traits.times.iter_mut().filter(|_| definition.shedding().is_some()).for_each(|it| it.watermark = None);
                 Ok(Tree::new(Source::Scan { relation: definition.id, fields }, columns, traits))
             }
             LogicalPlan::EmptyRelation(empty) if empty.produce_one_row && columns.is_empty() => {

@@ -145,6 +145,9 @@ impl Reader<'_> {
         if kind == ObjectKind::MaterializedView && !if_exists && self.take("replan") {
             return Ok(Statement::Replan(name));
         }
+        if kind == ObjectKind::MaterializedView && !if_exists && self.take("repair") {
+            return Ok(Statement::Repair(name));
+        }
         let action = self.alter_action(kind)?;
         if *self.peek() == Token::Comma {
             let hint = "Write one ALTER for each, in a transaction if they belong together.";

@@ -55,11 +55,19 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
 
 /// Parses a text that is one query, such as a view's stored definition.
 pub fn parse_query(text: &str) -> Result<Box<Query>> {
+    parse_whole(text, |reader| reader.query())
+}
+
+pub fn parse_expression(text: &str) -> Result<datafusion::sql::sqlparser::ast::Expr> {
+    parse_whole(text, |reader| reader.expression())
+}
+
+fn parse_whole<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
     let dialect = WeirDialect::for_text(text);
     let mut reader = Reader::new(text, &dialect)?;
-    let query = reader.query()?;
+    let whole = read(&mut reader)?;
     reader.expect_token(&Token::EOF)?;
-    Ok(query)
+    Ok(whole)
 }
 
 impl Reader<'_> {

@@ -12,7 +12,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Case, Expr, ExprSchemable, SortExpr, when};
+use datafusion::logical_expr::{AggregateUDF, Case, Expr, ExprSchemable, SortExpr, lit, when};
+use datafusion::sql::sqlparser::ast;
 
 use super::binder::{Binder, Clause, null, refuse};
 use super::call::{Written, in_our_layout};
@@ -24,11 +25,12 @@ use super::ties::pack;
 use super::typed::{Typed, no_match};
 use crate::data::{SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
-use crate::functions::aggregates::{self, COLLECT, NTH, SPAN_PERCENTILE};
+use crate::functions::aggregates::{self, COLLECT, MARGINS, NTH, SPAN_PERCENTILE};
 use crate::functions::array::CONSTRUCTOR;
 use crate::functions::cast::{self, Context};
 use crate::functions::json::equality;
 use crate::functions::{self, Function, packed};
+use crate::sql::types::builtin_name;
 
 /// These are other functions, of packed values.
 const DERIVED: [&str; 7] = ["array_agg", "string_agg", "regr_count", "arg_min", "arg_max", "min_by", "max_by"];
@@ -44,7 +46,7 @@ pub fn exists(name: &str) -> bool {
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    AGGREGATES.keys().map(String::as_str).filter(|name| ![COLLECT, NTH, SPAN_PERCENTILE].contains(name)).chain(DERIVED)
+    AGGREGATES.keys().map(String::as_str).filter(|name| !name.contains(' ')).chain(DERIVED)
 }
 
 /// A plain call of one of the aggregates above.
@@ -107,7 +109,42 @@ impl Aggregation {
 }
 
 impl Binder<'_> {
+    /// An aggregate of its own, over the values of the one that it is given.
+    pub fn error_margin(&mut self, call: &Written<'_>) -> Result<Typed> {
+        call.check_plain()?;
+        let refusal = || Error::unsupported("this form of error_margin", "Give it a call of count, sum or avg.");
+        let [ast::Expr::Function(inner)] = call.arguments[..] else { return Err(refusal()) };
+        let inner = Some(inner).filter(|it| it.over.is_none()).ok_or_else(refusal)?;
+        let inner = Written::new(builtin_name(&inner.name), inner)?;
+        let (_, name) = MARGINS.iter().find(|(of, _)| *of == inner.name && !inner.distinct).ok_or_else(refusal)?;
+        let mut aggregation = self.checked_aggregation(&inner)?;
+        let value = aggregation.function.params.args.remove(0);
+        let value = match &aggregation.sql_type {
+            _ if inner.name == "count" => when(value.is_not_null(), lit(1.0)).otherwise(null(&SqlType::Double)?)?,
+            SqlType::Interval => return Err(Error::unsupported("error_margin of intervals", "Aggregate the epoch.")),
+            _ => {
+                let again = self.in_clause(Clause::plain(ARGUMENTS), |binder| binder.expr(inner.arguments[0]))?;
+                let again = self.convert(again, &SqlType::Double)?.expr;
+                when(value.is_not_null(), again).otherwise(null(&SqlType::Double)?)?
+            }
+        };
+        (aggregation.function.func, aggregation.function.params.args) = (AGGREGATES[*name].clone(), vec![value]);
+        let (layout, sql_type) = (DataType::Float64, SqlType::Double);
+        self.placed(&call.name, Aggregation { layout, sql_type, ..aggregation })
+    }
+
     pub fn aggregate_call(&mut self, call: &Written<'_>) -> Result<Typed> {
+        let aggregation = self.checked_aggregation(call)?;
+        match aggregation.function.params.args.get(1).cloned() {
+            Some(fractions) if fractions.get_type(&DFSchema::empty()).is_ok_and(|it| it.is_nested()) => {
+                self.percentiles(&call.name, aggregation, &fractions)
+            }
+            _ => self.placed(&call.name, aggregation),
+        }
+    }
+
+    /// A call that may stand where it does.
+    fn checked_aggregation(&mut self, call: &Written<'_>) -> Result<Aggregation> {
         let clause = self.block().clause;
         if !clause.aggregates {
             return Err(Error::new(
@@ -126,12 +163,7 @@ impl Binder<'_> {
                 "Compute it in the outer query.",
             ));
         }
-        match aggregation.function.params.args.get(1).cloned() {
-            Some(fractions) if fractions.get_type(&DFSchema::empty()).is_ok_and(|it| it.is_nested()) => {
-                self.percentiles(&call.name, aggregation, &fractions)
-            }
-            _ => self.placed(&call.name, aggregation),
-        }
+        Ok(aggregation)
     }
 
     /// The value of `aggregation`, as one of this block's aggregates.

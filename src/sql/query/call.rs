@@ -134,6 +134,9 @@ impl Binder<'_> {
         if let Some(window) = &function.over {
             return self.window_call(&call, window);
         }
+        if name == "error_margin" {
+            return self.error_margin(&call);
+        }
         if aggregate::exists(name) {
             return self.aggregate_call(&call);
         }
