@@ -55,3 +55,8 @@ fn patterns() {
 fn recursion() {
     run_page("recursion");
 }
+
+#[test]
+fn shedding() {
+    run_page("shedding");
+}

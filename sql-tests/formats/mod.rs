@@ -1,4 +1,4 @@
-//! Data directories that earlier releases wrote. Each is beside the SQL that made it.
+//! Data directories that earlier releases wrote. Each was given the statements in `made.sql`, and then killed.
 
 use std::path::Path;
 
@@ -12,15 +12,24 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-/// It has to go on just as a server does that was given the same statements today.
 #[test]
 fn format_1_opens_whole() {
+    check("1");
+}
+
+#[test]
+fn format_2_opens_whole() {
+    check("2");
+}
+
+/// It has to go on just as a server does that was given the same statements today.
+fn check(version: &str) {
     let (formats, data) =
         (Path::new(env!("CARGO_MANIFEST_DIR")).join("sql-tests/formats"), tempfile::tempdir().unwrap());
-    copy(&formats.join("1"), data.path());
+    copy(&formats.join(version), data.path());
     let serve = |workers: &str| Server::launch(weir("serve").args(["--workers", workers, "--data"]).arg(data.path()));
     let (mut old, new) = (serve("3"), Server::start());
-    for statement in std::fs::read_to_string(formats.join("1.sql")).unwrap().lines() {
+    for statement in std::fs::read_to_string(formats.join("made.sql")).unwrap().lines() {
         new.connect().run(statement);
     }
     let later = [
