@@ -66,6 +66,7 @@ fn cases() -> Vec<(&'static [&'static str], &'static str, String)> {
         (tuples, "", "SELECT ts, x, team FROM s LEFT JOIN t USING (k) WHERE x < 10".into()),
         (&["tuples", "keys"], "", "SELECT s.k, x, y FROM s JOIN r ON s.k = r.k AND x = 1 AND y = 2".into()),
         (&["tuples", "keys"], "", format!("SELECT * FROM {PAIRS} q")),
+        (all, "", by_window("TUMBLE(s, _time, INTERVAL '50 ms')", "k", totals)),
     ]
 }
 
@@ -163,7 +164,7 @@ fn what_is_shown_is_true_and_repair_leaves_no_difference() {
         let start = client.row("SELECT weir.position()");
         for round in 0..rounds {
             for Pair { name, .. } in &pairs {
-                match random.random_range(0..5) {
+                match random.random_range(0..if round < 2 { 1 } else { 5 }) {
                     0 | 1 => client
                         .run(&format!("ALTER MATERIALIZED VIEW {name} SET (drill = {})", random.random_range(2..6))),
                     2 => client.run(&format!("ALTER MATERIALIZED VIEW {name} RESET (drill)")),

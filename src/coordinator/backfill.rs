@@ -28,6 +28,7 @@ use super::read::{Access, Wanted, pin};
 use super::registry::{Entry, Registry};
 use crate::catalog::{Definition, Materialized, ObjectKind, changed_concurrently, in_order};
 use crate::error::{Error, Result, SqlState};
+use crate::operators::Watermarks;
 use crate::optimizer::{Network, Running, order_for_expected};
 use crate::plan::{CLOCK, Directive, Directives, Origin, Origins, Plan, RelationId};
 use crate::relations::{Chunk, Commit, HistoryScan, Hold};
@@ -365,10 +366,9 @@ impl Backfill {
         let total = self.feeds.iter().map(|feed| feed.entry.relation.status.lock().rows_in).sum();
         self.progress.rows_total.store(total, Relaxed);
 
-        let watermarks = self.part.starts.iter().map(|(stream, (_, watermark_us))| (*stream, *watermark_us));
-        self.flow.lane.submit(
-            vec![Step::moving(watermarks.collect())].into_iter().filter(|it| !it.watermarks.is_empty()).collect(),
-        );
+        for (stream, (_, watermark_us)) in &self.part.starts {
+            self.move_watermarks([(*stream, *watermark_us)].into());
+        }
         for index in 0..self.feeds.len() {
             let Entry { definition, relation, .. } = self.feeds[index].entry.clone();
             if is_stream(&self.feeds[index]) {
@@ -461,7 +461,13 @@ impl Backfill {
 
     /// No row that is still to come has an earlier `_time`.
     fn move_clock(&self, time_us: i64) {
-        self.flow.lane.submit(vec![Step::moving([(CLOCK, time_us)].into())]);
+        self.move_watermarks([(CLOCK, time_us)].into());
+    }
+
+    fn move_watermarks(&self, watermarks: Watermarks) {
+        let mut step = Step::moving(watermarks);
+        step.directives = self.directives();
+        self.flow.lane.submit(vec![step]);
     }
 
     fn publish(&self, up_to: u64) -> Result<()> {
@@ -533,9 +539,7 @@ impl Backfill {
         // The commit that last moved a watermark may have expired.
         let known =
             |feed: &Feed| main.workers.watermarks.get_key_value(&feed.entry.definition.id).map(|(id, it)| (*id, *it));
-        let mut step = Step::moving(self.feeds.iter().filter_map(known).collect());
-        step.directives = self.directives();
-        self.flow.lane.submit(vec![step]);
+        self.move_watermarks(self.feeds.iter().filter_map(known).collect());
         let view = self.collector.view.definition.id;
         let taken = self.flow.edit(move |editor| (editor.package(view), editor.remove(view)).0);
         let package = taken.recv().ok().flatten().ok_or_else(shutting_down)?;

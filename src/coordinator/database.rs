@@ -150,6 +150,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
         next_id: manifest.next_id.into(),
         next_session: 1.into(),
         head: Gate::new(manifest.position),
+        head_time_us: manifest.time_us.into(),
         lanes: Lanes::start(config.workers, at, rooms, (&registry, &pool, &debt))?,
         tuner: Default::default(),
         ledgers: Mutex::new(manifest.ledgers.clone()),

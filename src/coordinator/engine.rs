@@ -1,7 +1,7 @@
 //! The parts of a running database, and what a durable epoch does to them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Instant, SystemTime};
 
 use parking_lot::{Mutex, RwLock};
@@ -39,6 +39,8 @@ pub struct Engine {
     pub sequencer: Sequencer,
     /// At the newest durable position. Streams and tables are read through it, and views through their lanes'.
     pub head: Gate,
+    /// The time of that position.
+    pub head_time_us: AtomicI64,
     pub lanes: Lanes,
     pub tuner: Tuner,
     pub ledgers: Ledgers,
@@ -177,6 +179,7 @@ impl Engine {
         let entry_of = |write: Write| Some((self.registry.get(write.definition.id)?, write));
         let writes: Vec<(Entry, Write)> = writes.into_iter().filter_map(entry_of).collect();
         self.lanes.both().iter().for_each(|track| track.publisher.expect(position, arrived));
+        self.head_time_us.store(time_us, Relaxed);
         let before = (!edits.is_empty()).then(|| self.catalog());
         self.head.advance(position, || {
             for (entry, write) in &writes {

@@ -340,17 +340,22 @@ fn part_for(
         };
         let (mut has_begun, mut up_to) = (false, u64::MAX);
         'chunks: for chunk in scan {
-            for Commit { position, event, .. } in chunk?.commits.iter() {
-                let Some(event) = event else { continue };
-                // The first watermark that is left tells how late the rows that have expired were.
-                let delay_us = definition.event_time().map_or(0, |it| it.delay_us);
-                if std::mem::take(&mut is_doubtful) && event.stamp_us.saturating_add(delay_us) >= from_us {
+            for Commit { position, time_us, event, .. } in chunk?.commits.iter() {
+                let stamp_us = event.map_or(NO_WATERMARK, |event| event.stamp_us);
+                // How late the rows before it are, how late its own, and the watermark after it.
+                let (before_us, latest_us, after_us) = match event.zip(definition.event_time()) {
+                    Some((event, time)) if !shedding.is_by_arrival => {
+                        (stamp_us.saturating_add(time.delay_us), event.latest_us, event.watermark_us)
+                    }
+                    _ => (*time_us, *time_us, *time_us),
+                };
+                if std::mem::take(&mut is_doubtful) && before_us >= from_us {
                     return Err(expired(stream));
                 }
                 if !has_begun {
-                    (after, watermark_us, has_begun) = (position - 1, event.stamp_us, event.latest_us >= from_us);
+                    (after, watermark_us, has_begun) = (position - 1, stamp_us, latest_us >= from_us);
                 }
-                if has_begun && is_released(event.watermark_us) {
+                if has_begun && is_released(after_us) {
                     up_to = *position;
                     break 'chunks;
                 }

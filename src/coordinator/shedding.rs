@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,14 +12,17 @@ use parking_lot::Mutex;
 use super::engine::Engine;
 use super::record::{Epoch, Write};
 use super::registry::{Entry, Life};
-use crate::plan::{Directive, Directives, NO_WATERMARK, RelationId, Shedding, Windowed};
+use crate::plan::{CLOCK, Directive, Directives, NO_WATERMARK, RelationId, Shedding, Windowed};
 use crate::shedder::{self, Arrival, Decision, Ledger, Load};
 
 pub type Ledgers = Mutex<BTreeMap<RelationId, Ledger>>;
 
 /// The start of the first window that is open, or with `allowed_lateness_us` not released, at the newest position.
 pub fn first_window(engine: &Engine, windowed: &Windowed, allowed_lateness_us: i64) -> i64 {
-    let stream = |id| engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us);
+    let stream = |id| match id {
+        CLOCK => engine.head_time_us.load(Relaxed),
+        _ => engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us),
+    };
     windowed
         .watermark
         .as_ref()
@@ -30,6 +34,11 @@ fn writes_to<'a>(epoch: &'a Epoch, shedding: &'a Shedding) -> impl Iterator<Item
 }
 
 fn arrival(engine: &Engine, epoch: &Epoch, shedding: &Shedding) -> Option<Arrival> {
+    let first_open = first_window(engine, shedding.windowed.as_ref()?, 0);
+    if shedding.is_by_arrival {
+        let seen_us = engine.head_time_us.load(Relaxed);
+        return Some(Arrival { times: epoch.time_us..=epoch.time_us, seen_us, first_open });
+    }
     // Rows that are absurdly far ahead are kept.
     let times = writes_to(epoch, shedding).filter_map(|it| Some((it.stamp.commit.event?, it.stamp.greatest_us)));
     let earliest_us = times.clone().map(|(event, _)| event.earliest_us).min()?;
@@ -38,7 +47,7 @@ fn arrival(engine: &Engine, epoch: &Epoch, shedding: &Shedding) -> Option<Arriva
     (earliest_us <= latest_us).then_some(Arrival {
         times: earliest_us..=latest_us,
         seen_us: streams.map(|stream| stream.relation.status.lock().greatest_us).max()?,
-        first_open: first_window(engine, shedding.windowed.as_ref()?, 0),
+        first_open,
     })
 }
 

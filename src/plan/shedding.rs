@@ -62,6 +62,8 @@ pub struct Shedding {
     pub aggregates: bool,
     /// Of its last aggregate, if rows are skipped by window.
     pub windowed: Option<Windowed>,
+    /// Those windows are on `_time`.
+    pub is_by_arrival: bool,
     /// Those of its keys from which a lot is drawn.
     pub keys: Vec<usize>,
     pub method: RepairMethod,

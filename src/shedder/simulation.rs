@@ -36,8 +36,15 @@ fn simulate(mode: ShedMode, window_s: f64, traffic: Traffic) -> Outcome {
     let windowed =
         Windowed { window: Window::new(window_us, window_us, 0).unwrap(), watermark: None, allowed_lateness_us: 0 };
     let (streams, method) = (BTreeMap::from([(2, Reach::default())]), RepairMethod::Whole);
-    let shedding =
-        Arc::new(Shedding { mode, streams, aggregates: true, windowed: Some(windowed), keys: Vec::new(), method });
+    let shedding = Arc::new(Shedding {
+        mode,
+        streams,
+        aggregates: true,
+        windowed: Some(windowed),
+        is_by_arrival: false,
+        keys: Vec::new(),
+        method,
+    });
     let (quality, start) = (Quality { mode, ..Quality::default() }, Instant::now());
     let (mut controller, mut ledger, mut random) = (Controller::default(), Ledger::default(), StdRng::seed_from_u64(3));
     let (mut commits, mut running, mut free_s) =

@@ -55,6 +55,7 @@ fn fit(plan: &Plan, mode: ShedMode, streams: &Streams, filed_by: Option<&Waterma
         streams: BTreeMap::new(),
         aggregates: false,
         windowed: None,
+        is_by_arrival: false,
         keys: Vec::new(),
         method: RepairMethod::Whole,
     };
@@ -82,8 +83,14 @@ fn fit(plan: &Plan, mode: ShedMode, streams: &Streams, filed_by: Option<&Waterma
     let (mut reads_whole, mut unshed) = (false, Vec::from_iter(plan.nodes.iter().filter(|it| it.inputs.is_empty())));
     for node in &plan.nodes {
         if let Operation::Shed(shed) = &node.operation
-            && let Operation::Scan { relation, .. } = plan.node(node.inputs[0]).operation
+            && let Operation::Scan { relation, ref fields } = plan.node(node.inputs[0]).operation
         {
+            let is_by_arrival = shed.time.is_some_and(|(time, _)| fields[time] == Field::Time);
+            if std::mem::replace(&mut shedding.is_by_arrival, is_by_arrival) != is_by_arrival
+                && !shedding.streams.is_empty()
+            {
+                return Err("its windows mix _time with event time".into());
+            }
             let reach = shedding.streams.entry(relation).or_default();
             *reach = reach.widest(shed.time.map(|(_, reach)| reach).unwrap_or_default());
             unshed.retain(|scan| scan.id != node.inputs[0]);
@@ -99,7 +106,8 @@ fn fit(plan: &Plan, mode: ShedMode, streams: &Streams, filed_by: Option<&Waterma
         && is_ranged
         && *window == windowed.window
         && !reads_whole
-        && !plan.reads_now()
+        && plan.follows_clock() == shedding.is_by_arrival
+        && !plan.nodes.iter().any(|node| matches!(node.operation, Operation::Temporal { .. }))
     {
         shedding.method = RepairMethod::Windows { filed_after_us: if *edge == Edge::End { window.size_us } else { 0 } };
     }

@@ -81,7 +81,7 @@ impl Quest {
     }
 }
 
-const NOT_BY_EVENT_TIME: &str = "its windows are not on the column that a stream's WATERMARK is for";
+const NOT_BY_EVENT_TIME: &str = "its windows are neither on _time nor on the column that a stream's WATERMARK is for";
 
 impl<'a> Rewriter<'a> {
     pub fn new(plan: &'a Plan, streams: &'a Streams) -> Self {
@@ -257,7 +257,9 @@ impl<'a> Rewriter<'a> {
 
     fn shed(&mut self, (relation, fields): (RelationId, &[Field]), columns: &[Column], quest: &Quest) -> Fit<NodeId> {
         let stream = self.streams.get(&relation).ok_or(NO_STREAM)?;
-        if quest.time.is_some_and(|(time, _)| stream.event_time.map(Field::Stored) != Some(fields[time])) {
+        if quest.time.is_some_and(|(time, _)| {
+            ![stream.event_time.map(Field::Stored), Some(Field::Time)].contains(&Some(fields[time]))
+        }) {
             return Err(NOT_BY_EVENT_TIME.into());
         }
         let for_keep = Scalar::columns_in(&stream.keep);
