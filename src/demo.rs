@@ -34,7 +34,7 @@ CREATE STREAM IF NOT EXISTS requests (ts timestamptz, line text, WATERMARK FOR t
 CREATE MATERIALIZED VIEW IF NOT EXISTS crawlers WITH (latency_target = '100 ms', shed = 'tuples') AS
 SELECT window_start, count(*) AS hits, round(error_margin(count(*))) AS plus_minus
 FROM TUMBLE(requests, ts, INTERVAL '1 second')
-WHERE regexp_replace(lower(repeat(line, 8)), '[0-9]+', '#', 'g') ~ '(bot|spider)/#'
+WHERE regexp_replace(lower(repeat(line, 64)), '[0-9]+', '#', 'g') ~ '(bot|spider)/#'
 GROUP BY window_start";
 
 const SUGGESTIONS: &str = "    SUBSCRIBE traffic;        -- each window as it closes; Ctrl-C stops it
@@ -57,8 +57,8 @@ const PERIOD: Duration = Duration::from_millis(100);
 const MINUTE: u64 = 600;
 const BURST: std::ops::Range<u64> = 150..200;
 /// Requests in a period.
-const CALM_ROWS: usize = 300;
-const BURST_ROWS: usize = 40_000;
+const CALM_ROWS: usize = 20;
+const BURST_ROWS_A_CORE: usize = 5000;
 
 /// Makes the views, says how to look at them, and feeds them until `shutdown`.
 pub async fn start(database: &Database, address: SocketAddr, shutdown: CancellationToken) -> Result<JoinHandle<()>> {
@@ -78,9 +78,10 @@ pub async fn start(database: &Database, address: SocketAddr, shutdown: Cancellat
         let mut ticks = tokio::time::interval(PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let started = Instant::now();
+        let burst_rows = BURST_ROWS_A_CORE * std::thread::available_parallelism().map_or(1, usize::from);
         while shutdown.run_until_cancelled(ticks.tick()).await.is_some() {
             let period = started.elapsed().div_duration_f64(PERIOD) as u64;
-            let requests = insert_requests(if BURST.contains(&(period % MINUTE)) { BURST_ROWS } else { CALM_ROWS });
+            let requests = insert_requests(if BURST.contains(&(period % MINUTE)) { burst_rows } else { CALM_ROWS });
             if let Err(error) = run(&mut session, &format!("{}; {requests}", insert_clicks())).await {
                 tracing::warn!("the demo's traffic has stopped: {error}");
                 break;
