@@ -5,7 +5,7 @@ use std::fmt::Write;
 const WIDTH: f64 = 720.0;
 const PANEL_HEIGHT: f64 = 140.0;
 /// Around each panel's plot.
-const LEFT: f64 = 56.0;
+const LEFT: f64 = 64.0;
 const ABOVE: f64 = 34.0;
 const COLOURS: [&str; 3] = ["#1f6fb2", "#c8452c", "#888888"];
 

@@ -15,10 +15,13 @@ use crate::plan::RelationId;
 const SET_POINT: f64 = 0.3;
 const CEILING: f64 = 0.6;
 const ONSET: f64 = 0.75;
-/// Shares of its time for which the lane is wanted. To start, that is over this many targets.
-const DEMAND_TO_START: f64 = 0.95;
+/// Shares of its time for which the lane is wanted. To start, that is the first over one target, or the second over
+/// [`DEMAND_MEMORY`] of them.
+const DEMAND_TO_START: [f64; 2] = [1.7, 0.95];
 const DEMAND_TO_STOP: f64 = 0.85;
 const DEMAND_MEMORY: f64 = 5.0;
+/// A queue is never drained by leaving less than this of the spare time for new rows, as their weights would be huge.
+const BUDGET_MIN: f64 = 0.4;
 /// A share that is to last a whole window leaves some room.
 const LASTING_BUDGET: f64 = 0.92;
 /// Costs are averaged over about this much work; and for the decision to start, which a stall must not sway, over more.
@@ -162,7 +165,7 @@ impl Controller {
         for model in self.models.values_mut() {
             model.rates = [0, 1].map(|span| model.rates[span] * (-gap_s / memories[span]).exp());
         }
-        let (mut costs, mut demands, mut steady_demand) = (Vec::new(), Vec::new(), 0.0);
+        let (mut costs, mut demands, mut wanted) = (Vec::new(), Vec::new(), [0.0; 2]);
         for Load { view, rows, priority } in loads.iter().chain([&fixed]) {
             let model = self.models.entry(*view).or_default();
             let rows = model.trusted(*rows as f64);
@@ -171,15 +174,19 @@ impl Controller {
             model.rates = [0, 1].map(|span| model.rates[span] + rows * spread(memories[span]) / memories[span]);
             costs.push((*priority, rows * model.row_s() / target_s));
             demands.push((*priority, model.rates[0] * model.row_s()));
-            steady_demand += model.rates[1] * model.lately[1].row_s();
+            wanted = [0, 1].map(|span| wanted[span] + model.rates[span] * model.lately[1].row_s());
         }
         let total = |all: &[(Option<i32>, f64)]| all.iter().map(|(_, it)| it).sum::<f64>();
         let (queued, cost) = (self.queued_s(now) / target_s, total(&costs));
         self.is_shedding = match self.is_shedding {
-            false => cost > ONSET || (queued + cost > ONSET && steady_demand > DEMAND_TO_START),
+            false => {
+                cost > ONSET
+                    || (queued + cost > ONSET && wanted.iter().zip(DEMAND_TO_START).any(|(it, limit)| *it > limit))
+            }
             true => queued + cost > CEILING || total(&demands) > DEMAND_TO_STOP,
         };
-        let budget = 1.0 + SET_POINT - queued;
+        let fixed: f64 = demands.iter().filter(|(priority, _)| priority.is_none()).map(|(_, demand)| demand).sum();
+        let budget = (1.0 + SET_POINT - queued).max(fixed + BUDGET_MIN * (1.0 - fixed));
         let lasting = LASTING_BUDGET.min(budget + CEILING - SET_POINT - (1.0 - LASTING_BUDGET) * 2.0);
         let (steady, lasting) = (allocate(budget, &demands), allocate(lasting, &demands));
         let most = allocate(CEILING - queued, &costs);

@@ -109,6 +109,8 @@ fn a_step_is_held_within_a_second_and_the_capacity_is_used() {
         let (p99_s, kept) = (outcome.p99_s(|at_s| at_s > 3.0), outcome.kept_from(3.0));
         assert!(p99_s < 0.75 * TARGET_S && kept > 0.72, "{mode:?}: p99 {p99_s}, kept {kept}");
         assert_eq!(outcome.shed_between(0.0..2.0), 0.0);
+        // Not even while the first backlog drains does a row stand for very many.
+        assert!(outcome.0.iter().all(|commit| commit.kept_rows > 0.15 * CAPACITY * TICK_S), "{mode:?}");
     }
 }
 
