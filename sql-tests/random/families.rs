@@ -264,7 +264,13 @@ fn each_of_a_family_of_views_equals_its_query_whatever_they_share() {
                 (0..random.random_range(0..3)).for_each(|_| views.change(&families, &mut client, random));
             }
             for view in views.watched.iter().filter(|_| random.random_bool(0.4)) {
-                client.run(&format!("ALTER MATERIALIZED VIEW {} REPLAN", view.name));
+                if let Some(refusal) = client.query(&format!("ALTER MATERIALIZED VIEW {} REPLAN", view.name)).error {
+                    assert_eq!(refusal.message, "it has failed rows");
+                    assert_ne!(
+                        client.row(&format!("SELECT rows_failed FROM weir.views WHERE name = '{}'", view.name)),
+                        "0"
+                    );
+                }
             }
             let kinds = "SELECT kind FROM weir.operators UNION SELECT 'another plan' FROM weir.plan_changes";
             seen.borrow_mut().extend(client.rows(kinds));
