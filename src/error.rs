@@ -17,6 +17,7 @@ pub struct SqlState([u8; 5]);
 impl SqlState {
     pub const SUCCESSFUL_COMPLETION: Self = Self(*b"00000");
     pub const WARNING: Self = Self(*b"01000");
+    pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
     pub const CARDINALITY_VIOLATION: Self = Self(*b"21000");
@@ -180,6 +181,13 @@ impl Error {
 
     pub fn with_context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(context.into());
+        self
+    }
+
+    /// The same with each of its texts changed.
+    pub fn rewritten(mut self, change: impl Fn(&str) -> String) -> Self {
+        let Report { message, detail, hint, context, .. } = &mut *self.0;
+        [detail, hint, context].into_iter().flatten().chain([message]).for_each(|text| *text = change(text));
         self
     }
 

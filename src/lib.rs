@@ -7,6 +7,7 @@
 //! | [`wire`] | speaks the PostgreSQL protocol |
 //! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
+//! | [`connectors`] | sources and sinks |
 //! | [`optimizer`] | shares, drops and orders operators, by their rates |
 //! | [`shedder`] | decides what views skip under overload, and remembers it |
 //! | [`runtime`] | runs operators on all cores, on timely |
@@ -21,6 +22,7 @@
 //! | [`data`], [`error`] | types, values and change batches; errors with SQLSTATEs |
 
 pub mod catalog;
+pub mod connectors;
 pub mod coordinator;
 pub mod data;
 pub mod error;

@@ -20,7 +20,7 @@ pub use self::definition::{
     Traits, UniqueKey,
 };
 pub use self::function::{Signature, function_key};
-pub use self::options::{Options, Quality, duration_us};
+pub use self::options::{Options, Quality};
 pub use self::replacement::{Replacement, in_order};
 pub use self::system::SystemRelation;
 use crate::error::{Error, Result, SqlState};

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::AsArray;
-use arrow::datatypes::IntervalMonthDayNanoType;
 use serde::{Deserialize, Serialize};
 
 use super::ObjectKind;
-use crate::data::{SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
-use crate::functions::interval::span_us;
+use crate::functions::interval::duration_us;
 use crate::plan::ShedMode;
 
 const HISTORY_US: i64 = 3_600_000_000;
@@ -18,7 +15,6 @@ const TARGET_US_MIN: i64 = 1000;
 const COUNT_MAX: i32 = 1_000_000;
 const DRILL_MAX: i32 = 1000;
 const RATE_MAX: f64 = 1e12;
-const DURATION_US_MAX: i64 = 1000 * 366 * 86_400_000_000;
 
 /// Options of the language that this release has nothing behind.
 const NOT_SUPPORTED: &[(&[&str], &str)] =
@@ -193,14 +189,4 @@ impl Options {
         };
         Ok(())
     }
-}
-
-/// A number alone is refused, unless it is 0, as nobody agrees on its unit.
-pub fn duration_us(text: &str) -> Option<i64> {
-    if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
-        return None;
-    }
-    let interval = parse_value(text, &SqlType::Interval, Zone::UTC).ok()?;
-    let us = span_us(interval.as_primitive::<IntervalMonthDayNanoType>().value(0));
-    i64::try_from(us).ok().filter(|us| (0..=DURATION_US_MAX).contains(us))
 }

@@ -1,11 +1,13 @@
 //! Arithmetic on intervals. Where parts have to be traded, a month is 30 days and a day 24 hours.
 
-use arrow::datatypes::IntervalMonthDayNano as Span;
+use arrow::array::AsArray;
+use arrow::datatypes::{IntervalMonthDayNano as Span, IntervalMonthDayNanoType};
 
 use super::Overload;
 use crate::data::SqlType::{Double, Integer, Interval};
 use crate::data::calendar::{DAY_US, HOUR_US, MINUTE_US, out_of_range};
 use crate::data::interval::{MONTH_DAYS, new, parts};
+use crate::data::{Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
 
 pub fn overloads() -> Vec<Overload> {
@@ -113,4 +115,15 @@ fn justify(span: Span) -> Result<Span> {
     let (months, days, time_us) = parts(span);
     let (days, time_us) = regroup(months * MONTH_DAYS + days, time_us, DAY_US);
     new(days / MONTH_DAYS, days % MONTH_DAYS, time_us)
+}
+
+/// The length of time in an option. A number alone is refused, unless it is 0, as nobody agrees on its unit.
+pub fn duration_us(text: &str) -> Option<i64> {
+    const DURATION_US_MAX: i64 = 1000 * 366 * 86_400_000_000;
+    if text.trim().parse::<f64>().is_ok_and(|number| number != 0.0) {
+        return None;
+    }
+    let interval = parse_value(text, &Interval, Zone::UTC).ok()?;
+    let us = span_us(interval.as_primitive::<IntervalMonthDayNanoType>().value(0));
+    i64::try_from(us).ok().filter(|us| (0..=DURATION_US_MAX).contains(us))
 }

@@ -6,9 +6,9 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
 use super::tokens::is_word;
-use crate::catalog::duration_us;
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
+use crate::functions::interval::duration_us;
 use crate::plan::Scalar;
 use crate::sql::query::bind_scalar;
 use crate::sql::statement::{Continuous, Emit, ExplainTarget, Statement, Subscribe, SubscribeTarget};

@@ -1,0 +1,72 @@
+//! Sources and sinks: how rows get in from other systems, and out to them.
+//!
+//! A connector only moves rows and says where it is. Order, durability, retries and status are the coordinator's. Those
+//! that are built in use the same traits as one that a program adds to its [`Connectors`].
+
+mod feed;
+mod piece;
+mod retry;
+mod settings;
+mod source;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::feed::{Feed, Guide, Member, Message};
+pub use self::piece::{Action, Body, Decoded, Piece, Position, Rejected, Work};
+pub use self::retry::{Backoff, Failure};
+pub use self::settings::{Secrets, Settings};
+pub use self::source::{Abilities, Positions, Source, SourceContext};
+use crate::error::{Error, Result, SqlState};
+
+type SourceFactory = dyn Fn(&Settings, &SourceContext) -> Result<Arc<dyn Source>> + Send + Sync;
+
+/// What `connector = '…'` may name.
+#[derive(Clone)]
+pub struct Connectors {
+    sources: BTreeMap<String, Arc<SourceFactory>>,
+}
+
+impl Connectors {
+    /// Those that are built in. `files` are the directories in which SQL may name files.
+    pub fn new(_files: Vec<PathBuf>) -> Self {
+        Self { sources: BTreeMap::new() }
+    }
+
+    /// `factory` reads its options, and does no I/O. It is called at CREATE, and again at every start.
+    pub fn add_source<S: Source>(
+        &mut self,
+        name: &str,
+        factory: impl Fn(&Settings, &SourceContext) -> Result<S> + Send + Sync + 'static,
+    ) {
+        self.sources.insert(name.into(), Arc::new(move |settings, context| Ok(Arc::new(factory(settings, context)?))));
+    }
+
+    pub fn source(&self, settings: &Settings, context: &SourceContext) -> Result<Arc<dyn Source>> {
+        let factory = named(&self.sources, "source", settings.connector())?;
+        settings.read_by(|| factory(settings, context))
+    }
+}
+
+impl Default for Connectors {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+impl fmt::Debug for Connectors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connectors").field("sources", &self.sources.keys()).finish()
+    }
+}
+
+fn named<'a, T>(factories: &'a BTreeMap<String, T>, kind: &str, name: &str) -> Result<&'a T> {
+    factories.get(name).ok_or_else(|| {
+        let names = Vec::from_iter(factories.keys().map(String::as_str));
+        Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{kind} connector \"{name}\" is not supported"))
+            .with_hint(format!("The connectors for a {kind} are: {}.", names.join(", ")))
+            .suggesting(name, names)
+    })
+}
