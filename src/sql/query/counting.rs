@@ -11,20 +11,16 @@ use arrow::array::{ArrayData, RecordBatch, UInt32Array, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
-use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
-use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
+use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
 use futures::{TryStreamExt, stream};
 
+use super::unary::{Physical, Unary};
 use crate::functions::call::Input;
 use crate::functions::series::zero_step;
 
@@ -99,78 +95,41 @@ impl UserDefinedLogicalNodeCore for Counting {
     }
 }
 
-pub struct CountingPlanner;
-
-#[async_trait]
-impl ExtensionPlanner for CountingPlanner {
-    async fn plan_extension(
-        &self,
-        _: &dyn PhysicalPlanner,
-        node: &dyn UserDefinedLogicalNode,
-        _: &[&LogicalPlan],
-        inputs: &[Arc<dyn ExecutionPlan>],
-        _: &dyn Session,
-        _: &PhysicalPlanningContext,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        node.as_any().is::<Counting>().then(|| CountingExec::over(inputs[0].clone())).transpose()
-    }
+pub fn operator(node: &dyn UserDefinedLogicalNode) -> Option<Arc<dyn Unary>> {
+    node.as_any().is::<Counting>().then(|| Arc::new(CountingExec) as _)
 }
 
 #[derive(Debug)]
-struct CountingExec {
-    input: Arc<dyn ExecutionPlan>,
-    properties: Arc<PlanProperties>,
+struct CountingExec;
+
+impl fmt::Display for CountingExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("CountingExec")
+    }
 }
 
-impl CountingExec {
-    fn over(input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+impl Unary for CountingExec {
+    fn properties(&self, input: &Physical) -> Result<Arc<PlanProperties>> {
         let kept: Vec<_> = (0..input.schema().fields().len() - 2).collect();
-        let properties = Arc::new(PlanProperties::new(
+        Ok(Arc::new(PlanProperties::new(
             EquivalenceProperties::new(Arc::new(input.schema().project(&kept)?)),
             Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
             input.pipeline_behavior(),
             input.boundedness(),
-        ));
-        Ok(Arc::new(Self { input, properties }))
-    }
-}
-
-impl DisplayAs for CountingExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for CountingExec {
-    fn name(&self) -> &str {
-        "CountingExec"
+        )))
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
+    fn execute(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Self::over(children.remove(0))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (schema, batch_rows) = (self.schema(), context.session_config().batch_size());
-        let input = self.input.execute(partition, context)?;
-        let batches =
-            input.map_ok(move |batch| stream::iter(Cursor::new(batch, schema.clone(), batch_rows))).try_flatten();
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches))))
+        input: &Physical,
+        schema: SchemaRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (output, batch_rows) = (schema.clone(), context.session_config().batch_size());
+        let count = move |batch| stream::iter(Cursor::new(batch, output.clone(), batch_rows));
+        let batches = input.execute(partition, context)?.map_ok(count).try_flatten();
+        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, batches))))
     }
 }
 

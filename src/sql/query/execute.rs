@@ -17,10 +17,10 @@ use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::counting::CountingPlanner;
-use super::pattern::PatternPlanner;
 use super::rounds::{LimitRounds, ROUNDS_MAX};
+use super::unary::UnaryPlanner;
 use super::{Environment, guard, rewrite};
+use super::{counting, pattern};
 use crate::error::{Error, Result};
 
 /// DataFusion's logical rules that are left out. The first six would move an expression that may fail to where more
@@ -68,8 +68,9 @@ impl Executor {
         let state = state.with_physical_optimizer_rules(rules).build();
         let mut optimizer = Optimizer::new();
         optimizer.rules.retain(|rule| !UNWANTED_RULES.contains(&rule.name()));
-        let planner =
-            DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountingPlanner), Arc::new(PatternPlanner)]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(UnaryPlanner(|node| {
+            counting::operator(node).or_else(|| pattern::operator(node))
+        }))]);
         Self { task: state.task_ctx(), state, optimizer, planner }
     }
 

@@ -47,6 +47,7 @@ mod tests;
 mod ties;
 mod time_join;
 mod typed;
+mod unary;
 mod window_call;
 mod windowing;
 

@@ -4,15 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 
+use super::unary::{self, Physical, Unary};
 use crate::error::{Error, SqlState};
 
 pub const ROUNDS_MAX: usize = 1_000_000;
@@ -25,8 +26,9 @@ impl PhysicalOptimizerRule for LimitRounds {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let limited = plan.transform_up(|node| {
             let Some(query) = node.downcast_ref::<RecursiveQueryExec>() else { return Ok(Transformed::no(node)) };
-            let step = RoundsExec { step: query.recursive_term().clone(), rounds: Arc::default(), rounds_max: self.0 };
-            let mut terms = [query.static_term().clone(), Arc::new(step)].into_iter();
+            let step = Arc::new(RoundsExec { rounds: 0.into(), rounds_max: self.0 });
+            let mut terms =
+                [query.static_term().clone(), unary::over(step, query.recursive_term().clone())?].into_iter();
             node.map_children(|term| Ok(Transformed::yes(terms.next().unwrap_or(term))))
         })?;
         Ok(limited.data)
@@ -43,49 +45,34 @@ impl PhysicalOptimizerRule for LimitRounds {
 
 #[derive(Debug)]
 struct RoundsExec {
-    step: Arc<dyn ExecutionPlan>,
-    /// Shared with the copy that is made for each round.
-    rounds: Arc<AtomicUsize>,
+    rounds: AtomicUsize,
     rounds_max: usize,
 }
 
-impl DisplayAs for RoundsExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+impl fmt::Display for RoundsExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("RoundsExec")
     }
 }
 
-impl ExecutionPlan for RoundsExec {
-    fn name(&self) -> &str {
-        "RoundsExec"
+impl Unary for RoundsExec {
+    fn properties(&self, step: &Physical) -> Result<Arc<PlanProperties>> {
+        Ok(step.properties().clone())
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.step.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.step]
-    }
-
-    fn apply_expressions(
+    fn execute(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { step: children.remove(0), rounds: self.rounds.clone(), ..*self }))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        step: &Physical,
+        _: SchemaRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         if partition == 0 && self.rounds.fetch_add(1, Relaxed) > self.rounds_max {
             let message = format!("WITH RECURSIVE does not end within {} rounds", self.rounds_max);
             let hint = "UNION ALL goes round a cycle for ever. Use UNION, or bound the depth in WHERE.";
             return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint(hint).into());
         }
-        self.step.execute(partition, context)
+        step.execute(partition, context)
     }
 }
 

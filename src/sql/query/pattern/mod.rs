@@ -15,7 +15,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{self, AfterMatchSkip, EmptyMatchesMode, RowsPerMatch, TableFactor};
 use indexmap::IndexSet;
 
-pub use self::exec::PatternPlanner;
+pub use self::exec::operator;
 use self::leaves::Leaf;
 pub use self::leaves::Leaves;
 pub use self::node::Recognizing;
