@@ -4,6 +4,7 @@
 //! copy of its dirty entries alone. So the copying follows what has changed, and not the store's size.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -20,6 +21,8 @@ pub struct Dirty {
     floor: i64,
     /// Without runs beneath, a deletion has nothing to hide.
     keeps_deletions: bool,
+    /// No entry of the store is known to be anywhere but here.
+    is_whole: AtomicBool,
 }
 
 impl Dirty {
@@ -28,12 +31,14 @@ impl Dirty {
         flushed: u32,
         floor: i64,
         keeps_deletions: bool,
+        may_be_whole: bool,
     ) -> Self {
         Self {
             shards: shards.map(|(start, shard)| (start, Mutex::new(Some(shard)))).collect(),
             flushed,
             floor,
             keeps_deletions,
+            is_whole: may_be_whole.into(),
         }
     }
 
@@ -43,10 +48,24 @@ impl Dirty {
             && (self.keeps_deletions || !entry.is_deleted())
     }
 
+    fn entries_of(&self, shard: &Shard) -> Vec<Entry> {
+        let is_left_out =
+            |it: &Entry| it.generation() <= self.flushed && it.place.time >= self.floor && !it.is_deleted();
+        if self.is_whole() && shard.entries.iter().any(is_left_out) {
+            self.is_whole.store(false, Relaxed);
+        }
+        shard.entries_where(|entry| self.is_dirty(entry))
+    }
+
+    /// Once it is written: whether its run makes the earlier ones needless.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole.load(Relaxed)
+    }
+
     pub fn let_go(&self, start: Place, shard: &Arc<Shard>) {
         let Ok(index) = self.shards.binary_search_by_key(&start, |(start, _)| *start) else { return };
         if let Some(held) = self.shards[index].1.lock().as_mut().filter(|held| Arc::ptr_eq(held, shard)) {
-            *held = Arc::new(shard.list_of(&shard.entries_where(|entry| self.is_dirty(entry)), |len| len));
+            *held = Arc::new(shard.list_of(&self.entries_of(shard), |len| len));
         }
     }
 
@@ -68,7 +87,7 @@ impl Dirty {
             RunWriter::new(segment, self.sum(|shard| shard.entries.iter().filter(|it| self.is_dirty(it)).count()));
         for (_, held) in &self.shards {
             let Some(shard) = held.lock().take() else { continue };
-            let mut entries = shard.entries_where(|entry| self.is_dirty(entry));
+            let mut entries = self.entries_of(&shard);
             entries.sort_unstable_by(|a, b| a.place.cmp(&b.place).then_with(|| shard.key(a).cmp(&shard.key(b))));
             entries.iter().try_for_each(|entry| writer.push(shard.key(entry), shard.value(entry)))?;
         }

@@ -269,7 +269,8 @@ impl Layers {
     pub(super) fn cut(&mut self) -> Arc<Dirty> {
         let shards = self.starts.iter().zip(&self.shards).filter(|(_, shard)| shard.generation > self.flushed);
         let shards = shards.map(|(start, shard)| (*start, shard.clone()));
-        let dirty = Arc::new(Dirty::new(shards, self.flushed, self.floor, !self.runs.is_empty()));
+        let may_be_whole = self.shards.iter().all(|shard| shard.generation > self.flushed && !shard.partial);
+        let dirty = Arc::new(Dirty::new(shards, self.flushed, self.floor, !self.runs.is_empty(), may_be_whole));
         self.cuts.retain(|cut| cut.strong_count() > 0);
         self.cuts.push(Arc::downgrade(&dirty));
         self.generation += 1;

@@ -113,7 +113,7 @@ impl Store {
         let (beneath, floor) = (layers.runs.clone(), layers.floor());
         Cut {
             dirty: layers.cut(),
-            written: Written { store: self.clone(), beneath, added: None, floor, flushed, generation },
+            written: Written { store: self.clone(), beneath, added: None, is_whole: false, floor, flushed, generation },
         }
     }
 
@@ -186,7 +186,8 @@ impl Cut {
     }
 
     pub fn write(self, segment: &mut SegmentWriter) -> Result<Written> {
-        Ok(Written { added: self.dirty.write(segment)?, ..self.written })
+        let added = self.dirty.write(segment)?;
+        Ok(Written { added, is_whole: self.dirty.is_whole(), ..self.written })
     }
 
     /// In place of [`Self::write`], when it is clean.
@@ -200,6 +201,8 @@ pub struct Written {
     store: Store,
     beneath: Vec<RunRef>,
     added: Option<RunRef>,
+    /// Every entry was dirty, so the runs beneath can go.
+    is_whole: bool,
     floor: i64,
     flushed: u32,
     generation: u32,
@@ -212,10 +215,12 @@ impl Written {
             // Otherwise a spill got there first, and has these entries or will find them dirty.
             if layers.flushed == self.flushed {
                 layers.flushed = self.generation;
+                layers.runs.retain(|_| !self.is_whole);
                 layers.runs.extend(self.added.clone());
             }
         });
         self.store.0.pool.consider_compacting(&self.store);
+        self.beneath.retain(|_| !self.is_whole);
         self.beneath.extend(self.added);
         let (runs, segments) = self.beneath.iter().map(|run| (run.saved().clone(), run.segment().clone())).unzip();
         (SavedStore { runs, floor: self.floor }, segments)
