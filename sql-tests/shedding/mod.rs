@@ -4,6 +4,7 @@
 //! same changes, and repair leaves no difference.
 
 mod lanes;
+mod placement;
 
 use std::collections::BTreeSet;
 
@@ -24,6 +25,7 @@ const SCHEMA: &str = "
 const TUMBLE: &str = "TUMBLE(s, ts, INTERVAL '4 seconds')";
 const HOP: &str = "HOP(s, ts, INTERVAL '2 seconds', INTERVAL '5 seconds')";
 const LOOKUP: &str = "(SELECT s.*, team FROM s JOIN t FOR SYSTEM_TIME AS OF s._time ON t.k = s.k)";
+const COSTLY: &str = "(SELECT ts, k, x, length(repeat(note, x % 5)) AS size FROM s WHERE note ~ 'n[1-4]')";
 const PAIRS: &str = "(SELECT s.ts, s.k, x, y FROM s JOIN r ON s.k = r.k AND x < 5 AND y < 5
                       AND r.ts BETWEEN s.ts - INTERVAL '1 second' AND s.ts + INTERVAL '2 seconds')";
 
@@ -66,6 +68,9 @@ fn cases() -> Vec<(&'static [&'static str], &'static str, String)> {
         (tuples, "", "SELECT ts, x, team FROM s LEFT JOIN t USING (k) WHERE x < 10".into()),
         (&["tuples", "keys"], "", "SELECT s.k, x, y FROM s JOIN r ON s.k = r.k AND x = 1 AND y = 2".into()),
         (&["tuples", "keys"], "", format!("SELECT * FROM {PAIRS} q")),
+        (all, "", by_window(&tumble_of(COSTLY), "k", "count(*) AS n, sum(size)")),
+        (tuples, "keep = 'k = 2', ", format!("SELECT size, count(*) FROM {COSTLY} q GROUP BY size")),
+        (tuples, "", format!("SELECT x, size FROM {COSTLY} q")),
         (all, "", by_window("TUMBLE(s, _time, INTERVAL '50 ms')", "k", totals)),
     ]
 }
@@ -86,7 +91,9 @@ impl Pair {
         random: &mut StdRng,
     ) -> Self {
         let exact_options = options.strip_prefix("keep").map_or(options, |_| "");
-        client.run(&format!("CREATE MATERIALIZED VIEW exact_{name} WITH ({exact_options}share = true) AS {query}"));
+        let mut lane = || if random.random() { "latency_target = '1 hour'" } else { "share = true" };
+        let (own_lane, lane) = (lane(), lane());
+        client.run(&format!("CREATE MATERIALIZED VIEW exact_{name} WITH ({exact_options}{own_lane}) AS {query}"));
         let quality = format!("latency_target = '1 hour', shed = '{mode}', repair = {}", random.random_bool(0.5));
         let definition = match random.random_bool(0.7) || !options.is_empty() {
             true => format!("CREATE MATERIALIZED VIEW {name} WITH ({options}{quality}) AS {query}"),
@@ -98,7 +105,6 @@ impl Pair {
         let columns = |client: &mut Client, view: &str| client.run(&format!("SELECT * FROM {view}")).columns;
         let is_estimate = columns(client, &name).last().unwrap().0 == "_exact";
         let columns = columns(client, &format!("exact_{name}")).into_iter().map(|(name, _)| format!("\"{name}\""));
-        let lane = if random.random() { "latency_target = '1 hour'" } else { "share = true" };
         client.run(&format!("CREATE MATERIALIZED VIEW over_{name} WITH ({lane}) AS SELECT DISTINCT * FROM {name}"));
         Self { name, definition, columns: Vec::from_iter(columns).join(", "), is_estimate }
     }

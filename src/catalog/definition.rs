@@ -217,10 +217,6 @@ impl Definition {
         self.options.quality.target_us.is_some() || self.shedding().is_some()
     }
 
-    pub fn is_private(&self) -> bool {
-        self.options.is_private || self.shedding().is_some()
-    }
-
     pub fn keeps_plan(&self) -> bool {
         self.options.keeps_plan || self.shedding().is_some()
     }

@@ -14,12 +14,14 @@
 //! replayed with them. Each of its commits starts a step.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::difference::Divergence;
 use super::engine::{Engine, now_us, shutting_down};
 use super::flow::{Editor, Flow, Package};
 use super::lanes::Track;
@@ -31,7 +33,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::operators::Watermarks;
 use crate::optimizer::{Network, Running, order_for_expected};
 use crate::plan::{CLOCK, Directive, Directives, Origin, Origins, Plan, RelationId};
-use crate::relations::{Chunk, Commit, HistoryScan, Hold};
+use crate::relations::{Chunk, Commit, HistoryScan, Hold, Rows};
 use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
 use crate::state::Pool;
 
@@ -67,13 +69,19 @@ struct Collector {
     keeps_rows: bool,
     pool: Arc<Pool>,
     update: Mutex<Option<ViewUpdate>>,
+    /// From the running view of which this is a copy.
+    divergence: Mutex<Option<Divergence>>,
 }
 
 impl Sink for Collector {
     fn step_done(&self, step: &Step, mut produced: BTreeMap<RelationId, Vec<Produced>>) {
-        let broken = produced.values_mut().flatten().find_map(|part| part.broken.take());
+        let mut broken = produced.values_mut().flatten().find_map(|part| part.broken.take());
         let mut own = produced.remove(&self.view.definition.id).unwrap_or_default();
         own.iter_mut().filter(|_| !self.keeps_rows).for_each(|part| part.changes.clear());
+        if let Some(divergence) = &mut *self.divergence.lock() {
+            let mut changes = own.iter().flat_map(|part| &part.changes);
+            broken = broken.or(changes.try_for_each(|changes| divergence.copy_changed(changes.clone())).err());
+        }
         let mut update = self.update.lock();
         let update = update.get_or_insert_with(|| ViewUpdate::new(self.view.clone(), &self.pool));
         update.add(own.into_iter().chain([Produced { broken, ..Produced::default() }]), step.position);
@@ -177,7 +185,7 @@ pub fn planned(engine: &Engine, view: &Definition) -> Result<Running> {
     let running = Running {
         plan: reordered.map_or_else(|| plan.clone(), Arc::new),
         origins: origins(registry, view)?,
-        is_private: view.is_private(),
+        is_private: view.options.is_private,
         sizes: BTreeMap::new(),
     };
     Ok(engine.lanes.of_id(view.id).flow.network().with_indexes(view.id, running))
@@ -243,15 +251,7 @@ impl Backfill {
         let (copies, inputs) = sources(engine, &view)?;
         let copy = |view: &Arc<Definition>| {
             let (origins, sizes) = Default::default();
-            Ok((
-                view.id,
-                Running {
-                    plan: materialized(view)?.plan.clone(),
-                    origins,
-                    is_private: view.shedding().is_some(),
-                    sizes,
-                },
-            ))
+            Ok((view.id, Running { plan: materialized(view)?.plan.clone(), origins, is_private: false, sizes }))
         };
         let views: Vec<_> =
             copies.iter().map(copy).chain([Ok((view.definition.id, running))]).collect::<Result<_>>()?;
@@ -271,7 +271,13 @@ impl Backfill {
         let (is_urgent, (time_us, in_flight)) =
             (view.is_urgent(), (engine.lanes.of(&view).publisher.published.lock().1, VecDeque::new()));
         let priority = Priority::Background { beside_urgent: engine.lanes.exact.flow.lane.has_given_way() };
-        let collector = Arc::new(Collector { view, keeps_rows, pool: engine.pool.clone(), update: Mutex::default() });
+        let collector = Arc::new(Collector {
+            view,
+            keeps_rows,
+            pool: engine.pool.clone(),
+            update: Mutex::default(),
+            divergence: Mutex::default(),
+        });
         let lane = Lane::start(engine.lanes.workers(), priority, collector.clone(), Arc::default())?;
         let flow = Flow::new(lane, Network::default(), engine.registry.clone(), engine.pool.clone());
         let started = flow.edit(|editor| views.into_iter().try_for_each(|(view, running)| editor.start(view, running)));
@@ -309,14 +315,30 @@ impl Backfill {
         &self.collector.view
     }
 
-    /// Ends what [`Self::again`] began.
-    pub fn replace_operators(&mut self, editor: &mut Editor) -> Result<()> {
+    /// Finds how it differs from the running `view` under these `times`, and catches up once more.
+    pub fn compared_with(mut self, view: &Entry, times: Range<i64>) -> Result<Self> {
+        let divergence = Divergence::of(&self.engine, view, self.view(), times)?;
+        *self.collector.divergence.lock() = Some(divergence);
+        self.catch_up()?;
+        self.diverged(Divergence::settle)?;
+        self.catch_up().map(|()| self)
+    }
+
+    fn diverged<T>(&self, work: fn(&mut Divergence, u64) -> Result<T>) -> Result<T> {
+        let mut divergence = self.collector.divergence.lock();
+        let divergence = divergence.as_mut().ok_or_else(|| Error::internal("a copy has not been compared"))?;
+        work(divergence, self.track().publisher.gate.position())
+    }
+
+    /// Ends what [`Self::compared_with`] began. Returns the corrections to the view's rows.
+    pub fn replace_operators(&mut self, editor: &mut Editor) -> Result<Rows> {
         // It has been committed.
         self.progress = Arc::default();
         let package = self.hand_over(editor)?;
         // Operators that are equal to running ones would not take their place.
         editor.remove(self.view().definition.id);
-        editor.adopt(self.view().definition.id, package)
+        editor.adopt(self.view().definition.id, package)?;
+        self.diverged(Divergence::take)
     }
 
     fn track(&self) -> &Track {

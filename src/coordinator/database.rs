@@ -199,7 +199,7 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
             held.extend(stores.values().flat_map(Store::segments));
             by_worker.push(stores);
         }
-        let (id, is_private) = (definition.id, definition.is_private());
+        let (id, is_private) = (definition.id, definition.options.is_private);
         let (plan, origins, sizes) = match running {
             Some(SavedRunning { plan, origins, sizes }) => (plan.as_ref(), origins.clone(), sizes.clone()),
             // What has expired by now may or may not have done so when the view was made.

@@ -11,7 +11,7 @@
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
-//! * Latency targets: `monitor`, `shedding`, `repair`.
+//! * Latency targets: `monitor`, `shedding`, `trial`, `repair`, `difference`.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
 mod backfill;
@@ -21,6 +21,7 @@ mod cursor;
 mod database;
 mod ddl;
 mod debt;
+mod difference;
 mod engine;
 mod expiry;
 mod explain;
@@ -51,6 +52,7 @@ mod system;
 mod table;
 mod ticker;
 mod transaction;
+mod trial;
 mod tuner;
 mod write;
 

@@ -18,10 +18,10 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::backfill::{Backfill, Part, Progress, origins};
+use super::difference::difference;
 use super::engine::{Engine, now_us};
 use super::flow::Editor;
 use super::registry::{Entry, Life};
-use super::replace::difference;
 use super::sequencer::Request;
 use super::shedding::first_window;
 use crate::catalog::changed_concurrently;
@@ -77,8 +77,8 @@ enum Outcome {
     /// Skipped rows, with what each lot of them is to be told.
     Restored(Vec<(Directive, Vec<Input>)>),
     Corrections(Rows, Entry),
-    /// Operators that have all but caught up, and the times under which their rows are filed.
-    Operators(Box<Backfill>, Range<i64>),
+    /// They have all but caught up.
+    Operators(Box<Backfill>),
 }
 
 fn expired(what: &Entry) -> Error {
@@ -160,7 +160,7 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
     };
     match &repair.outcome {
         // Its last pass would hold the priority lane up.
-        Outcome::Operators(backfill, _) if !backfill.has_caught_up && !is_asked_for => {
+        Outcome::Operators(backfill) if !backfill.has_caught_up && !is_asked_for => {
             notes.not_before = Some(Instant::now() + RETRY);
             return Ok(false);
         }
@@ -264,7 +264,8 @@ fn prepare(
             if present.as_ref() != Some(&now) || now.values().any(|it| it.is_own()) || view.relation.has_forgotten() {
                 return Err(expired(inputs.values().find(|input| input.relation.has_forgotten()).unwrap_or(view)));
             }
-            Outcome::Operators(Box::new(Backfill::again(engine, view, Part::default(), progress)?), i64::MIN..i64::MAX)
+            let backfill = Backfill::again(engine, view, Part::default(), progress)?;
+            Outcome::Operators(Box::new(backfill.compared_with(view, i64::MIN..i64::MAX)?))
         }
         (
             Mend::From(Some(first)) | Mend::Windows(Range { start: first, .. }),
@@ -276,7 +277,7 @@ fn prepare(
             let times = first + filed_after_us..end.map_or(i64::MAX, |end| end + filed_after_us);
             let backfill = Backfill::again(engine, view, part, progress)?;
             match end {
-                None => Outcome::Operators(Box::new(backfill), times),
+                None => Outcome::Operators(Box::new(backfill.compared_with(view, times)?)),
                 Some(_) => Outcome::Corrections(
                     difference(view, backfill.view(), times, &engine.pool)?,
                     backfill.view().clone(),
@@ -399,7 +400,7 @@ impl Repair {
         let others = standing.clone();
         drop(ledgers);
 
-        let (publisher, pool) = (track.publisher.clone(), engine.pool.clone());
+        let publisher = track.publisher.clone();
         let correct = move |editor: &mut Editor, rows: Result<Rows>, exact: &Entry, is_whole: bool| {
             let chunks = rows.as_ref().map(|rows| rows.chunks().to_vec()).unwrap_or_default();
             publisher.correct(&view, rows, (&exact.relation, is_whole), position);
@@ -421,12 +422,10 @@ impl Repair {
             Outcome::Corrections(rows, exact) => {
                 _ = track.flow.edit(move |editor| correct(editor, Ok(rows), &exact, false))
             }
-            Outcome::Operators(mut backfill, times) => {
-                let (live, is_whole) = (engine.registry.get(id)?, mend == Mend::From(None));
+            Outcome::Operators(mut backfill) => {
+                let is_whole = mend == Mend::From(None);
                 track.flow.edit(move |editor| {
-                    let rows = backfill
-                        .replace_operators(editor)
-                        .and_then(|()| difference(&live, backfill.view(), times, &pool));
+                    let rows = backfill.replace_operators(editor);
                     correct(editor, rows, backfill.view(), is_whole);
                     // Its threads are joined elsewhere.
                     std::thread::spawn(move || drop((backfill, _holds)));

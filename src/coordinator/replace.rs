@@ -9,17 +9,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::difference::difference;
 use super::engine::{Engine, shutting_down};
 use super::flow::{Editor, Package};
 use super::lanes::Track;
 use super::publisher::Publisher;
-use super::read::Source;
 use super::registry::{Entry, Life, Registry};
 use super::{Session, shedding};
 use crate::catalog::{Catalog, Definition, Edit, Materialized, Replacement, in_order};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::{Directives, RelationId};
-use crate::relations::{Chunk, Commit, Delta, Rows};
 use crate::runtime::{Input, Step};
 use crate::sql::statement::CreateView;
 use crate::sql::{Namespace, define};
@@ -146,32 +145,6 @@ pub fn swap(engine: &Engine, replacement: &Replacement, before: Arc<Catalog>, at
     let (registry, publisher, pool) = (engine.registry.clone(), publisher.clone(), engine.pool.clone());
     let swap = Swap { replacement: replacement.clone(), before, at, standing, registry, publisher, pool };
     flow.edit(move |editor| swap.run(editor)).recv().map_err(|_| shutting_down())?
-}
-
-/// What turns the rows of `old` into those of `new`, among those filed under `times`. Neither is changing there.
-pub fn difference(old: &Entry, new: &Entry, times: std::ops::Range<i64>, pool: &Arc<Pool>) -> Result<Rows> {
-    let shape = new.definition.shape();
-    // What retention has let go of does not come back.
-    if let ([old], [store]) = (&old.relation.stores()[..], &new.relation.stores()[..])
-        && new.definition.options.retention_us.is_some()
-    {
-        store.write(|layers| layers.expire(old.read().floor()));
-    }
-    let mut difference = Delta::new(shape, false, pool);
-    for (Entry { definition, relation, .. }, is_removed) in [(old, true), (new, false)] {
-        let own = definition.shape();
-        let source = match relation.indexes(own)?.first() {
-            Some(contents) => Source::Contents(contents.scan_times(Vec::new(), times.clone())),
-            None => Source::of(relation, own, u64::MAX)?,
-        };
-        for changes in source.scan(own.stored_fields()) {
-            let changes = changes?;
-            // The old rows may lack the last column.
-            let changes = Chunk::new(Arc::new([Commit::pending(&changes, own)]), changes).load_all(shape)?;
-            difference.push(if is_removed { changes.negated() } else { changes }, shape)?;
-        }
-    }
-    difference.finish()
 }
 
 impl Swap {

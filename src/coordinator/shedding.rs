@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::engine::Engine;
 use super::record::{Epoch, Write};
 use super::registry::{Entry, Life};
+use super::trial;
 use crate::plan::{CLOCK, Directive, Directives, NO_WATERMARK, RelationId, Shedding, Windowed};
 use crate::shedder::{self, Arrival, Decision, Ledger, Load};
 
@@ -51,6 +52,22 @@ fn arrival(engine: &Engine, epoch: &Epoch, shedding: &Shedding) -> Option<Arriva
     })
 }
 
+fn try_out(engine: &Engine, epoch: &Epoch, (view, shedding): (&Entry, &Shedding), rows: usize) {
+    let (id, lanes) = (view.definition.id, &engine.lanes);
+    let Some(view) = view.definition.materialized().filter(|_| lanes.controller.lock().needs_trial(id, rows)) else {
+        return;
+    };
+    // If the rows cannot be read, the lane will say so.
+    let seconds = |write: &Write| {
+        trial::seconds(&view.plan, write).unwrap_or(0.0) / write.rows.chunks().len().clamp(1, lanes.workers()) as f64
+    };
+    let seconds: f64 = writes_to(epoch, shedding).map(seconds).sum();
+    if seconds > 0.0 {
+        let sharers = lanes.priority.flow.network().sharing_samples_with(id);
+        lanes.controller.lock().tried(id, rows, seconds / sharers as f64);
+    }
+}
+
 /// What each view is to skip of an epoch that is about to be logged.
 pub fn decide(engine: &Engine, epoch: &Epoch) -> Vec<(RelationId, Decision)> {
     let mut views = engine.registry.wanting_priority();
@@ -70,7 +87,9 @@ pub fn decide(engine: &Engine, epoch: &Epoch) -> Vec<(RelationId, Decision)> {
         rows: writes_to(epoch, shedding).map(|write| write.stamp.commit.rows).sum(),
         priority: (definition.options.quality.mode == shedding.mode).then_some(definition.options.quality.priority),
     };
-    let (loads, now) = (Vec::from_iter(shedding.clone().map(load)), Instant::now());
+    let loads = Vec::from_iter(shedding.clone().map(load));
+    shedding.clone().zip(&loads).for_each(|(view, load)| try_out(engine, epoch, view, load.rows));
+    let now = Instant::now();
     let allowances = engine.lanes.controller.lock().allow(now, target, all_rows, &loads);
 
     let (mut ledgers, mut decisions, mut kept) = (engine.ledgers.lock(), Vec::new(), Vec::new());

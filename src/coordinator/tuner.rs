@@ -125,7 +125,9 @@ fn review_in_place(engine: &Arc<Engine>, flow: &Flow, active: Vec<VertexId>) {
     }
     let filters = flow.network().filters_to_review(&active, Instant::now());
     let mut orders = Vec::new();
-    for filter in filters.into_iter().filter(|filter| filter.views.iter().all(|view| may_replan(engine, *view))) {
+    let may_reorder =
+        |view: &RelationId| engine.registry.get(*view).is_some_and(|it| !it.definition.options.keeps_plan);
+    for filter in filters.into_iter().filter(|filter| filter.views.iter().all(may_reorder)) {
         let sample = flow.lane.inspect(|graph| graph.take_sample(filter.id)).into_iter().flatten().flatten();
         let sample: Vec<_> = sample.collect();
         orders.extend((!sample.is_empty()).then(|| filter.judge(&sample)).flatten().map(|better| (filter.id, better)));

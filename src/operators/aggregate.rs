@@ -23,7 +23,7 @@ use crate::data::{BATCH_ROWS, Changes, Keys, batch_of};
 use crate::error::Result;
 use crate::functions::aggregates::{Slot, evaluate_each};
 use crate::functions::rows::Failures;
-use crate::plan::{ALL_LOST, Directive, Grouping, Loss, ShedMode, Windowed, weight_of};
+use crate::plan::{ALL_LOST, Directive, Grouping, Loss, RelationId, ShedMode, Windowed, weight_of};
 use crate::state::{Key, Store};
 
 /// Without retractions any prefix of a step is a state that can be shown, so this much is enough to hold.
@@ -193,7 +193,7 @@ impl Operator for Aggregate {
         self.groups.expire()
     }
 
-    fn direct(&mut self, directive: Option<&Arc<Directive>>) {
+    fn direct(&mut self, _: RelationId, directive: Option<&Arc<Directive>>) {
         self.directive = directive.cloned();
         self.stale = directive.map(|directive| directive.changed.clone()).unwrap_or_default();
     }

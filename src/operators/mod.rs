@@ -43,12 +43,14 @@ use arrow::array::RecordBatch;
 
 pub use self::clock::Watermarks;
 pub use self::exchange::partition;
+pub use self::map::Map;
 pub use self::pattern::MatchSorted;
+pub use self::shed::{Tally, weighted};
 pub use self::sieve::{Sieve, passing};
 use crate::data::{Changes, Zone, batch_of, display_named_row, hash_key, owner, schema_of};
 use crate::error::Result;
 use crate::functions::rows::Failures;
-use crate::plan::{Directive, Meter, Operation, Vertex, VertexId};
+use crate::plan::{Directive, Meter, Operation, RelationId, Vertex, VertexId};
 use crate::relations::FailedRow;
 use crate::state::Store;
 
@@ -85,8 +87,8 @@ pub trait Operator: Send {
     /// Gives the time of the step's position, before each of the calls above. It never goes back.
     fn set_time(&mut self, _time_us: i64) {}
 
-    /// Gives what its view is to skip, before each step.
-    fn direct(&mut self, _directive: Option<&Arc<Directive>>) {}
+    /// Gives what each of its views is to skip, before each step.
+    fn direct(&mut self, _view: RelationId, _directive: Option<&Arc<Directive>>) {}
 
     /// The time from which it must see a step, with rows or without.
     fn due_us(&self) -> Option<i64> {
@@ -114,10 +116,11 @@ pub struct Output {
     /// Changes for particular vertices, and the work that was done on behalf of others.
     pub sent: Vec<(VertexId, Changes)>,
     pub credits: Vec<(VertexId, Meter)>,
+    /// Changes that go on as if these vertices had given them.
+    pub relayed: Vec<(VertexId, Changes)>,
     /// Rows left out of a window that had been released.
     pub late_rows: i64,
-    /// Rows that were skipped, by gap.
-    pub shed_rows: Vec<(i64, u64)>,
+    pub tallies: Vec<Tally>,
     /// There is more to output. Once this has been passed on, `end_step` is called again, or after a `push`, `resume`.
     pub unfinished: bool,
 }
@@ -170,12 +173,13 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
         Operation::Exchange | Operation::Shuffle { .. } => return Ok(None),
         Operation::Route(fan) => Box::new(fan::Route::new(fan, &input())?),
         Operation::Family(family) => Box::new(fan::Family::new(family, &input(), start)?),
+        Operation::Sample(sample) => Box::new(fan::Sample::new(sample, &vertex.input_columns[0])?),
         Operation::Index { key, required } => Box::new(join::Index::new(key, required, &output, (start.store)(0))),
         Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
         Operation::Values { rows } => Box::new(unnest::Values { rows: rows.clone(), output }),
         Operation::Unnest { arrays, padded } => Box::new(unnest::Unnest { arrays: *arrays, padded: *padded, output }),
         Operation::Map { conditions, outputs } => {
-            let map = map::Map::new(conditions, outputs, input(), output)?;
+            let map = Map::new(conditions, outputs, input(), output)?;
             Box::new(if vertex.naming.is_some() { map.with_row_numbers() } else { map })
         }
         Operation::Shed(shed) => Box::new(shed::Shed::new(shed, &input(), output)?),

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Int64Type, SchemaRef, TimestampMicrosecondType};
 use datafusion::physical_expr::PhysicalExpr;
 
@@ -13,15 +14,48 @@ use super::{Operator, Output, Port};
 use crate::data::{Changes, Keys, batch_of, canonical};
 use crate::error::Result;
 use crate::functions::rows;
-use crate::plan::{self, Directive, Loss, Reach, lot, weight_of};
+use crate::plan::{self, Directive, Loss, Reach, RelationId, lot, weight_of};
 
 pub struct Shed {
     keep: Option<Arc<dyn PhysicalExpr>>,
     keys: Option<Vec<Arc<dyn PhysicalExpr>>>,
-    is_weighted: bool,
+    pub is_weighted: bool,
     time: Option<(usize, Reach)>,
     output: SchemaRef,
+    view: RelationId,
     directive: Option<Arc<Directive>>,
+}
+
+/// Which rows of a batch are kept, and the loss in force for each.
+pub struct Choice {
+    pub kept: BooleanArray,
+    losses: Vec<Loss>,
+}
+
+impl Choice {
+    pub fn weight(&self, row: usize) -> i64 {
+        weight_of(self.losses[row])
+    }
+}
+
+/// What became of a batch in one view.
+pub struct Tally {
+    pub view: RelationId,
+    pub kept_rows: u64,
+    /// By gap.
+    pub shed_rows: Vec<(i64, u64)>,
+    /// The part of the operator's time that the view would save by keeping none.
+    pub busy_share: f64,
+}
+
+/// Rows that are added, with any `weights` also as their first column.
+pub fn weighted(schema: &SchemaRef, rows: &Changes, weights: Option<Vec<i64>>) -> Result<Changes> {
+    let first = weights.iter().map(|weights| Arc::new(Int64Array::from(weights.clone())) as ArrayRef);
+    let rows = batch_of(schema, first.chain(rows.rows.columns().iter().cloned()).collect(), rows.len())?;
+    Ok(match weights {
+        Some(weights) => Changes::weighted(rows, weights),
+        None => Changes::inserts(rows),
+    })
 }
 
 /// Each row's position, and its number in it.
@@ -39,6 +73,7 @@ impl Shed {
             is_weighted: shed.is_weighted,
             time: shed.time,
             output,
+            view: 0,
             directive: None,
         })
     }
@@ -81,26 +116,34 @@ impl Shed {
         (losses, keys.iter().enumerate().map(|(row, key)| directive.shedding.lot_of_key(key, time(row))).collect())
     }
 
-    /// Outputs the `chosen` rows. With `losses`, each stands for those that its loss skips.
-    fn emit(&self, input: &Changes, chosen: Option<&BooleanArray>, losses: Option<&[Loss]>) -> Result<Changes> {
+    /// None if it keeps every row.
+    pub fn choose(&self, input: &Changes) -> Option<Choice> {
+        let (losses, lots) = self.draw(input, self.directive.as_ref().filter(|directive| directive.loss > 0)?);
+        Some(Choice { kept: BooleanBuffer::collect_bool(lots.len(), |row| lots[row] >= losses[row]).into(), losses })
+    }
+
+    /// Outputs the `chosen` rows. With a `choice`, each stands for those that its loss skips.
+    pub fn emit(&self, input: &Changes, chosen: Option<&BooleanArray>, choice: Option<&Choice>) -> Result<Changes> {
         let width = self.output.fields().len() - usize::from(self.is_weighted);
         let rows = Changes::inserts(input.rows.project(&Vec::from_iter(0..width))?);
         let rows = chosen.map_or_else(|| Ok(rows.clone()), |chosen| rows.filter(chosen))?;
-        let mut columns = rows.rows.columns().to_vec();
-        if !self.is_weighted {
-            return Ok(Changes::inserts(batch_of(&self.output, columns, rows.len())?));
-        }
-        let weights = match chosen.zip(losses) {
-            Some((chosen, losses)) => chosen.values().set_indices().map(|row| weight_of(losses[row])).collect(),
+        let weights = self.is_weighted.then(|| match chosen.zip(choice) {
+            Some((chosen, choice)) => chosen.values().set_indices().map(|row| choice.weight(row)).collect(),
             None => vec![1; rows.len()],
-        };
-        columns.insert(0, Arc::new(Int64Array::from(weights.clone())) as ArrayRef);
-        Ok(Changes::weighted(batch_of(&self.output, columns, rows.len())?, weights))
+        });
+        weighted(&self.output, &rows, weights)
     }
 
-    fn count_skipped(&self, input: &Changes, kept: &BooleanArray, directive: &Directive, out: &mut Output) {
+    pub fn tally(&self, input: &Changes, choice: Option<&Choice>, busy_share: f64) -> Tally {
+        let kept_rows = choice.map_or(input.len(), |choice| choice.kept.true_count()) as u64;
+        let skipped = |(choice, directive): (&Choice, &Arc<Directive>)| self.skipped(input, &choice.kept, directive);
+        let shed_rows = choice.zip(self.directive.as_ref()).map(skipped).unwrap_or_default();
+        Tally { view: self.view, kept_rows, shed_rows, busy_share }
+    }
+
+    fn skipped(&self, input: &Changes, kept: &BooleanArray, directive: &Directive) -> Vec<(i64, u64)> {
         let Some((times, windowed)) = self.times(input).zip(directive.shedding.windowed.as_ref()) else {
-            return out.shed_rows.push((directive.gap, kept.false_count() as u64));
+            return vec![(directive.gap, kept.false_count() as u64)];
         };
         let (mut counts, mut run) = (BTreeMap::<i64, u64>::new(), (0..0, 0));
         for time in (!kept.values()).set_indices().map(|row| times[row]) {
@@ -112,30 +155,29 @@ impl Shed {
             run.1 += 1;
         }
         *counts.entry(run.0.start).or_default() += run.1;
-        out.shed_rows.extend(counts.into_iter().filter(|(_, count)| *count > 0));
+        counts.into_iter().filter(|(_, count)| *count > 0).collect()
     }
 }
 
 impl Operator for Shed {
     fn push(&mut self, _: Port, input: Changes, out: &mut Output) -> Result<()> {
-        let Some(directive) = self.directive.as_ref().filter(|directive| directive.loss > 0) else {
-            return self.emit(&input, None, None).map(|all| out.push(all));
+        let choice = self.choose(&input);
+        let restores = self.directive.as_ref().and_then(|directive| directive.restores.as_ref());
+        let Some((choice, range)) = choice.as_ref().zip(restores) else {
+            out.tallies.push(self.tally(&input, choice.as_ref(), 0.0));
+            return self.emit(&input, choice.as_ref().map(|it| &it.kept), choice.as_ref()).map(|kept| out.push(kept));
         };
-        let (losses, lots) = self.draw(&input, directive);
-        let where_is = |test: &dyn Fn(usize) -> bool| BooleanArray::from(Vec::from_iter((0..input.len()).map(test)));
-        let Some(range) = &directive.restores else {
-            let kept = BooleanArray::from(Vec::from_iter(lots.iter().zip(&losses).map(|(lot, loss)| lot >= loss)));
-            self.count_skipped(&input, &kept, directive, out);
-            return self.emit(&input, Some(&kept), Some(&losses)).map(|kept| out.push(kept));
-        };
-        let sampled = Vec::from_iter(places(&input).zip(&losses).map(|(at, loss)| *loss > 0 && range.contains(&at)));
+        let is_sampled = |(at, loss): (_, &Loss)| *loss > 0 && range.contains(&at);
+        let sampled = BooleanBuffer::from_iter(places(&input).zip(&choice.losses).map(is_sampled));
         // The rows that stood in for others go back to standing for themselves.
-        let missing = where_is(&|row| sampled[row] && (self.is_weighted || lots[row] < losses[row]));
-        out.push(self.emit(&input, Some(&missing), None)?);
+        let missing = if self.is_weighted { sampled.clone() } else { &sampled & &!choice.kept.values() };
+        out.push(self.emit(&input, Some(&missing.into()), None)?);
         if self.is_weighted {
-            let standing_in = where_is(&|row| sampled[row] && lots[row] >= losses[row]);
-            out.push(self.emit(&input, Some(&standing_in), Some(&losses))?.negated());
+            let standing_in = (&sampled & choice.kept.values()).into();
+            out.push(self.emit(&input, Some(&standing_in), Some(choice))?.negated());
         }
+        let kept_rows = out.changes.iter().map(|changes| changes.len() as u64).sum();
+        out.tallies.push(Tally { view: self.view, kept_rows, shed_rows: Vec::new(), busy_share: 0.0 });
         Ok(())
     }
 
@@ -143,7 +185,7 @@ impl Operator for Shed {
         false
     }
 
-    fn direct(&mut self, directive: Option<&Arc<Directive>>) {
-        self.directive = directive.cloned();
+    fn direct(&mut self, view: RelationId, directive: Option<&Arc<Directive>>) {
+        (self.view, self.directive) = (view, directive.cloned());
     }
 }

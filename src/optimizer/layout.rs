@@ -28,6 +28,8 @@ pub struct Piece {
     /// The node whose stores it has, and the number of the first.
     pub stores: Option<(NodeId, usize)>,
     pub relations: BTreeSet<RelationId>,
+    /// It is a Shed, or comes after one.
+    lacks_rows: bool,
     /// Lists of columns, by each of which its rows are on the workers that an exchange would send them to.
     spreads: Vec<Vec<usize>>,
 }
@@ -163,8 +165,9 @@ impl Writer<'_> {
             depth: above.iter().map(|place| place.depth).max().unwrap_or(0) + usize::from(is_exchange),
             rank: above.iter().map(|place| place.rank + 1).max().unwrap_or(0),
         };
+        let lacks_rows = matches!(operation, Operation::Shed(_)) || before.iter().any(|piece| piece.lacks_rows);
         // What is held back to a pace depends on when the view was made.
-        let origins = match self.running.is_private || matches!(operation, Operation::Pace { .. }) {
+        let origins = match self.running.is_private || lacks_rows || matches!(operation, Operation::Pace { .. }) {
             true => Origins::from([(self.view, Origin::Own(self.view))]),
             false => {
                 let own = self.running.origins.iter().filter(|(it, _)| operation.has_state() && relations.contains(it));
@@ -182,7 +185,7 @@ impl Writer<'_> {
             place,
             origins,
         };
-        self.layout.pieces.push(Piece { vertex, stores, relations, spreads });
+        self.layout.pieces.push(Piece { vertex, stores, relations, lacks_rows, spreads });
         self.layout.pieces.len() - 1
     }
 }

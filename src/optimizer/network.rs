@@ -279,7 +279,9 @@ impl Network {
             return !consumers.is_empty() && consumers.iter().all(|it| self.entries[it].fan.is_some()) && !is_output();
         }
         vertex.operation.fan().is_none()
-            && fan.is_some_and(|fan| matches!(self.entries[&fan].vertex.operation, Operation::Family(_)))
+            && fan.is_some_and(|fan| {
+                matches!(self.entries[&fan].vertex.operation, Operation::Family(_) | Operation::Sample(_))
+            })
     }
 }
 

@@ -32,6 +32,7 @@ impl Operation {
             Self::Index { .. } => "index",
             Self::Route(_) => "predicate index",
             Self::Family(_) => "shared combine",
+            Self::Sample(_) => "shared sample",
         }
     }
 }
@@ -74,6 +75,12 @@ impl Vertex {
                     &format!(" key=[{}] {}", pick(&family.keys, &values), describe_calls(&family.grouping, &values));
                 line.extend(family.fan.subject.iter().map(|it| format!(" by ranges of {}", it.display(&input))));
                 line.extend((!family.conditions.is_empty()).then(|| format!(" where {}", tests(&family.conditions))));
+                line
+            }
+            Operation::Sample(sample) => {
+                let values = Vec::from_iter(sample.values.iter().map(|(value, _)| value.clone()));
+                let mut line = format!("Shared Map [{}] of the rows that any view keeps", list(&values, ", "));
+                line.extend((!sample.conditions.is_empty()).then(|| format!(" where {}", tests(&sample.conditions))));
                 line
             }
             Operation::OneRow => "OneRow".into(),

@@ -35,7 +35,7 @@ pub use self::shedding::{
     loss_keeping, lot, share_kept, weight_of,
 };
 pub use self::vertex::{
-    Family, Fan, GraphEdit, Member, Meter, Naming, Origin, Origins, Place, Share, Vertex, VertexId,
+    Family, Fan, GraphEdit, Member, Meter, Naming, Origin, Origins, Place, Sample, Share, Taker, Vertex, VertexId,
 };
 pub use self::watermark::{CLOCK, Edge, NO_WATERMARK, Watermark};
 pub use self::window::{Length, Window};

@@ -12,7 +12,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CLOCK, Family, Fan, Join, OverCall, Pattern, Recursion, Scalar, Sessions, Shed, Sorting, Top, Watermark, Window,
+    CLOCK, Family, Fan, Join, OverCall, Pattern, Recursion, Sample, Scalar, Sessions, Shed, Sorting, Top, Watermark,
+    Window,
 };
 use crate::data::{Column, SqlType};
 use crate::functions::aggregates::Function;
@@ -147,6 +148,8 @@ pub enum Operation {
         watermark: Watermark,
     },
     Recursion(Recursion),
+    #[serde(skip)]
+    Sample(Arc<Sample>),
 }
 
 /// A column of a scanned relation.
@@ -273,13 +276,15 @@ impl Operation {
     /// Whether it has to be given its view's [directives](super::Directive).
     pub fn is_directed(&self) -> bool {
         let heeds_marks = |grouping: &Grouping| grouping.calls.iter().any(|call| call.function == Function::IsExact);
-        matches!(self, Self::Shed(_)) || matches!(self, Self::Aggregate { grouping, .. } if heeds_marks(grouping))
+        matches!(self, Self::Shed(_) | Self::Sample(_))
+            || matches!(self, Self::Aggregate { grouping, .. } if heeds_marks(grouping))
     }
 
     pub fn fan(&self) -> Option<&Fan> {
         match self {
             Self::Route(fan) => Some(fan),
             Self::Family(family) => Some(&family.fan),
+            Self::Sample(sample) => Some(&sample.fan),
             _ => None,
         }
     }
@@ -289,6 +294,7 @@ impl Operation {
         match self {
             Self::Map { conditions, .. } => conditions,
             Self::Family(family) => &family.conditions,
+            Self::Sample(sample) => &sample.conditions,
             _ => &[],
         }
     }

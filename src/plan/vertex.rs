@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Field, Grouping, NodeId, Operation, Ranges, RelationId, Scalar, Watermark, Window};
+use super::{Field, Grouping, NodeId, Operation, Ranges, RelationId, Scalar, Shed, Watermark, Window};
 use crate::data::Column;
 
 pub type VertexId = u64;
@@ -130,6 +130,27 @@ pub struct Share {
     pub keys: Vec<usize>,
     pub calls: Vec<usize>,
     pub window: Option<Window>,
+}
+
+/// Does the work of each member's Shed and Map, with the Map's expressions evaluated once for the rows that any keeps.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Sample {
+    pub fan: Fan,
+    pub conditions: Vec<Scalar>,
+    pub values: Vec<(Scalar, Column)>,
+    /// By member.
+    pub takers: Vec<Taker>,
+}
+
+/// What one member takes of a sample.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Taker {
+    /// If it sheds: its view, and that one's Shed with its columns.
+    pub shed: Option<(RelationId, Shed, Vec<Column>)>,
+    pub map: VertexId,
+    /// The Map's columns, and which value each is, but for a weight.
+    pub columns: Vec<Column>,
+    pub values: Vec<usize>,
 }
 
 /// One change to a lane's graph.

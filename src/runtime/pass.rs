@@ -11,11 +11,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::Step;
 use super::graph::{Graph, Inlet, Node, Role};
+use super::{Feed, Step};
 use crate::data::{Changes, batch_of, schema_of};
 use crate::error::{Error, Result};
-use crate::operators::{Operator, Output, partition};
+use crate::operators::{Operator, Output, Tally, partition};
 use crate::plan::{Field, Meter, Operation, RelationId, VertexId};
 use crate::relations::{Chunk, FailedRow, Shape};
 
@@ -106,9 +106,12 @@ impl Graph {
         }
         self.due.extend(self.alarms.due(pass.stage, step.time_us).map(|id| self.nodes[&id].turn(id)));
         self.direct(step, pass.stage);
-        while let Some((relation, shape, chunk)) = (pass.stage == 0).then(|| step.take_chunk()).flatten() {
+        while let Some(feed @ (relation, shape, chunk)) = (pass.stage == 0).then(|| step.take_chunk()).flatten() {
             pass.reading = Some((chunk, shape));
-            self.read(*relation, (chunk, shape), step.restored_view(), pass);
+            match step.restored_view() {
+                Some(view) => self.restore(view, feed, pass),
+                None => self.read(*relation, (chunk, shape), pass),
+            }
         }
         arrived.for_each(|envelope| self.deliver(vec![Task::Push(envelope.inlet, envelope.changes)], pass));
 
@@ -126,11 +129,12 @@ impl Graph {
     fn direct(&mut self, step: &Step, stage: usize) {
         for id in &self.directed {
             let Some(node) = self.nodes.get_mut(id).filter(|node| node.stage == stage) else { continue };
-            // Such a vertex works for one view.
-            let directive = node.views.first().and_then(|view| step.directives.get(view));
-            self.due.extend(directive.filter(|it| !it.changed.is_empty()).map(|_| node.turn(*id)));
-            if let Role::Operator(operator) = &mut node.role {
-                operator.direct(directive);
+            for view in &node.views {
+                let directive = step.directives.get(view);
+                self.due.extend(directive.filter(|it| !it.changed.is_empty()).map(|_| node.turn(*id)));
+                if let Role::Operator(operator) = &mut node.role {
+                    operator.direct(*view, directive);
+                }
             }
         }
     }
@@ -141,14 +145,26 @@ impl Graph {
         scans.filter(|(_, node)| !node.consumers.is_empty() || !node.outputs.is_empty())
     }
 
-    /// Decodes the columns that are in use, once for all the scans; or only for the Shed nodes of a `restored` view.
-    fn read(
-        &mut self,
-        relation: RelationId,
-        (chunk, shape): (&Chunk, &Shape),
-        restored: Option<RelationId>,
-        pass: &mut Pass,
-    ) {
+    /// Gives a chunk to the Shed nodes of one view alone.
+    fn restore(&mut self, view: RelationId, (relation, shape, chunk): &Feed, pass: &mut Pass) {
+        let mut stack = Stack::new();
+        for (id, node) in self.directed.iter().map(|id| (*id, &self.nodes[id])) {
+            if let (Operation::Shed(_), true) = (&node.vertex.operation, node.views.contains(&view))
+                && let Operation::Scan { relation: scanned, fields } =
+                    &self.nodes[&node.vertex.inputs[0]].vertex.operation
+                && scanned == relation
+            {
+                match chunk.load(shape, fields) {
+                    Ok(changes) => stack.push(Task::Push((id, 0), changes)),
+                    Err(error) => pass.fault(node, &error),
+                }
+            }
+        }
+        self.deliver(stack, pass);
+    }
+
+    /// Decodes the columns that are in use, once for all the scans.
+    fn read(&mut self, relation: RelationId, (chunk, shape): (&Chunk, &Shape), pass: &mut Pass) {
         if chunk.rows() == 0 || !self.scans.contains_key(&relation) {
             return;
         }
@@ -162,12 +178,6 @@ impl Graph {
                 self.to_scans(relation, &changes, |it| fields.partition_point(|own| own < it), &mut stack, pass)
             }
             Err(error) => self.scans_of(relation).for_each(|(_, node)| pass.fault(node, &error)),
-        }
-        if let Some(view) = restored {
-            let sheds = |(id, _): &Inlet| self.directed.contains(id) && self.nodes[id].views.contains(&view);
-            stack.retain(
-                |task| matches!(task, Task::Push((scan, _), _) if self.nodes[scan].consumers.iter().any(sheds)),
-            );
         }
         let busy_ns = started.elapsed().as_nanos() as u64 / stack.len().max(1) as u64;
         for task in &stack {
@@ -277,14 +287,18 @@ impl Graph {
             produced.late_rows += out.late_rows;
             produced.failures.extend_from_slice(&out.failures);
         }
-        if let Some(view) = node.views.first().filter(|_| !self.directed.is_empty()) {
-            let produced = pass.of(*view);
-            if let Operation::Shed(_) = node.vertex.operation {
-                produced.kept_rows += out.changes.iter().map(|changes| changes.len() as u64).sum::<u64>();
-                produced.shed_rows.append(&mut out.shed_rows);
-            } else {
-                produced.busy_ns += meter.busy_ns;
-            }
+        if let Some(view) = node.views.first().filter(|_| !self.directed.is_empty() && node.views.len() == 1) {
+            pass.of(*view).busy_ns += if out.tallies.is_empty() { meter.busy_ns } else { 0 };
+        }
+        for Tally { view, kept_rows, mut shed_rows, busy_share } in out.tallies {
+            let produced = pass.of(view);
+            produced.kept_rows += kept_rows;
+            produced.shed_rows.append(&mut shed_rows);
+            produced.busy_ns += (busy_share * meter.busy_ns as f64) as u64;
+        }
+        for (from, changes) in out.relayed {
+            meter.rows_out += changes.len() as u64;
+            self.pass_on(&self.nodes[&from], changes, onward, pass);
         }
         for changes in out.changes.into_iter().rev() {
             meter += Meter { rows_out: changes.len() as u64, sizes: node.sizes(2, &changes), ..Meter::default() };

@@ -30,6 +30,8 @@ const COST_MEMORY_S: [f64; 2] = [0.15, 1.0];
 const SMALL_ROWS: f64 = 256.0;
 const SMALL_S: f64 = 0.0005;
 const EXTRAPOLATION_MAX: f64 = 16.0;
+/// A trial counts for no more than this much measured work.
+const TRIAL_S: f64 = 0.02;
 /// Stands for all the work that cannot be shed.
 const FIXED: RelationId = 0;
 
@@ -136,6 +138,19 @@ impl Controller {
     /// The seconds that a row costs a view.
     pub fn row_cost_s(&self, view: RelationId) -> f64 {
         self.models.get(&view).map_or(0.0, Model::row_s)
+    }
+
+    /// Whether the commits so far say too little of one with so many rows.
+    pub fn needs_trial(&self, view: RelationId, rows: usize) -> bool {
+        let rows = rows as f64;
+        rows > SMALL_ROWS && self.models.get(&view).is_none_or(|model| model.trusted(rows) < rows)
+    }
+
+    /// A trial has shown that so many rows would take so long.
+    pub fn tried(&mut self, view: RelationId, rows: usize, seconds: f64) {
+        let (steps, rows) = ((TRIAL_S / seconds).min(1.0), rows as f64);
+        let sums = Sums { seconds: seconds * steps, kept_rows: rows * steps, offered_rows: rows * steps, steps };
+        self.models.entry(view).or_default().lately = [sums; 2];
     }
 
     /// The seconds of work that a second brings which cannot be shed.

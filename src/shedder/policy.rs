@@ -51,8 +51,8 @@ pub fn decide(
     }
     let most = allowance.map_or(1.0, |it| it.most).max(SHARE_MIN);
     let weight = (1.0 / now.max(SHARE_MIN)).round().max((1.0 / most).ceil());
-    // A mark that changes has all its window's rows sent again, so it goes up in large steps.
-    let weight_mark = loss_keeping(1.0 / f64::from((weight as u32).next_power_of_two()));
+    // A mark that changes has all its window's rows sent again, so it goes up in steps. Larger ones would widen the margins.
+    let weight_mark = loss_keeping(1.0 / ((weight.log2() * 3.0).ceil() / 3.0).exp2().floor().max(weight));
     let loss = match shedding.mode {
         ShedMode::Tuples if shedding.aggregates => loss_keeping(1.0 / weight),
         _ if shedding.windowed.is_some() => ALL_LOST,

@@ -2,14 +2,17 @@
 //!
 //! * `buckets`: which consumers want a value. * `route`: gives each its rows.
 //! * `family`: aggregates for them all. * `deal`: gives each its share of the groups.
+//! * `sample`: filters and projects for those that shed.
 
 mod buckets;
 mod deal;
 mod family;
 mod route;
+mod sample;
 
 pub use self::family::Family;
 pub use self::route::Route;
+pub use self::sample::Sample;
 use super::Output;
 use crate::data::Changes;
 use crate::error::Result;

@@ -20,7 +20,36 @@ fn vertex(operation: Operation, input: Option<(VertexId, Vec<Column>)>, columns:
 }
 
 impl Network {
-    /// Adds the fan, and before it a scan if its input is a relation.
+    /// Adds a fan, and before it a scan if its input is a relation. It is given the `kept` columns of the survey, and
+    /// does work for the `served` vertices, the first of which is a head.
+    pub(super) fn add_fan(
+        &mut self,
+        site: Site,
+        (survey, kept): (&Survey, &[usize]),
+        served: &[VertexId],
+        operation: impl FnOnce(&[Column]) -> Operation,
+        edits: &mut Vec<GraphEdit>,
+    ) -> Vec<VertexId> {
+        let (fields, columns): (Vec<_>, Vec<_>) =
+            kept.iter().filter_map(|it| survey.columns.get_index(*it)).map(|(field, it)| (*field, it.clone())).unzip();
+        let (head, mut added) = (self.entries[&served[0]].vertex.clone(), Vec::new());
+        if let Site::Relation(relation) = site {
+            let place = self.entries[&head.inputs[0]].vertex.place;
+            let scan = vertex(Operation::Scan { relation, fields }, None, columns.clone(), place);
+            added.push(self.add(scan, None, [0; 3], edits));
+        }
+        let input = added.first().copied().unwrap_or(head.inputs[0]);
+        let fan = vertex(operation(&columns), Some((input, columns)), Vec::new(), head.place);
+        let id = self.add(fan, None, [0; 3], edits);
+        added.push(id);
+
+        let views: BTreeSet<_> = served.iter().flat_map(|id| &self.entries[id].views).copied().collect();
+        added.iter().for_each(|id| self.entry_mut(*id).views.clone_from(&views));
+        edits.push(GraphEdit::Serve { vertices: added.clone(), views: views.into_iter().collect(), serves: true });
+        served.iter().for_each(|served| self.entry_mut(*served).fan = Some(id));
+        added
+    }
+
     pub(super) fn build_fan(
         &mut self,
         site: Site,
@@ -30,20 +59,6 @@ impl Network {
     ) -> Vec<VertexId> {
         let consumers: Vec<&Consumer> = group.members.iter().map(|member| &survey.consumers[*member]).collect();
         let kept = Vec::from_iter(BTreeSet::from_iter(consumers.iter().flat_map(|it| &it.columns).copied()));
-        let (fields, columns): (Vec<_>, Vec<_>) =
-            kept.iter().filter_map(|it| survey.columns.get_index(*it)).map(|(field, it)| (*field, it.clone())).unzip();
-        let head = self.entries[&consumers[0].head].vertex.clone();
-        let mut added = Vec::new();
-        if let Site::Relation(relation) = site {
-            let place = self.entries[&head.inputs[0]].vertex.place;
-            added.push(self.add(
-                vertex(Operation::Scan { relation, fields }, None, columns.clone(), place),
-                None,
-                [0; 3],
-                edits,
-            ));
-        }
-
         let scalar = |term: usize| survey.terms[term].narrowed(&kept);
         let member = |consumer: &&Consumer| Member {
             head: consumer.head,
@@ -53,24 +68,15 @@ impl Network {
         let fan = Fan { subject: group.subject.map(scalar), members: consumers.iter().map(member).collect() };
         let aggregates: Vec<&Aggregate> =
             consumers.iter().filter(|_| group.is_family).flat_map(|it| &it.aggregate).collect();
-        let operation = match group.is_family {
+        let operation = |columns: &[Column]| match group.is_family {
             true => {
                 let conditions = consumers[0].rest(group.subject).into_iter().map(scalar).collect();
-                Operation::Family(Arc::new(family(fan, conditions, &aggregates, &scalar, &columns)))
+                Operation::Family(Arc::new(family(fan, conditions, &aggregates, &scalar, columns)))
             }
             false => Operation::Route(Arc::new(fan)),
         };
-        let input = added.first().copied().unwrap_or(head.inputs[0]);
-        let id = self.add(vertex(operation, Some((input, columns)), Vec::new(), head.place), None, [0; 3], edits);
-        added.push(id);
-
-        let views: BTreeSet<_> = consumers.iter().flat_map(|it| &self.entries[&it.head].views).copied().collect();
-        added.iter().for_each(|id| self.entry_mut(*id).views.clone_from(&views));
-        edits.push(GraphEdit::Serve { vertices: added.clone(), views: views.into_iter().collect(), serves: true });
-        for served in consumers.iter().map(|it| it.head).chain(aggregates.iter().map(|it| it.combine)) {
-            self.entry_mut(served).fan = Some(id);
-        }
-        added
+        let served = Vec::from_iter(consumers.iter().map(|it| it.head).chain(aggregates.iter().map(|it| it.combine)));
+        self.add_fan(site, (survey, &kept), &served, operation, edits)
     }
 }
 

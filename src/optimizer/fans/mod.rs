@@ -5,9 +5,11 @@
 //! worked out anew before long: a thousand new views are then arranged once, and not a thousand times.
 //!
 //! * `survey`: the consumers of one input. * `choice`: which of them it pays to serve together. * `build`: the fans.
+//! * `samples`: those for views that shed.
 
 mod build;
 mod choice;
+mod samples;
 mod survey;
 
 use std::time::Instant;
@@ -36,6 +38,8 @@ pub(super) enum Site {
 #[derive(Default)]
 pub(super) struct Fans {
     sites: HashMap<Site, Arrangement>,
+    /// The vertices of an input's shared samples, and those whose work they do.
+    samples: HashMap<Site, [Vec<VertexId>; 2]>,
     unsettled: IndexSet<Site>,
     arrangements: u64,
 }
@@ -79,21 +83,33 @@ impl Network {
     /// Takes away the fans that a change to the views of a vertex would outdate.
     pub(super) fn unsettle(&mut self, id: VertexId, edits: &mut Vec<GraphEdit>) {
         let vertex = &self.entries[&id].vertex;
-        if matches!(vertex.operation, Operation::Map { .. } | Operation::Combine { .. }) {
+        if matches!(vertex.operation, Operation::Map { .. } | Operation::Combine { .. } | Operation::Shed(_)) {
             let site = self.site_of(vertex.inputs[0]);
             self.fans.unsettled.insert(site);
             self.dissolve(site, edits);
+            if let Some([fans, members]) = self.fans.samples.remove(&site) {
+                self.remove_fans(fans, members, edits);
+            }
         }
     }
 
     fn dissolve(&mut self, site: Site, edits: &mut Vec<GraphEdit>) {
         let Some(arrangement) = self.fans.sites.get_mut(&site).filter(|it| !it.is_stale) else { return };
         arrangement.is_stale = true;
-        let members: Vec<VertexId> = arrangement.survey.vertices().collect();
-        for id in std::mem::take(&mut arrangement.vertices).into_iter().rev() {
-            self.remove(id, edits);
-        }
+        let (fans, members) = (std::mem::take(&mut arrangement.vertices), arrangement.survey.vertices().collect());
+        self.remove_fans(fans, members, edits);
+    }
+
+    fn remove_fans(&mut self, fans: Vec<VertexId>, members: Vec<VertexId>, edits: &mut Vec<GraphEdit>) {
+        fans.into_iter().rev().for_each(|id| self.remove(id, edits));
         members.into_iter().for_each(|id| self.entry_mut(id).fan = None);
+    }
+
+    /// How many views share the work on the rows that one keeps.
+    pub fn sharing_samples_with(&self, view: RelationId) -> usize {
+        let fans = self.vertices(view).into_iter().map(|id| &self.entries[&id]);
+        let samples = fans.filter(|entry| matches!(entry.vertex.operation, Operation::Sample(_)));
+        samples.map(|entry| entry.views.len()).max().unwrap_or(1)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -116,6 +132,10 @@ impl Network {
         };
         let mut edits = Vec::new();
         for site in sites {
+            if let Site::Relation(stream) = site {
+                let samples = self.share_samples(stream, &mut edits);
+                self.fans.samples.extend((!samples[0].is_empty()).then_some((site, samples)));
+            }
             let (old, survey) = (self.fans.sites.remove(&site), Survey::of(self, site));
             if survey.consumers.len() < 2 {
                 continue;

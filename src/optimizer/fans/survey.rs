@@ -62,26 +62,35 @@ impl Consumer {
 
 impl Survey {
     pub fn of(network: &Network, site: Site) -> Self {
+        let mut survey = Self::default();
+        for (head, columns) in survey.heads(network, site) {
+            // A Map or a Combine has an origin only where it shares nothing.
+            if network.entries[&head].vertex.origins.is_empty() && network.entries[&head].fan.is_none() {
+                let consumer = survey.consumer(network, head, &columns);
+                survey.consumers.extend(consumer);
+            }
+        }
+        survey
+    }
+
+    /// All that read an input, in order of age, each with the survey's columns that it is given.
+    pub fn heads(&mut self, network: &Network, site: Site) -> Vec<(VertexId, Vec<usize>)> {
         let inputs: Vec<VertexId> = match site {
             Site::Relation(relation) => network.scans.get(&relation).into_iter().flatten().copied().collect(),
             Site::Vertex(id) => vec![id],
         };
-        let mut survey = Self::default();
+        let mut heads = Vec::new();
         for input in inputs.iter().filter_map(|id| network.entries.get(id)) {
             let fields = match &input.vertex.operation {
                 Operation::Scan { fields, .. } => fields.clone(),
                 _ => (0..input.vertex.columns.len()).map(Field::Stored).collect(),
             };
-            let place = |(field, column): (Field, &Column)| survey.columns.insert_full(field, column.clone()).0;
+            let place = |(field, column): (Field, &Column)| self.columns.insert_full(field, column.clone()).0;
             let columns: Vec<usize> = fields.into_iter().zip(&input.vertex.columns).map(place).collect();
-            // Only in a view that shares nothing does a Map or a Combine have an origin.
-            for head in input.consumers.iter().filter(|head| network.entries[*head].vertex.origins.is_empty()) {
-                let consumer = survey.consumer(network, *head, &columns);
-                survey.consumers.extend(consumer);
-            }
+            heads.extend(input.consumers.iter().map(|head| (*head, columns.clone())));
         }
-        survey.consumers.sort_unstable_by_key(|consumer| consumer.head);
-        survey
+        heads.sort_unstable_by_key(|(head, _)| *head);
+        heads
     }
 
     /// The heads, and their Combines.
@@ -91,7 +100,7 @@ impl Survey {
         self.consumers.iter().flat_map(move |consumer| combine(consumer).into_iter().chain([consumer.head]))
     }
 
-    fn term(&mut self, scalar: Scalar) -> Term {
+    pub fn term(&mut self, scalar: Scalar) -> Term {
         self.terms.insert_full(scalar).0
     }
 

@@ -1,7 +1,7 @@
 //! Fits a view's plan for shedding, or says why its rows would be wrong.
 //!
-//! Rows are skipped as they leave their stream, where that saves most. The view shares no operator after that point, so no
-//! other view is affected.
+//! Rows are skipped as they leave their stream, where that saves most. The view shares no state after that point, so no
+//! other view is affected. A [fan](super::fans) may yet move the point to behind work that is shared.
 //!
 //! From the view's output, the way leads down through nodes that keep a part of the truth true, to the last aggregate if
 //! there is one. That is told the marks. `trace` then goes on to the streams.

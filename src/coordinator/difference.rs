@@ -1,0 +1,94 @@
+//! What turns the rows of a view into those of another, or of a copy that has been built beside it.
+
+use std::ops::Range;
+use std::sync::{Arc, mpsc};
+
+use super::engine::{Engine, shutting_down};
+use super::read::Source;
+use super::registry::Entry;
+use crate::data::Changes;
+use crate::error::Result;
+use crate::relations::{Chunk, Commit, Delta, Hold, Rows, Shape};
+use crate::state::Pool;
+
+/// Among the rows that are filed under `times`. Neither view is changing there.
+pub fn difference(old: &Entry, new: &Entry, times: Range<i64>, pool: &Arc<Pool>) -> Result<Rows> {
+    between((old, rows_of(old, times.clone(), u64::MAX)?), new, times, pool)
+}
+
+fn rows_of(Entry { definition, relation, .. }: &Entry, times: Range<i64>, position: u64) -> Result<Source> {
+    match relation.indexes(definition.shape())?.first() {
+        Some(contents) => Ok(Source::Contents(contents.scan_times(Vec::new(), times))),
+        None => Source::of(relation, definition.shape(), position),
+    }
+}
+
+fn between((old, old_rows): (&Entry, Source), new: &Entry, times: Range<i64>, pool: &Arc<Pool>) -> Result<Rows> {
+    let shape = new.definition.shape();
+    // What retention has let go of does not come back.
+    if let ([old], [store]) = (&old.relation.stores()[..], &new.relation.stores()[..])
+        && new.definition.options.retention_us.is_some()
+    {
+        store.write(|layers| layers.expire(old.read().floor()));
+    }
+    let mut difference = Delta::new(shape, false, pool);
+    for (entry, source, is_removed) in [(old, old_rows, true), (new, rows_of(new, times, u64::MAX)?, false)] {
+        let own = entry.definition.shape();
+        for changes in source.scan(own.stored_fields()) {
+            let changes = changes?;
+            // The old rows may lack the last column.
+            let changes = Chunk::new(Arc::new([Commit::pending(&changes, own)]), changes).load_all(shape)?;
+            difference.push(if is_removed { changes.negated() } else { changes }, shape)?;
+        }
+    }
+    difference.finish()
+}
+
+/// The difference between a running view and a copy, kept up to date from the changes of both. So the rows are compared
+/// while the view's lane goes on.
+pub struct Divergence {
+    view: Entry,
+    shape: Arc<Shape>,
+    pool: Arc<Pool>,
+    /// The view's changes are counted up to here.
+    position: u64,
+    _hold: Hold,
+    delta: Delta,
+}
+
+impl Divergence {
+    /// The copy is at rest, and neither changes outside `times` any more.
+    pub fn of(engine: &Engine, view: &Entry, copy: &Entry, times: Range<i64>) -> Result<Self> {
+        let ((sender, snapshot), live, wanted) = (mpsc::channel(), view.clone(), times.clone());
+        engine.lanes.of(view).publisher.gate.at(0, move |position| {
+            let _ = sender.send((position, live.relation.history.hold(position), rows_of(&live, wanted, position)));
+        });
+        let (position, _hold, rows) = snapshot.recv().map_err(|_| shutting_down())?;
+        let (shape, pool) = (view.definition.shape().clone(), engine.pool.clone());
+        let (rows, delta) = (between((view, rows?), copy, times, &pool)?, Delta::new(&shape, false, &pool));
+        let mut divergence = Self { view: view.clone(), shape, pool, position, _hold, delta };
+        divergence.add(&rows).map(|()| divergence)
+    }
+
+    fn add(&mut self, rows: &Rows) -> Result<()> {
+        rows.chunks().iter().try_for_each(|chunk| self.copy_changed(chunk.load_all(&self.shape)?))
+    }
+
+    pub fn copy_changed(&mut self, changes: Changes) -> Result<()> {
+        self.delta.push(changes, &self.shape)
+    }
+
+    /// Up to the view's `position`, which it has reached.
+    pub fn take(&mut self, position: u64) -> Result<Rows> {
+        for chunk in self.view.relation.history.scan(self.position, position, &self.shape)? {
+            self.delta.push(chunk?.load_all(&self.shape)?.negated(), &self.shape)?;
+        }
+        self.position = position;
+        std::mem::replace(&mut self.delta, Delta::new(&self.shape, false, &self.pool)).finish()
+    }
+
+    /// Lets what has cancelled out so far go, so that [`Self::take`] has less to do.
+    pub fn settle(&mut self, position: u64) -> Result<()> {
+        self.take(position).and_then(|rows| self.add(&rows))
+    }
+}
