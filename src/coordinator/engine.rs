@@ -213,10 +213,9 @@ impl Engine {
                 self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
             }
         }
-        self.lanes
-            .both()
-            .iter()
-            .for_each(|it| it.flow.settle_inputs(writes.iter().map(|(entry, _)| entry.definition.id)));
+        self.lanes.both().iter().for_each(|it| {
+            it.flow.settle_inputs(writes.iter().map(|(entry, write)| (entry.definition.id, write.stamp.commit.rows)))
+        });
         let inputs = writes.into_iter().map(|(entry, Write { definition, rows, stamp, .. })| {
             entry.relation.wake_subscribers();
             let chunks = rows.chunks().iter().map(|chunk| chunk.committed(&stamp.commit)).collect();

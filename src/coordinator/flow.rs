@@ -16,6 +16,9 @@ use crate::plan::{GraphEdit, RelationId};
 use crate::runtime::{Graph, Lane, Stores, Workers, store_id};
 use crate::state::Pool;
 
+/// Smaller ones do not look at how the fans were chosen.
+const LARGE_COMMIT_ROWS: usize = 256;
+
 pub struct Flow {
     pub lane: Lane,
     shared: Arc<Shared>,
@@ -65,10 +68,18 @@ impl Flow {
         network
     }
 
-    /// Has the lane share what it can among the readers of some relations, before it gets their next rows.
-    pub fn settle_inputs(&self, relations: impl ExactSizeIterator<Item = RelationId>) {
-        if relations.len() > 0 && !self.shared.is_settled.load(Relaxed) {
-            self.settle(Some(relations.collect()));
+    /// Has the lane share what it can among the readers of some relations, before it gets so many rows of each.
+    pub fn settle_inputs(&self, commits: impl ExactSizeIterator<Item = (RelationId, usize)> + Clone) {
+        if commits.len() > 0 && !self.shared.is_settled.load(Relaxed) {
+            self.settle(Some(commits.clone().map(|(relation, _)| relation).collect()));
+        }
+        for (relation, rows) in commits.filter(|(_, rows)| *rows >= LARGE_COMMIT_ROWS) {
+            // The fans may be those that have just been asked for.
+            let has_misjudged =
+                |network: MutexGuard<Network>| !network.is_settled() || network.has_misjudged(relation, rows);
+            if self.shared.network.try_lock().is_some_and(has_misjudged) {
+                self.edit(move |editor| editor.tune(|network| network.expect_commits_of(relation, rows)));
+            }
         }
     }
 

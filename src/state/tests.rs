@@ -104,3 +104,26 @@ fn filters_hide_no_key() {
     found.sort();
     assert_eq!(found, (0..20_000).step_by(2).map(|index| (index, names[index].to_vec())).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_flush_of_every_entry_replaces_the_runs() {
+    let directory = tempfile::tempdir().unwrap();
+    let storage = Storage::open(Arc::new(LocalDisk), directory.path()).unwrap();
+    let pool = Pool::new(storage.segments.clone(), usize::MAX);
+    let store = Store::new(&pool);
+    let flush = |puts: &[(&str, Option<&str>)]| {
+        for (key, value) in puts {
+            store.write(|layers| layers.put(Key::new(0, key.as_bytes()), value.map(str::as_bytes)));
+        }
+        let mut segment = pool.segments.create().unwrap();
+        let written = store.cut().write(&mut segment).unwrap();
+        segment.sync().unwrap();
+        let (saved, runs) = written.install();
+        let opened = Store::open(&pool, &[saved], key_groups_of(0, 1)).unwrap();
+        let entries = contents(everything(&[opened]).into_iter()).into_iter();
+        (runs.len(), String::from_utf8(entries.flat_map(|((_, key), value)| [key, value].concat()).collect()).unwrap())
+    };
+    assert_eq!(flush(&[("a", Some("1")), ("b", Some("1")), ("c", Some("1"))]), (1, "a1b1c1".into()));
+    assert_eq!(flush(&[("a", Some("2")), ("c", None)]), (2, "a2b1".into()));
+    assert_eq!(flush(&[("a", Some("3")), ("b", Some("3"))]), (1, "a3b3".into()));
+}

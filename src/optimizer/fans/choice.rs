@@ -13,7 +13,7 @@ use hashbrown::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::survey::{Aggregate, Call, Consumer, Survey, Term};
-use crate::plan::{VertexId, Window};
+use crate::plan::{Ranges, VertexId, Window};
 
 /// For an operator to take a batch.
 const BATCH_NS: f64 = 1500.0;
@@ -41,11 +41,26 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    pub fn guess(consumer: &Consumer) -> Self {
-        let passes = consumer.ranges.values().map(|ranges| if ranges.are_points() { 0.05 } else { 0.3 });
-        let passed = passes.product();
-        Self { passed, partials: passed / 100.0, routed: None }
+    /// By consumer. A subject that is tested for many different values is taken to have at least so many.
+    pub fn guesses(survey: &Survey) -> Vec<Self> {
+        let variety = variety(survey.consumers.iter());
+        let guess = |consumer: &Consumer| {
+            let point = |subject| (1.0 / variety[subject].len() as f64).min(0.05);
+            let passed =
+                consumer.ranges.iter().map(|(it, ranges)| if ranges.are_points() { point(it) } else { 0.3 }).product();
+            Self { passed, partials: passed / 100.0, routed: None }
+        };
+        survey.consumers.iter().map(guess).collect()
     }
+}
+
+/// By subject, the different tests of it.
+fn variety<'a>(consumers: impl Iterator<Item = &'a Consumer>) -> HashMap<Term, HashSet<&'a Ranges>> {
+    let mut variety = HashMap::<_, HashSet<_>>::new();
+    for (subject, ranges) in consumers.flat_map(|consumer| &consumer.ranges) {
+        variety.entry(*subject).or_default().insert(ranges);
+    }
+    variety
 }
 
 /// The consumers behind one fan.
@@ -208,10 +223,7 @@ impl<'a> Model<'a> {
 
     fn routes(&self, members: &[usize]) -> Vec<Group> {
         // A subject in whose tests they all agree tells none from another.
-        let mut variety = HashMap::<Term, HashSet<_>>::new();
-        for (subject, ranges) in members.iter().flat_map(|member| &self.survey.consumers[*member].ranges) {
-            variety.entry(*subject).or_default().insert(ranges);
-        }
+        let variety = variety(members.iter().map(|member| &self.survey.consumers[*member]));
         let mut by_subject = IndexMap::<Term, Vec<usize>>::new();
         for member in members.iter().filter(|member| self.routed_ns(**member) < self.own_ns(**member, 1.0)) {
             let tests = self.survey.consumers[*member].ranges.iter();

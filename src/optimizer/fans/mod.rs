@@ -21,10 +21,13 @@ use self::choice::{Estimate, Group, Model};
 use self::survey::Survey;
 use super::rates::Rates;
 use super::{COST_MS_MIN, Improvement, MARGIN, Network};
+use crate::data::BATCH_ROWS;
 use crate::plan::{GraphEdit, Operation, RelationId, VertexId};
 
 /// Until it is measured. Most commits are small, and then what counts is how many operators a batch visits.
 const BATCH_ROWS_GUESS: f64 = 4.0;
+/// The factor by which a guess is wrong.
+const MISJUDGED: f64 = 16.0;
 /// About how many commits a second the log takes before it starts to group them.
 const COMMITS_PER_S: f64 = 1000.0;
 
@@ -59,6 +62,8 @@ struct Arrangement {
     /// By consumer.
     estimates: Vec<Estimate>,
     batch_rows: f64,
+    /// It was made before any rows had come.
+    is_guess: bool,
     groups: Vec<Group>,
     /// The fans, each after its scan if it has one.
     vertices: Vec<VertexId>,
@@ -116,6 +121,25 @@ impl Network {
         self.fans.unsettled.is_empty()
     }
 
+    /// Whether a relation's fans were made for batches that are far smaller than those of a commit of so many rows.
+    pub fn has_misjudged(&self, relation: RelationId, rows: usize) -> bool {
+        let arrangement = self.fans.sites.get(&Site::Relation(relation));
+        arrangement.is_some_and(|it| it.is_guess && rows as f64 > MISJUDGED * it.batch_rows)
+    }
+
+    /// If so, has them made anew, without waiting for rates.
+    pub fn expect_commits_of(&mut self, relation: RelationId, rows: usize) -> Vec<GraphEdit> {
+        let (site, mut edits) = (Site::Relation(relation), Vec::new());
+        if self.has_misjudged(relation, rows) && !self.fans.unsettled.contains(&site) {
+            self.dissolve(site, &mut edits);
+            let old = self.fans.sites.remove(&site).expect("it has been misjudged");
+            let batch_rows = rows.min(BATCH_ROWS) as f64;
+            let groups = Model { survey: &old.survey, estimates: &old.estimates, batch_rows }.choose();
+            self.arrange(site, Arrangement { groups, batch_rows, is_guess: false, ..old }, &mut edits);
+        }
+        edits
+    }
+
     /// Arranges the inputs whose consumers have changed: all of them, or `only` these relations.
     pub fn settle(
         &mut self,
@@ -144,14 +168,23 @@ impl Network {
                 .iter()
                 .flat_map(|old| old.survey.consumers.iter().map(|it| it.head).zip(old.estimates.clone()))
                 .collect();
-            let estimates =
-                survey.consumers.iter().map(|it| known.get(&it.head).copied().unwrap_or_else(|| Estimate::guess(it)));
+            let guesses = survey.consumers.iter().zip(Estimate::guesses(&survey));
+            let estimates = guesses.map(|(consumer, guess)| known.get(&consumer.head).copied().unwrap_or(guess));
             let expected = if let Site::Relation(relation) = site { expected_rate(relation) } else { None };
             let guess = expected.map_or(BATCH_ROWS_GUESS, |rate| (rate / COMMITS_PER_S).max(1.0));
-            let (estimates, batch_rows) = (Vec::from_iter(estimates), old.map_or(guess, |old| old.batch_rows));
+            let (estimates, (batch_rows, is_guess)) =
+                (Vec::from_iter(estimates), old.map_or((guess, true), |old| (old.batch_rows, old.is_guess)));
             let groups = Model { survey: &survey, estimates: &estimates, batch_rows }.choose();
-            let arrangement =
-                Arrangement { number: 0, survey, estimates, batch_rows, groups, vertices: Vec::new(), is_stale: false };
+            let arrangement = Arrangement {
+                number: 0,
+                survey,
+                estimates,
+                batch_rows,
+                is_guess,
+                groups,
+                vertices: Vec::new(),
+                is_stale: false,
+            };
             self.arrange(site, arrangement, &mut edits);
         }
         edits
@@ -180,7 +213,7 @@ impl Network {
     fn review_site(&mut self, site: Site, now: Instant) -> Option<Rearrangement> {
         let (estimates, batch_rows, cost_before_ms) = self.measure_site(site, now)?;
         let arrangement = self.fans.sites.get_mut(&site)?;
-        (arrangement.estimates, arrangement.batch_rows) = (estimates, batch_rows);
+        (arrangement.estimates, arrangement.batch_rows, arrangement.is_guess) = (estimates, batch_rows, false);
         let model = Model { survey: &arrangement.survey, estimates: &arrangement.estimates, batch_rows };
         let groups = model.choose();
         let share = Some(model.cost(&groups) / model.cost(&arrangement.groups)).filter(|share| *share < MARGIN)?;
