@@ -15,6 +15,7 @@
 pub mod harness;
 
 mod copy;
+mod duckdb;
 mod fanout;
 mod flips;
 mod insert;
@@ -22,6 +23,7 @@ mod joins;
 mod keys;
 mod latency;
 mod measure;
+mod nexmark;
 mod overload;
 mod pace;
 mod patterns;
@@ -65,6 +67,11 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("idle", sharing::idle),
     ("flips", flips::run),
     ("overload", overload::run),
+    ("nexmark-csv", nexmark::csv),
+    ("nexmark-json", nexmark::json),
+    ("nexmark-arrow", nexmark::decoded),
+    ("nexmark-modes", nexmark::modes),
+    ("nexmark-check", nexmark::check),
 ];
 
 fn main() {

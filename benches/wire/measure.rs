@@ -36,6 +36,11 @@ impl Bench {
         let runs: Vec<_> = (0..self.repeats).map(|_| repeat()).collect();
         std::array::from_fn(|figure| quantile(runs.iter().map(|run| run[figure]).collect(), 0.5))
     }
+
+    /// The run whose first figure is least.
+    pub fn least<const N: usize>(&self, mut repeat: impl FnMut() -> [f64; N]) -> [f64; N] {
+        (0..self.repeats).map(|_| repeat()).min_by(|a, b| a[0].total_cmp(&b[0])).expect("there is a repeat")
+    }
 }
 
 impl fmt::Display for Bench {
