@@ -64,7 +64,9 @@ fn a_program_without_a_rust_function_loses_only_the_view_that_calls_it() {
     let mut server = Server::start();
     server.terminate();
     let embedded = |data, work: &dyn Fn(Run)| {
-        let database = Database::open(Config { data, workers: 3, memory_limit_bytes: 256 << 20 }).unwrap();
+        let database =
+            Database::open(Config { data, workers: 3, memory_limit_bytes: 256 << 20, connectors: Default::default() })
+                .unwrap();
         let runtime = tokio::runtime::Runtime::new().unwrap();
         work(&|sql| runtime.block_on(run(&database, sql)));
         database.close().unwrap();

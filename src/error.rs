@@ -169,6 +169,11 @@ impl Error {
         Self::new(SqlState::INTERNAL_ERROR, format!("internal error: {what}"))
     }
 
+    pub fn with_message(mut self, message: impl Into<String>) -> Self {
+        self.0.message = message.into();
+        self
+    }
+
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
         self

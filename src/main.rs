@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
+use weir::connectors::Connectors;
 use weir::coordinator::{Config, Database};
 use weir::error::{Error, Result, SqlState};
 
@@ -120,7 +121,8 @@ fn run(command: Command) -> Result<()> {
     let _within_runtime = runtime.enter();
 
     tracing::info!(workers, memory_limit = %ByteSize(memory_limit_bytes), "opening {}", data.display());
-    let database = Database::open(Config { data, workers, memory_limit_bytes })?;
+    let connectors = Connectors::new(files.clone());
+    let database = Database::open(Config { data, workers, memory_limit_bytes, connectors })?;
     let served = make_directories(&files)
         .and_then(|()| runtime.block_on(serve(&flags, &database, password.as_deref(), is_demo)));
     let closed = database.close();

@@ -39,7 +39,7 @@ impl Engine {
     /// Only the index is really kept in `directory`.
     pub fn open(disk: &Disk, directory: &Path, random: &mut StdRng) -> Outcome<Self> {
         let (workers, memory_limit_bytes) = random_resources(random);
-        let config = Config { data: directory.to_owned(), workers, memory_limit_bytes };
+        let config = Config { data: directory.to_owned(), workers, memory_limit_bytes, connectors: Default::default() };
         let files = Arc::new(disk.clone());
         let opened = wait("opening", RUNTIME.spawn_blocking(|| Database::open_on(files, config))).unwrap();
         Ok(Self { database: opened.map_err(report)?, disk: disk.clone() })

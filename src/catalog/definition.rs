@@ -228,6 +228,11 @@ impl Definition {
         }
     }
 
+    /// `retention = '0'`.
+    pub fn logs_ranges(&self) -> bool {
+        self.options.retention_us == Some(0)
+    }
+
     pub fn event_time(&self) -> Option<EventTime> {
         if let Kind::Stream { event_time, .. } = self.kind { event_time } else { None }
     }
@@ -258,6 +263,10 @@ impl Definition {
 
     /// Conditions that none of its rows makes false.
     pub fn facts(&self) -> Vec<Scalar> {
+        // A condition that was left out for a fact would leave its column unused, and so unchecked.
+        if self.logs_ranges() {
+            return Vec::new();
+        }
         let is_null = |column| Scalar::Apply(ScalarOperation::IsNull, vec![Scalar::Column(column)]);
         let never_null = (0..self.columns.len()).filter(|column| self.columns[*column].not_null);
         let checks = self.checks().iter().flat_map(|check| check.condition.scalar.clone().conjuncts());

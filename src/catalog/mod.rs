@@ -7,6 +7,7 @@
 mod definition;
 mod function;
 mod options;
+mod reading;
 mod replacement;
 mod system;
 
@@ -21,6 +22,7 @@ pub use self::definition::{
 };
 pub use self::function::{Signature, function_key};
 pub use self::options::{Options, Quality};
+pub use self::reading::Reading;
 pub use self::replacement::{Replacement, in_order};
 pub use self::system::SystemRelation;
 use crate::error::{Error, Result, SqlState};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::ObjectKind;
+use super::{ObjectKind, Reading};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::interval::duration_us;
 use crate::plan::ShedMode;
@@ -14,15 +14,12 @@ const HISTORY_BYTES: u64 = 1 << 30;
 const TARGET_US_MIN: i64 = 1000;
 const COUNT_MAX: i32 = 1_000_000;
 const DRILL_MAX: i32 = 1000;
+const RATE_MIN: f64 = 0.001;
 const RATE_MAX: f64 = 1e12;
-
-/// Options of the language that this release has nothing behind.
-const NOT_SUPPORTED: &[(&[&str], &str)] =
-    &[(&["connector", "format", "path", "topic", "paused", "follow", "max_rate"], "Write to it with INSERT or COPY.")];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
-    /// As they were given, for SHOW CREATE.
+    /// As they were given but for secrets, for SHOW CREATE.
     pub written: BTreeMap<String, String>,
     pub skip_errors: bool,
     #[serde(default)]
@@ -44,6 +41,8 @@ pub struct Options {
     pub retention_us: Option<i64>,
     pub history_us: Option<i64>,
     pub history_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Reading>,
 }
 
 /// How fresh a view has to be, and what it may give up for that.
@@ -76,6 +75,7 @@ impl Default for Options {
             retention_us: None,
             history_us: Some(HISTORY_US),
             history_bytes: HISTORY_BYTES,
+            source: None,
         }
     }
 }
@@ -108,12 +108,22 @@ impl Options {
 
     /// No `value` resets the option.
     pub fn set(&mut self, kind: ObjectKind, name: &str, value: Option<&str>) -> Result<()> {
-        if let Some((_, hint)) = NOT_SUPPORTED.iter().find(|(names, _)| names.contains(&name)) {
-            return Err(Error::unsupported(format!("option {name}"), *hint));
-        }
         let names = Self::names(kind);
-        if !names.contains(&name) {
-            let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+        if let Some(source) = self.source.as_mut().filter(|_| !names.contains(&name)) {
+            source.generation += 1;
+            // The connector judges its own, and says how they are shown.
+            if !Reading::OPTIONS.contains(&name) {
+                match value {
+                    Some(value) => source.given.insert(name.into(), value.into()),
+                    None => source.given.remove(name),
+                };
+                return Ok(());
+            }
+        } else if !names.contains(&name) {
+            let mut known = if names.is_empty() { "none".into() } else { names.join(", ") };
+            if matches!(kind, ObjectKind::Stream | ObjectKind::Table) {
+                known += "; and more if it is created with a connector";
+            }
             return Err(Error::new(
                 SqlState::INVALID_PARAMETER_VALUE,
                 format!("unrecognized {kind} option \"{name}\""),
@@ -137,6 +147,13 @@ impl Options {
             value.map(|text| number(text).ok_or_else(|| invalid(&hint))).transpose()
         };
         match name {
+            "paused" if let Some(source) = &mut self.source => source.is_paused = flag()?.unwrap_or(false),
+            "follow" if let Some(source) = &mut self.source => source.follow = flag()?.unwrap_or(true),
+            "max_rate" if let Some(source) = &mut self.source => {
+                let rate = |text: &str| text.trim().parse().ok().filter(|rate| (RATE_MIN..=RATE_MAX).contains(rate));
+                let hint = "Give the number of rows a second, such as 50000.";
+                source.max_rate = value.map(|text| rate(text).ok_or_else(|| invalid(hint))).transpose()?;
+            }
             "latency_target" => match duration()? {
                 Some(..TARGET_US_MIN) => return Err(invalid("The least is '1 ms'.")),
                 target_us => self.quality.target_us = target_us,
@@ -168,7 +185,10 @@ impl Options {
             "max_future" => self.max_future_us = duration()?.unwrap_or(0),
             "idle_timeout" => self.idle_timeout_us = duration()?.filter(|timeout_us| *timeout_us > 0),
             "retention" => match duration()? {
-                Some(0) => return Err(Error::unsupported("a retention of 0", "Keep rows for at least a second.")),
+                Some(0) if self.source.is_none() => {
+                    let hint = "Only a source that can be read again takes it. Keep rows for at least a second.";
+                    return Err(Error::unsupported("a retention of 0", hint));
+                }
                 retention_us => self.retention_us = retention_us,
             },
             "history" => {
@@ -180,7 +200,7 @@ impl Options {
                     None => (Some(duration()?.unwrap_or(HISTORY_US)), HISTORY_BYTES),
                 };
             }
-            // A storage hint, which cannot change a result.
+            // The connector, which is known by now, or a storage hint, which cannot change a result.
             _ => {}
         }
         match value {

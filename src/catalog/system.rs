@@ -5,6 +5,7 @@ use crate::data::{Column, SqlType};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SystemRelation {
     Streams,
+    Sources,
     Views,
     Operators,
     PlanChanges,
@@ -17,8 +18,9 @@ pub enum SystemRelation {
 }
 
 impl SystemRelation {
-    pub const ALL: [(&str, Self); 10] = [
+    pub const ALL: [(&str, Self); 11] = [
         ("streams", Self::Streams),
+        ("sources", Self::Sources),
         ("views", Self::Views),
         ("operators", Self::Operators),
         ("plan_changes", Self::PlanChanges),
@@ -43,6 +45,21 @@ impl SystemRelation {
                 ("skew_ms", Double),
                 ("retained_bytes", BigInt),
                 ("lag_ms", Double),
+            ],
+            Self::Sources => &[
+                ("name", Text),
+                ("connector", Text),
+                ("status", Text),
+                ("position", BigInt),
+                ("offsets", Text),
+                ("backlog", BigInt),
+                ("lag_ms", Double),
+                ("rows_in", BigInt),
+                ("rows_rejected", BigInt),
+                ("rows_late", BigInt),
+                ("watermark", TimestampTz),
+                ("error", Text),
+                ("note", Text),
             ],
             Self::Views => &[
                 ("name", Text),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Piece, Positions, Source, SourceContext};
+use super::{Failure, Piece, Positions, Source, SourceContext};
 use crate::error::{Error, Result, SqlState};
 
 #[derive(Clone)]
@@ -28,8 +28,10 @@ pub enum Message {
     Piece(Piece),
     Connected,
     Trouble(Error),
+    Note(Option<String>),
     Stop(usize, Error),
     Flush(oneshot::Sender<()>),
+    End(Result<(), Failure>),
 }
 
 /// What the coordinator would like next.
@@ -79,6 +81,11 @@ impl Feed {
     /// Shows an outage that the source rides out by itself, until it is next [connected](Self::connected).
     pub async fn trouble(&self, error: Error) -> Result<()> {
         self.tell(Message::Trouble(error)).await
+    }
+
+    /// Sets what `weir.sources` shows as the source's `note`.
+    pub async fn note(&self, note: Option<String>) -> Result<()> {
+        self.tell(Message::Note(note)).await
     }
 
     /// Stops one member of a group, whose further pieces are ignored. Later runs lack it, until the user resumes it or

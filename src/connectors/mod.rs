@@ -4,6 +4,7 @@
 //! that are built in use the same traits as one that a program adds to its [`Connectors`].
 
 mod feed;
+mod generator;
 mod piece;
 mod retry;
 mod settings;
@@ -32,7 +33,9 @@ pub struct Connectors {
 impl Connectors {
     /// Those that are built in. `files` are the directories in which SQL may name files.
     pub fn new(_files: Vec<PathBuf>) -> Self {
-        Self { sources: BTreeMap::new() }
+        let mut connectors = Self { sources: BTreeMap::new() };
+        connectors.add_source("generator", generator::Generator::new);
+        connectors
     }
 
     /// `factory` reads its options, and does no I/O. It is called at CREATE, and again at every start.

@@ -47,6 +47,8 @@ pub struct Abilities {
     pub can_reread: bool,
     /// To leave a record out would make a table wrong, so a rejected one stops the source.
     pub is_exact: bool,
+    /// It finishes by itself even if it follows, so WAIT FOR takes it.
+    pub has_end: bool,
 }
 
 #[async_trait]

@@ -33,7 +33,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::operators::Watermarks;
 use crate::optimizer::{Network, Running, order_for_expected};
 use crate::plan::{CLOCK, Directive, Directives, Origin, Origins, Plan, RelationId};
-use crate::relations::{Chunk, Commit, HistoryScan, Hold, Rows};
+use crate::relations::{Chunk, Commit, HistoryScan, Hold, Relation, Rows};
 use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
 use crate::state::Pool;
 
@@ -198,6 +198,9 @@ pub fn origins(registry: &Registry, view: &Definition) -> Result<Origins> {
     let hides_lateness = !plan.clocks().is_empty() && !is_whole(&upstream);
     let origin = |Entry { definition, relation, .. }: &Entry| match definition.object_kind() {
         ObjectKind::Table => None,
+        ObjectKind::Stream if definition.logs_ranges() => {
+            has_passed_rows(definition, relation).then_some(Origin::Own(view.id))
+        }
         ObjectKind::Stream if !may_lack_versions => {
             Some(relation.history.expired_through()).filter(|it| *it > 0).map(Origin::After)
         }
@@ -207,12 +210,19 @@ pub fn origins(registry: &Registry, view: &Definition) -> Result<Origins> {
     Ok(plan.relations().into_iter().filter_map(|id| Some((id, origin(upstream.get(&id)?)?))).collect())
 }
 
+/// With `retention = '0'` they are gone, or are held for another view and may lack this one's columns.
+fn has_passed_rows(stream: &Definition, relation: &Relation) -> bool {
+    stream.logs_ranges() && relation.status.lock().rows_in > 0
+}
+
 /// Whether the views among `upstream` could be replayed from the start.
 fn is_whole(upstream: &BTreeMap<RelationId, Entry>) -> bool {
     let lookups = upstream.values().filter_map(|it| it.definition.materialized()).flat_map(|view| view.plan.lookups());
     let looked_up = lookups.filter_map(|(table, _)| upstream.get(&table));
     let streams = upstream.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
-    streams.chain(looked_up).all(|entry| entry.relation.history.expired_through() == 0)
+    streams
+        .chain(looked_up)
+        .all(|it| it.relation.history.expired_through() == 0 && !has_passed_rows(&it.definition, &it.relation))
 }
 
 /// The views to replay on private copies, each after what it reads, and the relations to feed in.
@@ -380,6 +390,10 @@ impl Backfill {
     /// Feeds in what the tables and views hold now.
     fn start(&mut self) -> Result<()> {
         let is_stream = |feed: &Feed| feed.entry.definition.object_kind() == ObjectKind::Stream;
+        if self.feeds.iter().any(|feed| feed.entry.definition.logs_ranges()) {
+            // A commit that is under way may lack the columns that this view is the first to use.
+            drop(self.engine.sequencer.log.lock());
+        }
         let wanted = |feed: &Feed| Wanted::new(&feed.entry, feed.entry.definition.clone(), Access::Scan);
         let standing = self.feeds.iter().filter(|feed| !is_stream(feed)).map(wanted).collect();
         let (position, sources) =
@@ -395,8 +409,8 @@ impl Backfill {
             let Entry { definition, relation, .. } = self.feeds[index].entry.clone();
             if is_stream(&self.feeds[index]) {
                 let start = self.part.starts.get(&definition.id);
-                self.feeds[index].position =
-                    start.map_or_else(|| relation.history.expired_through(), |(after, _)| *after);
+                let oldest = if definition.logs_ranges() { position } else { relation.history.expired_through() };
+                self.feeds[index].position = start.map_or(oldest, |(after, _)| *after);
                 continue;
             }
             self.feeds[index].position = position;

@@ -19,6 +19,7 @@ use super::engine::{Engine, now_us, shutting_down};
 use super::expiry;
 use super::flow::Package;
 use super::registry::{Entry, Life};
+use super::sources::Dropped;
 use crate::catalog::{Definition, in_order};
 use crate::error::{AbortOnPanic, Result};
 use crate::optimizer::Running;
@@ -45,6 +46,8 @@ pub struct Manifest {
     pub relations: Vec<SavedRelation>,
     #[serde(default)]
     pub ledgers: BTreeMap<RelationId, Ledger>,
+    #[serde(default)]
+    pub dropped: Vec<Dropped>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -222,8 +225,9 @@ impl Checkpointer {
             let mut cuts = Cuts::default();
             others.into_iter().for_each(|entry| cuts.add(entry, position, None));
             let schemas = engine.catalog().schemas().map(String::from).collect();
-            let ledgers = engine.ledgers.lock().clone();
-            let manifest = Manifest { position, time_us: log.time_us, schemas, ledgers, ..Manifest::default() };
+            let (ledgers, dropped) = (engine.ledgers.lock().clone(), engine.sources.dropped.lock().clone());
+            let manifest =
+                Manifest { position, time_us: log.time_us, schemas, ledgers, dropped, ..Manifest::default() };
             let cuts = Arc::new(Mutex::new(cuts));
             let taken = engine.lanes.both().map(|track| {
                 let (views, cuts) = (views.clone(), cuts.clone());

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Checkpointer, Manifest, SavedRelation, SavedRunning, sweep};
 use super::debt::Debt;
@@ -18,8 +20,10 @@ use super::lanes::Lanes;
 use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
+use super::sources::{Sources, supervise};
 use super::{Notice, Session, Settings, backfill, expiry, repair, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
+use crate::connectors::Connectors;
 use crate::data::key_groups_of;
 use crate::error::{Error, Result};
 use crate::operators::Watermarks;
@@ -33,6 +37,9 @@ use crate::storage::{FileSystem, LocalDisk, Storage};
 /// Replay lets the lane catch up after this many records.
 const REPLAY_BATCH: u64 = 1024;
 
+/// How long a stop waits for connectors that are blocking a thread.
+const CONNECTORS_PATIENCE: Duration = Duration::from_secs(2);
+
 type Background = Box<dyn FnOnce(&Arc<Engine>) + Send>;
 
 #[derive(Clone, Debug)]
@@ -40,6 +47,7 @@ pub struct Config {
     pub data: PathBuf,
     pub workers: usize,
     pub memory_limit_bytes: u64,
+    pub connectors: Connectors,
 }
 
 /// A running database. It stops when it is closed, or when its last clone is dropped.
@@ -49,6 +57,8 @@ pub struct Database(Arc<Running>);
 struct Running {
     engine: Arc<Engine>,
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// Ends the connectors, and the thread that waits for that.
+    connectors: (CancellationToken, Mutex<Option<JoinHandle<()>>>),
 }
 
 impl Database {
@@ -67,8 +77,11 @@ impl Database {
         let storage = Arc::new(Storage::open(disk, &config.data)?);
         let fresh = || Manifest { next_id: 1, schemas: vec![DEFAULT_SCHEMA.into()], ..Manifest::default() };
         let manifest: Manifest = storage.read_manifest()?.unwrap_or_else(fresh);
-        let engine = Arc::new(assemble(storage, &manifest, config)?);
-        let running = Running { engine: engine.clone(), threads: Mutex::default() };
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        runtime.enable_all().worker_threads(config.workers.clamp(2, 8)).thread_name("connector");
+        let runtime = runtime.thread_stack_size(STACK_BYTES).build().map_err(Error::internal)?;
+        let engine = Arc::new(assemble(storage, &manifest, config, runtime.handle().clone())?);
+        let running = Running { engine: engine.clone(), threads: Mutex::default(), connectors: Default::default() };
         restore(&engine, &manifest)?;
         replay(&engine, &manifest)?;
         expiry::expire(&engine);
@@ -87,6 +100,14 @@ impl Database {
         spawn("tuner", Box::new(tuner::run))?;
         spawn("repairer", Box::new(repair::run))?;
         spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
+        runtime.spawn(supervise(engine));
+        // A runtime cannot be shut down from within another, which is where a database may be dropped.
+        let stopped = running.connectors.0.clone();
+        let keeper = std::thread::Builder::new().name("connectors".into()).spawn(move || {
+            runtime.block_on(stopped.cancelled());
+            runtime.shutdown_timeout(CONNECTORS_PATIENCE);
+        });
+        *running.connectors.1.lock() = Some(keeper.map_err(Error::internal)?);
         Ok(Self(Arc::new(running)))
     }
 
@@ -110,6 +131,8 @@ pub(super) const STACK_BYTES: usize = 16 << 20;
 impl Running {
     /// Says whether they were running.
     fn stop_threads(&self) -> bool {
+        self.connectors.0.cancel();
+        self.connectors.1.lock().take().map(JoinHandle::join);
         ticker::close(&self.engine);
         self.engine.tuner.close();
         self.engine.repairer.close();
@@ -136,7 +159,7 @@ impl Drop for Running {
 }
 
 /// Two fifths of the memory limit are for state, a quarter for ordinary queries, and the rest for rows in transit.
-fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Result<Engine> {
+fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, background: Handle) -> Result<Engine> {
     let memory_bytes = config.memory_limit_bytes as usize;
     let transit_bytes = (memory_bytes / 32).clamp(1 << 20, 64 << 20);
     let lane_room_bytes = (transit_bytes / 2).min(16 << 20);
@@ -159,7 +182,10 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config) -> Resu
         locks: Arc::default(),
         sequencer: Default::default(),
         subscribers: Default::default(),
+        connectors: config.connectors.clone(),
+        sources: Sources::new(manifest.dropped.clone()),
         unsound: Mutex::default(),
+        background,
         storage,
         pool,
         registry,
@@ -222,7 +248,8 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
     let catch_up = || engine.lanes.catch_up();
     let (mut time_us, mut segments) = (manifest.time_us, Vec::new());
     let wal = engine.storage.open_wal(manifest.position, |position, record| {
-        let epoch = Epoch::decode(position, record, engine.catalog(), &engine.storage.segments)?;
+        let epoch = Epoch::decode(position, record, engine)?;
+        let is_large = !epoch.ranges.is_empty();
         let mut created = Vec::new();
         for definition in epoch.edits.iter().flat_map(Edit::new_relations) {
             engine.next_id.fetch_max(definition.id + 1, Relaxed);
@@ -239,7 +266,7 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
         let repair = epoch.mend.as_ref().map(|(view, mend)| repair::again(engine, *view, mend)).transpose()?;
         engine.install(epoch, repair, Instant::now(), Vec::new);
         engine.check_sound()?;
-        if position % REPLAY_BATCH == 0 { catch_up() } else { Ok(()) }
+        if is_large || position % REPLAY_BATCH == 0 { catch_up() } else { Ok(()) }
     })?;
     catch_up()?;
     let uncommitted = engine.registry.entries().into_iter().filter(|entry| entry.life != Life::Committed);

@@ -62,12 +62,13 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn create_relation(&mut self, statement: &CreateRelation, namespace: &Namespace) -> Result<()> {
+    pub(super) async fn create_relation(&mut self, statement: &CreateRelation, namespace: &Namespace) -> Result<()> {
         if self.skips_creation(&statement.name, statement.if_not_exists, namespace)? {
             return Ok(());
         }
         let definition = define::relation(statement, namespace, self.engine.new_id())?;
-        self.keep(self.engine.add(Arc::new(definition), Life::Provisional)?)
+        let relation = self.add_relation(definition).await?;
+        self.keep(relation)
     }
 
     pub(super) async fn create_view(&mut self, statement: &CreateView, namespace: &Namespace) -> Result<()> {
@@ -133,7 +134,9 @@ impl Session {
         }
         self.commit_replacement_of(upstream.values().map(|input| &**input)).await?;
         for input in definition.scanned().iter().filter_map(|id| self.engine.registry.get(*id)) {
-            if input.definition.options.retention_us.is_some() && input.relation.has_forgotten() {
+            if input.definition.logs_ranges() && input.relation.has_forgotten() {
+                self.note(format!("\"{}\" keeps no rows, so the view starts from now", input.definition.name));
+            } else if input.definition.options.retention_us.is_some() && input.relation.has_forgotten() {
                 self.note(format!(
                     "some rows of \"{}\" have expired, so the view starts from those that are retained",
                     input.definition.name
@@ -222,7 +225,7 @@ impl Session {
 
     pub(super) async fn drop_all(&mut self, relations: Vec<Arc<Definition>>, cascade: bool) -> Result<()> {
         for table in relations.iter().filter(|it| it.object_kind() == ObjectKind::Table) {
-            self.lock_table(table).await?;
+            self.take_table(table).await?;
         }
         let ids: BTreeSet<_> = relations.iter().map(|relation| relation.id).collect();
         let (edits, others) = alter::drop_all(&*self.catalog()?, &ids, cascade)?;
@@ -271,10 +274,31 @@ impl Session {
         namespace: &Namespace,
         environment: &Arc<Environment>,
     ) -> Result<()> {
-        let Statement::Alter { kind, name, if_exists, action } = statement else { return Ok(()) };
+        let Statement::Alter { names, .. } = statement else { return Ok(()) };
+        for name in names {
+            let catalog = self.catalog()?;
+            self.alter_one(statement, name, &Namespace { catalog, ..namespace.clone() }, environment).await?;
+        }
+        Ok(())
+    }
+
+    /// Locks a table, which its source may be holding for a long transaction.
+    async fn take_table(&mut self, table: &Definition) -> Result<()> {
+        self.engine.registry.get(table.id).inspect(|entry| entry.activity.source.interrupt());
+        self.lock_table(table).await
+    }
+
+    async fn alter_one(
+        &mut self,
+        statement: &Statement,
+        name: &Name,
+        namespace: &Namespace,
+        environment: &Arc<Environment>,
+    ) -> Result<()> {
+        let Statement::Alter { kind, if_exists, action, .. } = statement else { return Ok(()) };
         let Some(mut old) = self.existing(*kind, name, *if_exists, namespace)? else { return Ok(()) };
         if *kind == ObjectKind::Table {
-            self.lock_table(&old).await?;
+            self.take_table(&old).await?;
             old = self.namespace(statement)?.get_kind(*kind, name)?.clone();
         }
         if let AlterAction::AddColumn { column, if_not_exists: true } = action
@@ -292,6 +316,7 @@ impl Session {
             }
         };
         let new = Arc::new(alter::alter(&old, action, has_rows, environment)?);
+        self.check_altered_source(&old, &new)?;
         if quality::needs_new_plan(&old, &new) {
             let namespace = self.before_replacing(old.id).await?;
             let old = namespace.catalog.get(old.id).ok_or_else(changed_concurrently)?;

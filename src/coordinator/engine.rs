@@ -16,9 +16,11 @@ use super::registry::{Entry, Life, Registry};
 use super::repair::{Repair, Repairer};
 use super::sequencer::{Request, Sequencer};
 use super::shedding::{self, Ledgers};
+use super::sources::{Sources, first_intake};
 use super::subscription::Subscribers;
 use super::tuner::Tuner;
 use crate::catalog::{Catalog, Definition, Edit};
+use crate::connectors::Connectors;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{Contents, History, Hold, Relation, Rows, Status};
@@ -48,6 +50,10 @@ pub struct Engine {
     pub debt: Arc<Debt>,
     pub checkpointer: Checkpointer,
     pub subscribers: Subscribers,
+    pub connectors: Connectors,
+    /// The runtime on which they run, which is the engine's own.
+    pub background: tokio::runtime::Handle,
+    pub sources: Sources,
     /// A durable commit could not be applied. Only a restart, which replays it, mends that.
     pub unsound: Mutex<Option<Error>>,
 }
@@ -81,7 +87,7 @@ impl Epoch {
     pub fn segments(&self) -> impl Iterator<Item = Arc<Segment>> {
         self.writes.iter().filter_map(|write| match &write.rows {
             Rows::Stored(extent) => Some(extent.segment.clone()),
-            Rows::Memory(_) => None,
+            Rows::Memory(_) | Rows::Passing(_) => None,
         })
     }
 }
@@ -108,14 +114,17 @@ impl Engine {
 
     pub fn empty_relation(&self, definition: &Definition) -> Arc<Relation> {
         let stores = definition.shape().indexes.iter().map(|_| Store::new(&self.pool)).collect();
-        Relation::new(definition.id, History::new(&self.storage), definition.shape(), stores, Status::default())
+        let status = Status { intake: first_intake(definition), ..Status::default() };
+        Relation::new(definition.id, History::new(&self.storage), definition.shape(), stores, status)
     }
 
     /// Starts keeping an empty relation. A view has then to be [built](super::backfill).
     pub fn add(self: &Arc<Self>, definition: Arc<Definition>, life: Life) -> Result<Uncommitted> {
         let relation = self.empty_relation(&definition);
         let hold = (life == Life::Temporary).then(|| relation.history.hold(0));
-        Ok(Uncommitted { engine: self.clone(), hold, entry: self.registry.insert(definition, relation, life)? })
+        let entry = self.registry.insert(definition, relation, life)?;
+        self.sources.refresh();
+        Ok(Uncommitted { engine: self.clone(), hold, entry })
     }
 
     pub fn remove(&self, id: RelationId) {
@@ -129,6 +138,7 @@ impl Engine {
             });
         }
         self.checkpointer.disk_can_be_freed();
+        self.sources.refresh();
     }
 
     /// For a commit of the server's own. Waits until the views of `track` show it.
@@ -175,7 +185,11 @@ impl Engine {
         }
     }
 
-    fn show(&self, Epoch { position, time_us, edits, catalog, writes, .. }: Epoch, arrived: Instant) -> Vec<Step> {
+    fn show(
+        &self,
+        Epoch { position, time_us, edits, catalog, writes, taken, .. }: Epoch,
+        arrived: Instant,
+    ) -> Vec<Step> {
         let entry_of = |write: Write| Some((self.registry.get(write.definition.id)?, write));
         let writes: Vec<(Entry, Write)> = writes.into_iter().filter_map(entry_of).collect();
         self.lanes.both().iter().for_each(|track| track.publisher.expect(position, arrived));
@@ -187,6 +201,10 @@ impl Engine {
                     tracing::error!("could not apply a commit to {}: {error}", write.definition.name);
                     *self.unsound.lock() = Some(error);
                 }
+            }
+            for taken in &taken {
+                let write = writes.iter().find(|(entry, _)| entry.definition.id == taken.relation);
+                taken.apply(self, position, write.map_or(0, |(_, write)| write.stamp.commit.lateness_us()));
             }
             if !edits.is_empty() {
                 *self.catalog.write() = catalog;
@@ -206,12 +224,16 @@ impl Engine {
                         *self.unsound.lock() = Some(error);
                     }
                 }
-                Edit::Drop(id) => self.remove(*id),
+                Edit::Drop(id) => {
+                    self.registry.get(*id).into_iter().for_each(|entry| self.sources.note_dropped(entry));
+                    self.remove(*id);
+                }
                 Edit::CreateSchema(_) | Edit::DropSchema(_) => {}
             }
             if let Edit::Alter(definition) = edit {
                 self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
             }
+            self.sources.refresh();
         }
         self.lanes.both().iter().for_each(|it| {
             it.flow.settle_inputs(writes.iter().map(|(entry, write)| (entry.definition.id, write.stamp.commit.rows)))
@@ -226,10 +248,14 @@ impl Engine {
 
     fn apply(&self, Entry { relation, activity, .. }: &Entry, write: &Write) -> Result<()> {
         let Write { definition, rows, stamp, in_flight } = write;
-        if stamp.commit.rows > 0 || stamp.commit.event.is_some() {
-            relation.history.append(&stamp.commit, rows);
+        let is_forgotten = definition.logs_ranges() && stamp.commit.rows > 0;
+        if !(is_forgotten && relation.history.pass_over(stamp.commit.position)) {
+            let rows = rows.kept(definition.shape())?;
+            if stamp.commit.rows > 0 || stamp.commit.event.is_some() {
+                relation.history.append(&stamp.commit, &rows);
+            }
+            self.debt.add_rows(&rows);
         }
-        self.debt.add_rows(rows);
         let event = stamp.commit.event;
         activity.arrived(stamp.commit.rows, event.and_then(|event| stamp.commit.time_us.checked_sub(event.latest_us)));
         {

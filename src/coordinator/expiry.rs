@@ -4,7 +4,7 @@ use super::engine::{Engine, now_us};
 use super::registry::{Entry, Life};
 use crate::catalog::{Definition, ObjectKind};
 use crate::error::Result;
-use crate::plan::{CLOCK, NO_WATERMARK, RelationId};
+use crate::plan::{CLOCK, LATEST_US, NO_WATERMARK, RelationId};
 use crate::relations::too_old;
 
 /// How long a relation's changes are kept. If they are all that it has, that is its retention.
@@ -62,7 +62,11 @@ fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
         let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
         let stream = |id| match id {
             CLOCK => now_us(),
-            _ => engine.registry.get(id).map_or(NO_WATERMARK, |it| it.relation.status.lock().watermark_us),
+            // That a source has finished makes no window old.
+            _ => engine.registry.get(id).map_or(NO_WATERMARK, |it| match &*it.relation.status.lock() {
+                status if status.watermark_us == LATEST_US => status.greatest_us,
+                status => status.watermark_us,
+            }),
         };
         let floor = watermark.value(&stream, definition.options.retention_us?);
         if floor <= relation.stores().first()?.read().floor() {

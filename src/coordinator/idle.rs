@@ -1,6 +1,7 @@
 //! `idle_timeout`: moves the watermark of a quiet stream on by the time that passes.
 //!
-//! Only time that this server has watched go by counts, so a restart closes no window. Each advance is a commit, as
+//! Only time that this server has watched go by counts, and for a source only while it is connected and drained, so
+//! neither a restart nor an outage closes a window. Each advance is a commit, as
 //! ADVANCE WATERMARK is, and they grow rarer the longer a stream is quiet.
 
 use std::collections::HashMap;
@@ -37,7 +38,9 @@ impl Idle {
             let Some(entry) = engine.registry.get(stream.id) else { continue };
             let (timeout, status) = (Duration::from_micros(timeout_us as u64), entry.relation.status.lock().clone());
             let fresh = Quiet { rows_in: status.rows_in, since: now, counted_until: now, next_look: now };
-            let mut quiet = known.remove(&stream.id).filter(|quiet| quiet.rows_in == status.rows_in).unwrap_or(fresh);
+            let is_watched = stream.options.source.is_none() || entry.activity.source.is_drained();
+            let goes_on = |quiet: &Quiet| is_watched && quiet.rows_in == status.rows_in;
+            let mut quiet = known.remove(&stream.id).filter(goes_on).unwrap_or(fresh);
             if quiet.next_look <= now {
                 if now - quiet.since >= timeout && status.watermark_us != NO_WATERMARK {
                     let passed_us = (now - std::mem::replace(&mut quiet.counted_until, now)).as_micros() as i64;

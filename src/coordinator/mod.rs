@@ -12,6 +12,7 @@
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
 //! * Latency targets: `monitor`, `shedding`, `trial`, `repair`, `difference`.
+//! * Connectors: `sources`.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
 mod backfill;
@@ -46,6 +47,7 @@ mod sequencer;
 mod session;
 mod settings;
 mod shedding;
+mod sources;
 mod stamp;
 mod subscription;
 mod system;

@@ -161,6 +161,13 @@ impl Wanted {
     fn take(self, position: u64) -> Result<Source> {
         let Self { definition, entry: Entry { relation, .. }, access, own_indexes, own_chunks, health } = self;
         relation.check_open()?;
+        if definition.logs_ranges() {
+            let what = format!("reading \"{}\", which has retention = '0',", definition.name);
+            return Err(Error::unsupported(
+                what,
+                "It keeps no rows. Read a view of it, or add EMIT CHANGES to the query.",
+            ));
+        }
         health.failure().map_or(Ok(()), |(error, _)| Err(error))?;
         let shape = definition.shape();
         let indexes = own_indexes.map_or_else(|| relation.indexes(shape), Ok)?;

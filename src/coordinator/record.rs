@@ -1,9 +1,11 @@
 //! An epoch: everything that one position commits, and its record in the log.
 //!
 //! ```text
-//! record:  length of the next two: u32 | head, in postcard | what is shed or repaired, if anything, likewise |
+//! record:  length of the next three: u32 | head, in postcard | what is shed or repaired | what sources have read |
 //!          each inline batch, as Arrow IPC, 16-aligned
 //! ```
+//!
+//! The second and third are postcard too, and are left off the end while they say nothing.
 //!
 //! Whatever was decided when it was committed is in the record (old and new rows, watermarks, plans),
 //! so replaying it runs no SQL and asks no clock.
@@ -14,16 +16,19 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::engine::Engine;
 use super::locks::InFlight;
+use super::sources::{Ranges, Taken, reread};
 use crate::catalog::{Catalog, Definition, Edit};
 use crate::data::{Changes, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
 use crate::relations::{Commit, Extent, Rows};
 use crate::shedder::{Decision, Mend};
-use crate::storage::{SegmentId, Segments, ipc};
+use crate::storage::{SegmentId, ipc};
 
 const ALIGNMENT: usize = 16;
 
@@ -39,6 +44,8 @@ pub struct Epoch {
     pub decisions: Vec<(RelationId, Decision)>,
     /// An epoch that has this has nothing else.
     pub mend: Option<(RelationId, Mend)>,
+    pub taken: Vec<Taken>,
+    pub ranges: Vec<Ranges>,
 }
 
 pub struct Write {
@@ -74,11 +81,17 @@ enum Body {
         weighted: bool,
     },
     Stored(SegmentId, Range<u64>),
+    /// They are where the record's ranges say.
+    Elsewhere,
 }
 
 fn with_weights(fields: &[Arc<Field>]) -> Arc<Schema> {
     let weights = Arc::new(Field::new("", DataType::Int64, true));
     Arc::new(Schema::new(fields.iter().cloned().chain([weights]).collect::<Vec<_>>()))
+}
+
+fn optional<T: Default + DeserializeOwned>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    if bytes.is_empty() { Some((T::default(), bytes)) } else { postcard::take_from_bytes(bytes).ok() }
 }
 
 impl Epoch {
@@ -87,6 +100,7 @@ impl Epoch {
         for Write { definition, rows, stamp, .. } in &self.writes {
             let body = match rows {
                 Rows::Stored(extent) => Body::Stored(extent.segment.id, extent.bytes.clone()),
+                Rows::Passing(_) => Body::Elsewhere,
                 Rows::Memory(chunk) => {
                     let (changes, start) = (chunk.load_all(definition.shape())?, batches.len());
                     let (rows, weighted) = (&changes.rows, changes.weights.is_some());
@@ -105,8 +119,11 @@ impl Epoch {
         let edits = if self.edits.is_empty() { Ok(Vec::new()) } else { serde_json::to_vec(&self.edits) };
         let head = Head { time_us: self.time_us, edits: edits.map_err(Error::internal)?, writes };
         let mut head = postcard::to_stdvec(&head).map_err(Error::internal)?;
-        if !self.decisions.is_empty() || self.mend.is_some() {
+        if !self.decisions.is_empty() || self.mend.is_some() || !self.taken.is_empty() {
             head = postcard::to_extend(&(&self.decisions, &self.mend), head).map_err(Error::internal)?;
+        }
+        if !self.taken.is_empty() {
+            head = postcard::to_extend(&(&self.taken, &self.ranges), head).map_err(Error::internal)?;
         }
         let start = out.len();
         out.extend((head.len() as u32).to_le_bytes());
@@ -116,24 +133,29 @@ impl Epoch {
         Ok(())
     }
 
-    /// `catalog` is as it was before `position`.
-    pub fn decode(position: u64, record: &[u8], catalog: Arc<Catalog>, segments: &Segments) -> Result<Self> {
+    /// `engine` is at the position before.
+    pub fn decode(position: u64, record: &[u8], engine: &Engine) -> Result<Self> {
+        let (catalog, segments) = (engine.catalog(), &engine.storage.segments);
         let malformed = || Error::internal(format!("the log's record for position {position} makes no sense"));
         let (len, rest) = record.split_first_chunk().ok_or_else(malformed)?;
         let head = rest.get(..u32::from_le_bytes(*len) as usize).ok_or_else(malformed)?;
         let (Head { time_us, edits, writes }, rest) = postcard::take_from_bytes(head).map_err(|_| malformed())?;
-        let (decisions, mend) =
-            if rest.is_empty() { Default::default() } else { postcard::from_bytes(rest).map_err(|_| malformed())? };
+        let ((decisions, mend), rest) = optional(rest).ok_or_else(malformed)?;
+        let ((taken, ranges), _): ((_, Vec<Ranges>), _) = optional(rest).ok_or_else(malformed)?;
         let mut offset = (4 + head.len()).next_multiple_of(ALIGNMENT);
         let edits: Vec<Edit> =
             if edits.is_empty() { Vec::new() } else { serde_json::from_slice(&edits).map_err(|_| malformed())? };
         let catalog = if edits.is_empty() { catalog } else { Arc::new(catalog.with(&edits)?) };
 
-        let writes = writes.into_iter().map(|(id, stamp, body)| {
+        let writes = writes.into_iter().map(|(id, stamp, body): (_, Stamp, _)| {
             let definition = catalog.get(id).ok_or_else(malformed)?.clone();
             let shape = definition.shape();
             let rows = match body {
                 Body::Stored(segment, bytes) => Rows::Stored(Extent::open(segments.get(segment, bytes.end)?, bytes)?),
+                Body::Elsewhere => {
+                    let ranges = ranges.iter().find(|ranges| ranges.relation == id).ok_or_else(malformed)?;
+                    reread(engine, &definition, ranges, stamp.commit.rows)
+                }
                 Body::Inline { len, columns, weighted } => {
                     let bytes = Buffer::from(record.get(offset..offset + len).ok_or_else(malformed)?);
                     offset += len;
@@ -151,6 +173,6 @@ impl Epoch {
             Ok(Write { definition, rows, stamp, in_flight: Vec::new() })
         });
         let writes = writes.collect::<Result<_>>()?;
-        Ok(Self { position, time_us, edits, catalog, writes, decisions, mend })
+        Ok(Self { position, time_us, edits, catalog, writes, decisions, mend, taken, ranges })
     }
 }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::sources::Live;
 use super::subscription::Recent;
 use crate::catalog::{Definition, changed_concurrently};
 use crate::error::{Error, Result, SqlState};
 use crate::optimizer::Traffic;
-use crate::plan::RelationId;
+use crate::plan::{Plan, RelationId};
 use crate::relations::Relation;
 
 const LATENCIES_KEPT: usize = 512;
@@ -48,6 +49,7 @@ pub struct Activity {
     pub is_urgent: AtomicBool,
     /// Some view has scanned it.
     pub is_read: AtomicBool,
+    pub source: Arc<Live>,
 }
 
 /// Of one commit that a view has taken in.
@@ -143,6 +145,10 @@ impl Registry {
     /// In order of creation.
     pub fn entries(&self) -> Vec<Entry> {
         self.entries.read().values().cloned().collect()
+    }
+
+    pub fn plans(&self) -> Vec<Arc<Plan>> {
+        self.entries.read().values().filter_map(|it| Some(it.definition.materialized()?.plan.clone())).collect()
     }
 
     pub fn wanting_priority(&self) -> Vec<Entry> {

@@ -17,6 +17,7 @@ use super::lanes::Room;
 use super::locks::{InFlight, SessionId};
 use super::record::{Epoch, Write};
 use super::repair::Repair;
+use super::sources::{Ranges, Taken};
 use super::stamp::stamp;
 use crate::catalog::{Catalog, Edit, ObjectKind, changed_concurrently};
 use crate::error::{AbortOnPanic, Error, Result, SqlState};
@@ -37,12 +38,15 @@ pub struct Request {
     pub arrived: Instant,
     pub room: Room,
     pub repair: Option<Repair>,
+    pub taken: Vec<Taken>,
+    /// For each write whose rows are only passing.
+    pub ranges: Vec<Ranges>,
 }
 
 impl Default for Request {
     fn default() -> Self {
-        let (edits, created, writes, beneath, room, repair) = Default::default();
-        Self { edits, created, writes, beneath, arrived: Instant::now(), room, repair }
+        let (edits, created, writes, beneath, room, repair, taken, ranges) = Default::default();
+        Self { edits, created, writes, beneath, arrived: Instant::now(), room, repair, taken, ranges }
     }
 }
 
@@ -94,7 +98,7 @@ impl Request {
     fn stands_alone(&self) -> bool {
         !self.edits.is_empty()
             || self.repair.is_some()
-            || self.writes.iter().any(|write| matches!(write.rows, Rows::Stored(_)))
+            || self.writes.iter().any(|write| !matches!(write.rows, Rows::Memory(_)))
     }
 
     fn bytes(&self) -> usize {
@@ -103,6 +107,8 @@ impl Request {
 
     fn check(&self, engine: &Engine, catalog: &Catalog) -> Result<()> {
         self.repair.iter().try_for_each(|repair| repair.check(engine))?;
+        self.taken.iter().try_for_each(|taken| taken.check(catalog))?;
+        self.ranges.iter().try_for_each(|ranges| ranges.check(&engine.registry))?;
         if self.beneath.iter().any(|writes| writes.failed.load(Relaxed)) {
             return Err(Error::new(SqlState::SERIALIZATION_FAILURE, "a commit that this one built on has failed")
                 .with_hint("Run the transaction again."));
@@ -233,6 +239,7 @@ fn compose(engine: &Engine, group: &[Waiting], catalog: Arc<Catalog>, at: (u64, 
         request.writes.iter().for_each(|write| by_relation.entry(write.relation).or_default().push((index, write)));
     }
     let (mut writes, mut receipts) = (Vec::new(), vec![Receipt::new(); group.len()]);
+    let taken = Vec::from_iter(group.iter().flat_map(|(request, _)| request.taken.iter().cloned()));
     for (id, proposals) in by_relation {
         let definition = catalog.get(id).ok_or_else(changed_concurrently)?.clone();
         let shape = definition.shape();
@@ -247,9 +254,11 @@ fn compose(engine: &Engine, group: &[Waiting], catalog: Arc<Catalog>, at: (u64, 
         };
         let status = engine.registry.entry_of(&definition)?.relation.status.lock().clone();
         let advance_to = proposals.iter().filter_map(|(_, proposal)| proposal.advance_to).max();
-        let all = stamp(&definition, &status, &rows, advance_to, at)?;
+        let progress = taken.iter().filter(|it| it.relation == id).find_map(|it| it.advance.progress);
+        let moves = (advance_to, progress.unwrap_or(status.intake.progress));
+        let all = stamp(&definition, &status, &rows, moves, at)?;
         for (index, proposal) in proposals.iter().filter(|_| all.late_rows > 0) {
-            let own = if proposals.len() == 1 { all } else { stamp(&definition, &status, &proposal.rows, None, at)? };
+            let own = if proposals.len() == 1 { all } else { stamp(&definition, &status, &proposal.rows, moves, at)? };
             receipts[*index].extend((own.late_rows > 0).then_some((id, own.late_rows, status.watermark_us)));
         }
         let in_flight = proposals.iter().filter_map(|(_, proposal)| proposal.in_flight.clone()).collect();
@@ -257,6 +266,8 @@ fn compose(engine: &Engine, group: &[Waiting], catalog: Arc<Catalog>, at: (u64, 
     }
     let edits = group.iter().flat_map(|(request, _)| request.edits.iter().cloned()).collect();
     let mend = group.iter().find_map(|(request, _)| request.repair.as_ref()).map(|it| (it.view(), it.mend.clone()));
-    let epoch = Epoch { position: at.0, time_us: at.1, edits, catalog, writes, decisions: Vec::new(), mend };
+    let ranges = group.iter().flat_map(|(request, _)| request.ranges.iter().cloned()).collect();
+    let (position, time_us) = at;
+    let epoch = Epoch { position, time_us, edits, catalog, writes, decisions: Vec::new(), mend, taken, ranges };
     Ok((Epoch { decisions: super::shedding::decide(engine, &epoch), ..epoch }, receipts))
 }

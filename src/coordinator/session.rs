@@ -250,7 +250,7 @@ impl Session {
             Statement::DropSchema { names, if_exists, cascade } => {
                 self.drop_schemas(names, *if_exists, *cascade).await?
             }
-            Statement::CreateRelation(create) => self.create_relation(create, namespace)?,
+            Statement::CreateRelation(create) => self.create_relation(create, namespace).await?,
             Statement::CreateView(create) => self.create_view(create, namespace).await?,
             Statement::Drop { kind, names, if_exists, cascade } => {
                 self.drop_relations(*kind, names, *if_exists, *cascade, namespace).await?
@@ -340,6 +340,7 @@ impl Session {
                 }
                 self.engine.checkpointer.checkpoint().await.map(|()| "CHECKPOINT")?
             }
+            Statement::WaitFor(names) => self.wait_for_sources(names, namespace).await.map(|()| "WAIT")?,
             Statement::NoWork(tag) => tag,
             statement => {
                 let (rows, tag) = match statement {
@@ -371,11 +372,13 @@ impl Session {
                     Listing::Views => Some(ObjectKind::View),
                     Listing::MaterializedViews => Some(ObjectKind::MaterializedView),
                     Listing::Functions => Some(ObjectKind::Function),
-                    Listing::Sinks => None,
+                    Listing::Sources | Listing::Sinks => None,
                 };
                 let mut names: Vec<String> = catalog
                     .definitions()
-                    .filter(|it| Some(it.object_kind()) == kind)
+                    .filter(|it| {
+                        Some(it.object_kind()) == kind || (*listing == Listing::Sources && it.options.source.is_some())
+                    })
                     .map(|it| it.full_name())
                     .collect();
                 names.sort_unstable();

@@ -16,7 +16,7 @@ use super::lanes::Track;
 use super::read::{Health, Source};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
-use super::{Session, monitor};
+use super::{Session, monitor, sources};
 use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
 use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
 use crate::error::Result;
@@ -49,11 +49,14 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
         };
         let columns = match relation {
             SystemRelation::Streams => streams(&engine, &of_kind(ObjectKind::Stream)),
+            SystemRelation::Sources => sources::report(&engine, &catalog),
             SystemRelation::Views => views(&engine, &catalog, of_kind(ObjectKind::MaterializedView)),
             SystemRelation::Operators => operators(&engine),
             SystemRelation::PlanChanges => plan_changes(&engine),
             SystemRelation::Gaps => gaps(&engine),
-            SystemRelation::Errors => errors(&of_kind(ObjectKind::MaterializedView)),
+            SystemRelation::Errors => {
+                errors(&of_kind(ObjectKind::MaterializedView), sources::rejections(&engine, &catalog))
+            }
             SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
             SystemRelation::Subscriptions => subscriptions(&engine)?,
             SystemRelation::Checkpoints => checkpoints(&engine),
@@ -69,15 +72,15 @@ fn rows_of(relation: SystemRelation, columns: Vec<ArrayRef>) -> Result<RecordBat
     batch_of(&schema_of(&relation.columns()), columns, count)
 }
 
-fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
+pub fn texts<T>(rows: &[T], value: impl Fn(&T) -> Option<String>) -> ArrayRef {
     Arc::new(rows.iter().map(value).collect::<StringViewArray>())
 }
 
-fn counts<T>(rows: &[T], value: impl Fn(&T) -> u64) -> ArrayRef {
+pub fn counts<T>(rows: &[T], value: impl Fn(&T) -> u64) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| value(row) as i64)))
 }
 
-fn numbers<T>(rows: &[T], value: impl Fn(&T) -> Option<f64>) -> ArrayRef {
+pub fn numbers<T>(rows: &[T], value: impl Fn(&T) -> Option<f64>) -> ArrayRef {
     Arc::new(rows.iter().map(|row| Some((value(row)? * 1000.0).round() / 1000.0)).collect::<Float64Array>())
 }
 
@@ -85,7 +88,13 @@ fn times<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
     Arc::new(rows.iter().map(value).collect::<TimestampMicrosecondArray>().with_timezone(UTC))
 }
 
-fn ms(duration: Duration) -> Option<f64> {
+/// That of a source which has finished is shown as the last time that every client can read.
+pub fn watermarks<T>(rows: &[T], value: impl Fn(&T) -> i64) -> ArrayRef {
+    const END_OF_9999_US: i64 = 253_402_214_400_000_000;
+    times(rows, |row| Some(value(row).min(END_OF_9999_US)).filter(|watermark| *watermark != NO_WATERMARK))
+}
+
+pub fn ms(duration: Duration) -> Option<f64> {
     Some(duration.as_secs_f64() * 1000.0)
 }
 
@@ -95,9 +104,9 @@ fn streams(engine: &Engine, streams: &[Listed]) -> Vec<ArrayRef> {
         texts(streams, |(definition, _)| Some(definition.full_name())),
         counts(streams, |it| status(it).rows_in),
         counts(streams, |it| status(it).rows_late),
-        counts(streams, |(_, entry)| entry.activity.rows_rejected.load(Relaxed)),
+        counts(streams, |it| it.1.activity.rows_rejected.load(Relaxed) + status(it).intake.rows_rejected),
         numbers(streams, |(_, entry)| Some(entry.activity.rate())),
-        times(streams, |it| Some(status(it).watermark_us).filter(|watermark| *watermark != NO_WATERMARK)),
+        watermarks(streams, |it| status(it).watermark_us),
         numbers(streams, |(_, entry)| Some((*entry.activity.arrivals.lock())?.2? as f64 / 1000.0)),
         counts(streams, |(_, entry)| entry.relation.history.bytes()),
         numbers(streams, |(_, entry)| {
@@ -220,10 +229,9 @@ fn incidents(rows: &[(String, u64, String, String)]) -> Vec<ArrayRef> {
     vec![relation, counts(rows, |row| row.1), reason, texts(rows, |row| Some(row.3.clone()))]
 }
 
-fn errors(views: &[Listed]) -> Vec<ArrayRef> {
+fn errors(views: &[Listed], mut rows: Vec<(String, u64, String, String)>) -> Vec<ArrayRef> {
     /// Beyond this, copies of one failed row say nothing new.
     const COPIES_MAX: i64 = 100;
-    let mut rows = Vec::new();
     for (definition, entry) in views {
         let failures = entry.relation.status.lock().failures.clone();
         for (row, copies, position) in failures.listed() {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 
 use super::Session;
+use super::engine::Engine;
 use super::locks::{InFlight, TableLock};
 use super::sequencer::Proposal;
 use crate::catalog::{Definition, changed_concurrently};
@@ -60,12 +61,7 @@ impl Session {
                 .await
                 .map_err(|_| Error::new(SqlState::LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"))??,
         };
-        let relation = self.engine.registry.entry_of(table)?.relation;
-        let own = relation.stores().iter().map(|_| Store::new(&self.engine.pool)).collect();
-        let delta = Delta::new(table.shape(), false, &self.engine.pool);
-        self.transaction
-            .tables
-            .insert(table.id, TableWrite { lock, relation, own, delta, rows: 0, has_changes: false });
+        self.transaction.tables.insert(table.id, TableWrite::new(&self.engine, table, lock)?);
         Ok(())
     }
 
@@ -75,6 +71,13 @@ impl Session {
 }
 
 impl TableWrite {
+    pub fn new(engine: &Engine, table: &Definition, lock: TableLock) -> Result<Self> {
+        let relation = engine.registry.entry_of(table)?.relation;
+        let own = relation.stores().iter().map(|_| Store::new(&engine.pool)).collect();
+        let delta = Delta::new(table.shape(), false, &engine.pool);
+        Ok(Self { lock, relation, own, delta, rows: 0, has_changes: false })
+    }
+
     /// The table as this transaction sees it.
     pub fn indexes(&self, table: &Definition) -> Vec<Contents> {
         let stacked = |(index, committed): (usize, Contents)| {
@@ -92,7 +95,12 @@ impl TableWrite {
 
     pub fn remove(&mut self, table: &Definition, rows: RecordBatch) -> Result<()> {
         let weights = vec![-1; rows.num_rows()];
-        self.apply(table, &self.indexes(table), Changes::weighted(rows, weights))
+        self.change(table, Changes::weighted(rows, weights))
+    }
+
+    /// The changes must be known to leave its keys unique.
+    pub fn change(&mut self, table: &Definition, changes: Changes) -> Result<()> {
+        self.apply(table, &self.indexes(table), changes)
     }
 
     /// Adds all of `rows`, unless one repeats a key. Keys that are not `suspect` are known to be free.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::engine::{Engine, Uncommitted, shutting_down};
-use super::locks::TableLock;
-use super::sequencer::{Proposal, Request};
+use super::locks::{SessionId, TableLock};
+use super::sequencer::{Proposal, Receipt, Request};
 use super::table::TableWrite;
 use super::{Notice, Session, Settings};
 use crate::catalog::{Catalog, Edit, Replacement, changed_concurrently};
@@ -169,25 +169,9 @@ impl Session {
             return Ok(());
         }
 
-        let engine = &self.engine;
-        let is_urgent = writes.iter().any(|write| engine.registry.get(write.relation).is_some_and(|it| it.is_urgent()));
-        // A checkpoint has to wait for the exact lane.
-        engine.debt.wait_for_room(if is_urgent { engine.lanes.backlog_bytes as u64 } else { 0 }).await;
-        let bytes = writes.iter().map(|write| write.rows.bytes()).sum::<usize>();
-        let room = engine.lanes.wait_for_room(bytes, is_urgent).await?;
-
-        for write in &writes {
-            let lock = locks.iter().find(|lock| lock.table == write.relation);
-            lock.zip(write.in_flight.clone()).into_iter().for_each(|(lock, writes)| lock.launch(writes));
-        }
-        let beneath = locks.iter().flat_map(|lock| lock.beneath.iter().cloned()).collect();
-        let (outcome, leads) =
-            engine.sequencer.enqueue(Request { edits, created, writes, beneath, arrived, room, repair: None }, self.id);
-        drop(locks);
-        if leads {
-            engine.sequencer.lead(engine);
-        }
-        for (stream, rows, watermark_us) in outcome.await.map_err(|_| shutting_down())?? {
+        let dropped = self.dropped_sources(&edits);
+        let request = Request { edits, created, writes, arrived, ..Request::default() };
+        for (stream, rows, watermark_us) in self.engine.submit(request, locks, self.id).await? {
             let Some(stream) = self.engine.catalog().get(stream).cloned() else { continue };
             let (were, watermark) = (
                 if rows == 1 { "row was" } else { "rows were" },
@@ -201,7 +185,32 @@ impl Session {
                 "Late rows are stored, and count wherever a window is still open. weir.late_rows lists them.",
             )));
         }
+        self.see_off(dropped).await;
         Ok(())
+    }
+}
+
+impl Engine {
+    /// Waits for room, queues a commit, lets go of its tables, and waits until it is durable.
+    pub async fn submit(&self, mut request: Request, locks: Vec<TableLock>, session: SessionId) -> Result<Receipt> {
+        let writes = &request.writes;
+        let is_urgent = writes.iter().any(|write| self.registry.get(write.relation).is_some_and(|it| it.is_urgent()));
+        // A checkpoint has to wait for the exact lane.
+        self.debt.wait_for_room(if is_urgent { self.lanes.backlog_bytes as u64 } else { 0 }).await;
+        let bytes = writes.iter().map(|write| write.rows.bytes()).sum::<usize>();
+        request.room = self.lanes.wait_for_room(bytes, is_urgent).await?;
+
+        for write in writes {
+            let lock = locks.iter().find(|lock| lock.table == write.relation);
+            lock.zip(write.in_flight.clone()).into_iter().for_each(|(lock, writes)| lock.launch(writes));
+        }
+        request.beneath = locks.iter().flat_map(|lock| lock.beneath.iter().cloned()).collect();
+        let (outcome, leads) = self.sequencer.enqueue(request, session);
+        drop(locks);
+        if leads {
+            self.sequencer.lead(self);
+        }
+        outcome.await.map_err(|_| shutting_down())?
     }
 }
 

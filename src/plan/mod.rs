@@ -37,5 +37,5 @@ pub use self::shedding::{
 pub use self::vertex::{
     Family, Fan, GraphEdit, Member, Meter, Naming, Origin, Origins, Place, Sample, Share, Taker, Vertex, VertexId,
 };
-pub use self::watermark::{CLOCK, Edge, NO_WATERMARK, Watermark};
+pub use self::watermark::{CLOCK, Edge, LATEST_US, NO_WATERMARK, Watermark};
 pub use self::window::{Length, Window};

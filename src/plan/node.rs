@@ -227,6 +227,26 @@ impl Plan {
         distinct(nodes.filter_map(Node::scanned))
     }
 
+    /// The stored columns of `relation` that its result can depend on.
+    pub fn columns_read(&self, relation: RelationId) -> Vec<usize> {
+        let mut columns = Vec::new();
+        for node in &self.nodes {
+            let Operation::Scan { fields, .. } = &node.operation else { continue };
+            if node.scanned() != Some(relation) {
+                continue;
+            }
+            let used_by = |reader: &Node| match &reader.operation {
+                Operation::Map { conditions, outputs } => Some(Scalar::columns_in(conditions.iter().chain(outputs))),
+                _ => None,
+            };
+            let readers = self.nodes.iter().filter(|reader| reader.inputs.contains(&node.id));
+            let used = readers.map(used_by).collect::<Option<Vec<_>>>().filter(|readers| !readers.is_empty());
+            let used = used.map_or_else(|| (0..fields.len()).collect(), |used| used.concat());
+            columns.extend(used.into_iter().filter_map(|field| fields[field].stored()));
+        }
+        columns
+    }
+
     /// The same plan over other views.
     pub fn reading(&self, renamed: &dyn Fn(RelationId) -> RelationId) -> Self {
         let mut plan = self.clone();

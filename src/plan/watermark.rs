@@ -15,8 +15,8 @@ pub const NO_WATERMARK: i64 = i64::MIN;
 pub const CLOCK: RelationId = 0;
 /// Far enough from the limit for any window's arithmetic, and still before every time.
 const EARLIEST_US: i64 = i64::MIN / 4;
-/// The same after every time that a clock will show.
-const LATEST_US: i64 = i64::MAX / 4;
+/// The same after every time that a clock will show. It is the watermark of a source that has finished.
+pub const LATEST_US: i64 = i64::MAX / 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Watermark {

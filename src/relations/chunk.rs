@@ -51,6 +51,11 @@ impl Commit {
         Self { position: 0, time_us: 0, rows: changes.len(), event }
     }
 
+    /// How far its earliest row is behind the watermark.
+    pub fn lateness_us(&self) -> i64 {
+        self.event.map_or(0, |event| event.stamp_us.saturating_sub(event.earliest_us).max(0))
+    }
+
     pub fn has_late_rows(&self) -> bool {
         self.event.is_some_and(|event| event.earliest_us < event.stamp_us)
     }
@@ -234,10 +239,12 @@ impl Chunk {
         Ok(Changes { rows: batch_of(&shape.schema_of(fields), columns, rows)?, weights })
     }
 
-    /// None if the chunk was written before the column was added.
+    /// None if the chunk was written before the column was added, or decoded without it.
     fn column(&self, column: usize, field: &ArrowField) -> Result<Option<ArrayRef>> {
         match &self.body {
-            Body::Memory(changes) => Ok(changes.rows.columns().get(column).cloned()),
+            Body::Memory(changes) => {
+                Ok(changes.rows.columns().get(column).filter(|it| !it.data_type().is_null()).cloned())
+            }
             Body::Encoded(..) => Ok(None),
             Body::Stored { reader, frames, weighted } => {
                 let frames = &frames[..frames.len() - usize::from(*weighted)];

@@ -11,6 +11,7 @@ mod contents;
 mod delta;
 mod failures;
 mod history;
+mod intake;
 mod scan;
 mod shape;
 mod staged;
@@ -27,6 +28,7 @@ pub use self::contents::{Contents, ContentsScan};
 pub use self::delta::{Delta, net};
 pub use self::failures::{FailedRow, Failures};
 pub use self::history::{History, Hold, Parked, SavedHistory, Sealing, too_old};
+pub use self::intake::{Advance, Delivery, Intake, Progress, Rejection};
 pub use self::scan::HistoryScan;
 pub use self::shape::{IndexShape, Shape};
 pub use self::staged::{Encoded, Extent, Rows, Staged};
@@ -62,11 +64,13 @@ pub struct Status {
     pub rows_shed: u64,
     #[serde(default)]
     pub shed_by_gap: Arc<BTreeMap<i64, u64>>,
+    #[serde(default, skip_serializing_if = "Intake::is_unused")]
+    pub intake: Arc<Intake>,
 }
 
 impl Default for Status {
     fn default() -> Self {
-        let (failures, broken, rows_shed, shed_by_gap) = Default::default();
+        let (failures, broken, rows_shed, shed_by_gap, intake) = Default::default();
         Self {
             rows_in: 0,
             rows_late: 0,
@@ -76,6 +80,7 @@ impl Default for Status {
             broken,
             rows_shed,
             shed_by_gap,
+            intake,
         }
     }
 }

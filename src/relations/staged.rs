@@ -39,6 +39,8 @@ impl Encoded {
 pub enum Rows {
     Memory(Chunk),
     Stored(Extent),
+    /// In memory on their way to the workers, and kept nowhere. A column that is not in use has the type Null.
+    Passing(Arc<[Chunk]>),
 }
 
 /// Chunks that lie one after another in a segment.
@@ -70,6 +72,7 @@ impl Rows {
         match self {
             Self::Memory(chunk) => std::slice::from_ref(chunk),
             Self::Stored(extent) => &extent.chunks,
+            Self::Passing(chunks) => chunks,
         }
     }
 
@@ -81,7 +84,15 @@ impl Rows {
         match self {
             Self::Memory(chunk) => chunk.in_memory().map_or(0, Changes::bytes),
             Self::Stored(extent) => (extent.bytes.end - extent.bytes.start) as usize,
+            Self::Passing(chunks) => chunks.iter().map(Chunk::bytes).sum(),
         }
+    }
+
+    /// The same in a form that a history can keep.
+    pub fn kept(&self, shape: &Shape) -> Result<Self> {
+        let Self::Passing(chunks) = self else { return Ok(self.clone()) };
+        let parts = Vec::from_iter(chunks.iter().filter_map(Chunk::in_memory).cloned());
+        Ok(if parts.is_empty() { Self::none(shape) } else { Self::in_memory(joined(&parts, shape)?, shape) })
     }
 }
 

@@ -52,10 +52,31 @@ pub fn alter(
     if let Some((option, _)) = fixed.into_iter().find(|(_, is_unchanged)| !is_unchanged) {
         return Err(Error::unsupported(format!("changing {option}"), "Use CREATE OR REPLACE MATERIALIZED VIEW."));
     }
+    alter_source(old, &mut new)?;
     check_columns(&new.columns, kind)?;
     define::check_idle_timeout(&new)?;
     super::quality::check(&new.options.quality)?;
     check_retention(&new).map(|()| new)
+}
+
+fn alter_source(old: &Definition, new: &mut Definition) -> Result<()> {
+    let (Some(was), Some(is)) = (&old.options.source, &new.options.source) else { return Ok(()) };
+    let fixed = [
+        ("connector", new.options.written.get("connector") == old.options.written.get("connector")),
+        ("follow", is.follow == was.follow),
+        ("retention to or from 0", new.logs_ranges() == old.logs_ranges()),
+        (
+            "the name of a column that a connector fills",
+            old.columns.iter().zip(&new.columns).all(|(a, b)| a.column == b.column),
+        ),
+    ];
+    if let Some((what, _)) = fixed.into_iter().find(|(_, is_unchanged)| !is_unchanged) {
+        return Err(Error::unsupported(format!("changing {what}"), "Drop the source and create it again."));
+    }
+    let reads_otherwise =
+        new.columns.len() > old.columns.len() || new.options.max_future_us != old.options.max_future_us;
+    new.options.source.iter_mut().for_each(|source| source.generation += u32::from(reads_otherwise));
+    Ok(())
 }
 
 fn add_column(

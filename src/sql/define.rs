@@ -13,8 +13,8 @@ use super::query::{self, bind_scalar};
 use super::statement::{ColumnDefinition, Constraint, CreateRelation, CreateView, Emit, Rule, Setting, Word};
 use super::{Namespace, quality};
 use crate::catalog::{
-    Catalog, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, StoredColumn,
-    UniqueKey,
+    Catalog, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, Reading,
+    StoredColumn, UniqueKey,
 };
 use crate::data::{Column, SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
@@ -24,7 +24,13 @@ use crate::plan::{RelationId, Scalar, ScalarOperation};
 const COLUMNS_MAX: usize = 1600;
 
 pub fn set_options(options: &mut Options, kind: ObjectKind, settings: &[Setting]) -> Result<()> {
-    settings.iter().try_for_each(|Setting { name, value, .. }| {
+    settings.iter().try_for_each(|Setting { name, value, columns }| {
+        if !columns.is_empty() {
+            let message = format!("option \"{}\" takes a value, not a list", name.text);
+            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                .with_hint("Put it in quotes.")
+                .at(name.span));
+        }
         options.set(kind, &name.text, Some(value.as_deref().unwrap_or_default())).map_err(|error| error.at(name.span))
     })
 }
@@ -159,12 +165,14 @@ pub fn relation(statement: &CreateRelation, namespace: &Namespace, id: u64) -> R
         })
     });
     let event_time = event_time.transpose()?;
-    let mut options = Options::default();
+    let connector = statement.options.iter().find(|option| option.name.text == "connector");
+    let source = connector.map(|option| Reading::new(option.value.as_deref().unwrap_or_default(), zone));
+    let mut options = Options { source, ..Options::default() };
     set_options(&mut options, *kind, &statement.options)?;
     let kind =
         if *kind == ObjectKind::Stream { Kind::Stream { event_time, checks } } else { Kind::Table { keys, checks } };
     let relation = Definition::new(id, namespace.place(name)?, columns, options, kind);
-    check_idle_timeout(&relation).map(|()| relation)
+    check_idle_timeout(&relation).and(check_retention(&relation)).map(|()| relation)
 }
 
 pub fn check_idle_timeout(relation: &Definition) -> Result<()> {
@@ -339,6 +347,13 @@ pub fn unbounded_join(view: &Definition, catalog: &Catalog) -> Option<Error> {
 
 /// Only rows that can no longer change can be forgotten.
 pub fn check_retention(definition: &Definition) -> Result<()> {
+    let defaults = definition.columns.iter().filter_map(|column| column.default.as_ref());
+    let mut expressions = defaults.chain(definition.checks().iter().map(|check| &check.condition));
+    if let Some(Expression { text, .. }) = expressions.find(|it| definition.logs_ranges() && !it.scalar.is_immutable())
+    {
+        let hint = "Recovery reads the records again, and has to get the same rows. _time is when a row arrived.";
+        return Err(Error::unsupported(format!("{text} in a stream with retention = '0'"), hint));
+    }
     let closes = |time: usize| definition.traits().times[time].watermark.is_some();
     let can_forget = definition.shape().indexes.first().is_none_or(|index| index.time.is_some_and(closes));
     if definition.options.retention_us.is_none() || can_forget {

@@ -50,10 +50,19 @@ impl Formula {
     }
 
     pub fn evaluate(&self, batch: &RecordBatch, environment: &Arc<Environment>) -> Result<ArrayRef, RowError> {
-        if let Self::Column(column) = self {
-            return Ok(batch.column(*column).clone());
-        }
-        let (values, failures) = rows::evaluate(&self.compiled(batch.schema_ref(), environment)?, batch);
+        let (values, failures) = self.evaluate_all(batch, environment)?;
         failures.into_iter().next().map_or(Ok(values), |(row, error)| Err(RowError(error, Some(row))))
+    }
+
+    /// With NULL for the rows on which it fails.
+    pub fn evaluate_all(
+        &self,
+        batch: &RecordBatch,
+        environment: &Arc<Environment>,
+    ) -> Result<(ArrayRef, rows::Failures)> {
+        match self {
+            Self::Column(column) => Ok((batch.column(*column).clone(), Vec::new())),
+            _ => Ok(rows::evaluate(&self.compiled(batch.schema_ref(), environment)?, batch)),
+        }
     }
 }

@@ -27,7 +27,10 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
         return Ok(super::function::create_statement(definition, signature, &qualified(definition), &body));
     }
     let start = format!("CREATE {} {}", definition.object_kind().to_string().to_uppercase(), qualified(definition));
-    let option = |(name, value): (&String, &String)| format!("{name} = '{}'", value.replace('\'', "''"));
+    let option = |(name, value): (&String, &String)| {
+        let is_plain = name.chars().all(|it| it.is_ascii_lowercase() || "_.".contains(it));
+        format!("{} = '{}'", if is_plain { name.clone() } else { quote_name(name) }, value.replace('\'', "''"))
+    };
     let options: Vec<String> = definition.options.written.iter().map(option).collect();
     let with = if options.is_empty() { String::new() } else { format!(" WITH ({})", options.join(", ")) };
     let name_of = |column: &usize| quote_name(&definition.columns[*column].column.name);

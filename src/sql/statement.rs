@@ -35,7 +35,8 @@ pub enum Statement {
     CreateRelation(CreateRelation),
     CreateView(CreateView),
     Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
-    Alter { kind: ObjectKind, name: Name, if_exists: bool, action: AlterAction },
+    /// Only SET and RESET take several names.
+    Alter { kind: ObjectKind, names: Vec<Name>, if_exists: bool, action: AlterAction },
     AdvanceWatermark { stream: Name, to: Box<Expr> },
     ShowObjects(Listing),
     ShowCreate { kind: ObjectKind, name: Name },
@@ -63,6 +64,7 @@ pub enum Statement {
     Deallocate(Option<Word>),
     DiscardAll,
 
+    WaitFor(Vec<Name>),
     Checkpoint,
     /// FLUSH, VACUUM or ANALYZE, which have nothing to do, with its command tag.
     NoWork(&'static str),
@@ -94,6 +96,7 @@ pub struct Setting {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listing {
     Streams,
+    Sources,
     Tables,
     Views,
     MaterializedViews,

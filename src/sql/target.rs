@@ -1,8 +1,10 @@
 //! What every row must go through on its way into a stream or table: defaults, generated columns, NOT NULL and CHECK.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::Namespace;
@@ -10,17 +12,20 @@ use super::define::column_indexes;
 use super::formula::Formula;
 pub use super::formula::RowError;
 use super::statement::{Name, Word};
-use crate::catalog::{Definition, Expression, ObjectKind, StoredColumn};
-use crate::data::{Column, batch_of, canonical, display_row};
+use crate::catalog::{Check, Definition, Expression, ObjectKind, StoredColumn};
+use crate::data::{Changes, Column, batch_of, canonical, display_row};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
+use crate::plan::Scalar;
 
 pub struct Target {
     pub definition: Arc<Definition>,
+    schema: SchemaRef,
     /// These two are by column.
     defaults: Vec<Option<Formula>>,
     generated: Vec<Option<Formula>>,
-    checks: Vec<Formula>,
+    /// Each with its name.
+    checks: Vec<(Formula, String)>,
 }
 
 /// `values` at the precision of `column`.
@@ -39,18 +44,35 @@ impl Target {
                 .with_hint("Write to the streams and tables that it reads.")
                 .at(name.span));
         }
-        let compile = |expression: &Expression| Formula::new(&expression.scalar, &definition.shape().schema);
+        if definition.logs_ranges() {
+            let what = format!("writing to \"{}\", which has retention = '0',", name.name);
+            return Err(Error::unsupported(what, "Its rows come from its connector alone.").at(name.span));
+        }
+        Self::of(&definition, &vec![true; definition.columns.len()])
+    }
+
+    /// Columns that are not `used` are neither computed nor checked, and get the type Null.
+    pub fn of(definition: &Arc<Definition>, used: &[bool]) -> Result<Self> {
+        let whole = &definition.shape().schema;
+        let field = |(field, used): (&FieldRef, &bool)| match used {
+            true => field.clone(),
+            false => Arc::new(Field::new(field.name(), DataType::Null, true)),
+        };
+        let narrowed = || Arc::new(Schema::new(Vec::from_iter(whole.fields().iter().zip(used).map(field))));
+        let compile = |expression: &Expression| Formula::new(&expression.scalar, whole);
         let by_column = |part: fn(&StoredColumn) -> &Option<Expression>| {
-            definition
-                .columns
-                .iter()
-                .map(|column| part(column).as_ref().map(compile).transpose())
+            let columns = definition.columns.iter().zip(used);
+            columns
+                .map(|(column, used)| part(column).as_ref().filter(|_| *used).map(compile).transpose())
                 .collect::<Result<_>>()
         };
+        let can_check = |check: &&Check| Scalar::columns_in([&check.condition.scalar]).iter().all(|it| used[*it]);
+        let checks = definition.checks().iter().filter(can_check);
         Ok(Self {
+            schema: if used.contains(&false) { narrowed() } else { whole.clone() },
             defaults: by_column(|column| &column.default)?,
             generated: by_column(|column| &column.generated)?,
-            checks: definition.checks().iter().map(|check| compile(&check.condition)).collect::<Result<_>>()?,
+            checks: checks.map(|check| Ok((compile(&check.condition)?, check.name.clone()))).collect::<Result<_>>()?,
             definition: definition.clone(),
         })
     }
@@ -90,8 +112,7 @@ impl Target {
 
     pub fn default(&self, column: usize, rows: usize, environment: &Arc<Environment>) -> Result<ArrayRef, RowError> {
         match &self.defaults[column] {
-            Some(default) => default
-                .evaluate(&batch_of(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), rows)?, environment),
+            Some(default) => default.evaluate(&batch_of(&Arc::new(Schema::empty()), Vec::new(), rows)?, environment),
             None => Ok(new_null_array(self.definition.shape().schema.field(column).data_type(), rows)),
         }
     }
@@ -103,52 +124,82 @@ impl Target {
         rows: usize,
         environment: &Arc<Environment>,
     ) -> Result<RecordBatch, RowError> {
-        let Definition { columns, name, .. } = &*self.definition;
-        let schema = &self.definition.shape().schema;
+        self.fill_and_check(given, rows, environment, &mut |row, error| Err(RowError(error, Some(row))))
+    }
+
+    /// The same of the rows that are valid, and the first error of each of the others.
+    pub fn sift(
+        &self,
+        given: Vec<(usize, ArrayRef)>,
+        rows: usize,
+        environment: &Arc<Environment>,
+    ) -> Result<(RecordBatch, BTreeMap<usize, Error>)> {
+        let mut failed = BTreeMap::new();
+        let mut note = |row, error| {
+            failed.entry(row).or_insert(error);
+            Ok(())
+        };
+        let batch = self.fill_and_check(given.into_iter(), rows, environment, &mut note)?;
+        if failed.is_empty() {
+            return Ok((batch, failed));
+        }
+        let mut is_valid = vec![true; rows];
+        failed.keys().for_each(|row| is_valid[*row] = false);
+        Ok((Changes::inserts(batch).filter(&is_valid.into())?.rows, failed))
+    }
+
+    fn fill_and_check(
+        &self,
+        given: impl Iterator<Item = (usize, ArrayRef)>,
+        rows: usize,
+        environment: &Arc<Environment>,
+        fail: &mut dyn FnMut(usize, Error) -> Result<(), RowError>,
+    ) -> Result<RecordBatch, RowError> {
+        let (Definition { columns, name, .. }, schema) = (&*self.definition, &self.schema);
         let mut values = vec![None; columns.len()];
         given.for_each(|(column, array)| values[column] = Some(array));
-        let value = |(column, given): (usize, Option<ArrayRef>)| {
-            Ok(rounded(&columns[column], given.map_or_else(|| self.default(column, rows, environment), Ok)?)?)
+        let value = |(column, given): (usize, Option<ArrayRef>)| match schema.field(column).data_type() {
+            DataType::Null => Ok(new_null_array(&DataType::Null, rows)),
+            _ => Ok(rounded(&columns[column], given.map_or_else(|| self.default(column, rows, environment), Ok)?)?),
         };
         let mut values: Vec<ArrayRef> = values.into_iter().enumerate().map(value).collect::<Result<_, RowError>>()?;
         if self.generated.iter().any(Option::is_some) {
             let written = batch_of(schema, values.clone(), rows)?;
             for ((value, formula), column) in values.iter_mut().zip(&self.generated).zip(columns) {
                 if let Some(formula) = formula {
-                    *value = rounded(column, formula.evaluate(&written, environment)?)?;
+                    let (computed, failures) = formula.evaluate_all(&written, environment)?;
+                    failures.into_iter().try_for_each(|(row, error)| fail(row, error))?;
+                    *value = rounded(column, computed)?;
                 }
             }
         }
         self.definition.keys().iter().flat_map(|key| &key.columns).for_each(|it| values[*it] = canonical(&values[*it]));
         let batch = batch_of(schema, values, rows)?;
 
-        let failing = |state, message: String, row| {
-            let detail = format!("Failing row contains ({}).", display_row(batch.columns(), row, environment.zone));
-            RowError(Error::new(state, message).with_detail(detail), Some(row))
+        let with_row = |error: &Error, row| {
+            let values = display_row(batch.columns(), row, environment.zone);
+            error.clone().with_detail(format!("Failing row contains ({values})."))
         };
         for (index, (stored, array)) in columns.iter().zip(batch.columns()).enumerate() {
             if stored.not_null && array.null_count() > 0 {
                 let column = &stored.column.name;
                 let message =
                     format!("null value in column \"{column}\" of relation \"{name}\" violates not-null constraint");
-                let RowError(error, row) = failing(
-                    SqlState::NOT_NULL_VIOLATION,
-                    message,
-                    (0..rows).take_while(|it| array.is_valid(*it)).count(),
-                );
-                let is_event_time = self.definition.shape().event_time == Some(index);
-                return Err(RowError(
-                    if is_event_time { error.with_hint("The column of a WATERMARK cannot be NULL.") } else { error },
-                    row,
-                ));
+                let mut error = Error::new(SqlState::NOT_NULL_VIOLATION, message);
+                if self.definition.shape().event_time == Some(index) {
+                    error = error.with_hint("The column of a WATERMARK cannot be NULL.");
+                }
+                (0..rows).filter(|row| array.is_null(*row)).try_for_each(|row| fail(row, with_row(&error, row)))?;
             }
         }
-        for (formula, check) in self.checks.iter().zip(self.definition.checks()) {
-            if let Some(row) =
-                formula.evaluate(&batch, environment)?.as_boolean().iter().position(|holds| holds == Some(false))
-            {
-                let message = format!("new row for relation \"{name}\" violates check constraint \"{}\"", check.name);
-                return Err(failing(SqlState::CHECK_VIOLATION, message, row));
+        for (formula, check) in &self.checks {
+            let (holds, failures) = formula.evaluate_all(&batch, environment)?;
+            failures.into_iter().try_for_each(|(row, error)| fail(row, error))?;
+            if holds.as_boolean().false_count() > 0 {
+                let message = format!("new row for relation \"{name}\" violates check constraint \"{check}\"");
+                let error = Error::new(SqlState::CHECK_VIOLATION, message);
+                let mut broken = holds.as_boolean().iter().enumerate().filter(|(_, holds)| *holds == Some(false));
+                broken.try_for_each(|(row, _)| fail(row, with_row(&error, row)))?;
             }
         }
         Ok(batch)

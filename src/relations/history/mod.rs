@@ -189,7 +189,18 @@ impl History {
                 };
                 inner.push(Piece::Stored(extent.segment.clone(), piece));
             }
+            Rows::Passing(_) => unreachable!("a history is given rows that are kept"),
         }
+    }
+
+    /// Lets the next position expire in place of appending it, unless someone has a hold. Says whether it did.
+    pub fn pass_over(&self, position: u64) -> bool {
+        let mut inner = self.inner.lock();
+        if inner.holds.is_empty() {
+            inner.expired_through = position;
+            inner.drop_expired();
+        }
+        inner.holds.is_empty()
     }
 
     /// The changes after one position and up to another, or an error if some of them are gone.

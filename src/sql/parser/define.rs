@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 use super::columns::CONSTRAINT_OPENINGS;
 use super::reader::Reader;
 use super::refusal::{self, NO_ROLES};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::{AlterAction, Continuous, CreateRelation, CreateView, ObjectKind, Rule, Statement};
 
 const REMAKE: &str = "Drop it and create it again.";
@@ -13,8 +13,8 @@ const REMAKE: &str = "Drop it and create it again.";
 impl Reader<'_> {
     /// Reads the kind of object that `verb`, which stands at `start`, acts on.
     pub fn object_kind(&mut self, verb: &str, start: Span) -> Result<ObjectKind> {
-        match self.take_any(&["stream", "table", "view", "materialized"]) {
-            Some("stream") => Ok(ObjectKind::Stream),
+        match self.take_any(&["stream", "source", "table", "view", "materialized"]) {
+            Some("stream" | "source") => Ok(ObjectKind::Stream),
             Some("table") => Ok(ObjectKind::Table),
             Some("view") => Ok(ObjectKind::View),
             Some(_) => self.expect("view").map(|()| ObjectKind::MaterializedView),
@@ -43,9 +43,16 @@ impl Reader<'_> {
         if self.take("schema") {
             return self.create_schema();
         }
+        let is_source = self.at("source");
         match self.object_kind("CREATE", start)? {
             kind @ (ObjectKind::Stream | ObjectKind::Table) => {
-                self.create_relation(kind).map(Statement::CreateRelation)
+                let relation = self.create_relation(kind)?;
+                if is_source && !relation.options.iter().any(|option| option.name.text == "connector") {
+                    return Err(Error::new(SqlState::INVALID_OBJECT_DEFINITION, "a source needs a connector")
+                        .with_hint("Add WITH (connector = '…'), or use CREATE STREAM and write to it.")
+                        .at(start));
+                }
+                Ok(Statement::CreateRelation(relation))
             }
             kind => self.create_view(kind == ObjectKind::MaterializedView).map(Statement::CreateView),
         }
@@ -131,10 +138,12 @@ impl Reader<'_> {
     pub fn alter(&mut self, start: Span) -> Result<Statement> {
         let kind = self.object_kind("ALTER", start)?;
         let if_exists = self.take("if exists");
-        let name = self.name_without_heirs()?;
-        if *self.peek() == Token::Comma {
-            return Err(Error::unsupported("ALTER of several relations", "Alter one at a time.").at(self.span()));
+        let names = self.list(Self::name_without_heirs)?;
+        if names.len() > 1 && !self.at("set") && !self.at("reset") {
+            let hint = "Alter one at a time. Only SET and RESET take several.";
+            return Err(Error::unsupported("this ALTER of several relations", hint).at(names[1].span));
         }
+        let name = names[0].clone();
         if if_exists {
             self.refuse("ALTER … IF EXISTS …", &["advance watermark"], "Leave IF EXISTS out.")?;
         }
@@ -153,7 +162,7 @@ impl Reader<'_> {
             let hint = "Write one ALTER for each, in a transaction if they belong together.";
             return Err(Error::unsupported("ALTER with several actions", hint).at(self.span()));
         }
-        Ok(Statement::Alter { kind, name, if_exists, action })
+        Ok(Statement::Alter { kind, names, if_exists, action })
     }
 
     fn alter_action(&mut self, kind: ObjectKind) -> Result<AlterAction> {

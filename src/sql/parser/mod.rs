@@ -108,6 +108,7 @@ impl Reader<'_> {
             // Connection pools send it between users, and nothing is ever listened to.
             "unlisten" if self.take_token(&Token::Mul) => Ok(Statement::NoWork("UNLISTEN")),
 
+            "wait" => self.expect("for").and_then(|()| self.list(Self::name)).map(Statement::WaitFor),
             "checkpoint" => Ok(Statement::Checkpoint),
             "flush" => Ok(Statement::NoWork("FLUSH")),
             "vacuum" => Ok(self.storage_hint("VACUUM")),

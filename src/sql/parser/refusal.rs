@@ -20,7 +20,6 @@ const STATEMENTS: &[(&[&str], &str)] = &[
     (&["lock"], "A write locks its table until its transaction ends, and reads need no lock."),
     (&["reindex", "cluster"], "A table's keys are indexed, and need no upkeep."),
     (&["comment"], "Keep comments beside the statements that make the objects."),
-    (&["wait"], "A read waits by itself for every write that was acknowledged."),
     (&["import"], "Load rows with COPY."),
     (&["describe"], "Use SHOW CREATE STREAM, TABLE, VIEW or MATERIALIZED VIEW."),
 ];
@@ -28,7 +27,6 @@ const STATEMENTS: &[(&[&str], &str)] = &[
 const OBJECTS: &[(&[&str], &str)] = &[
     (&["foreign table"], "Use a TABLE, and load it with COPY."),
     (&["recursive view"], "Use a VIEW whose query is WITH RECURSIVE."),
-    (&["source"], "Use a STREAM, and feed it with INSERT or COPY."),
     (&["sink", "publication", "subscription"], "Follow changes with SUBSCRIBE, or COPY (SUBSCRIBE …) TO STDOUT."),
     (&["index", "unique index"], "Look rows up by a table's key, or by the GROUP BY columns of a materialized view."),
     (&["database"], "There is one database. Keep relations apart with CREATE SCHEMA."),

@@ -137,6 +137,7 @@ impl Reader<'_> {
     pub fn show(&mut self) -> Result<Statement> {
         let listings = [
             ("streams", Listing::Streams),
+            ("sources", Listing::Sources),
             ("tables", Listing::Tables),
             ("views", Listing::Views),
             ("materialized views", Listing::MaterializedViews),
@@ -153,7 +154,7 @@ impl Reader<'_> {
         if self.take("create") {
             return Ok(Statement::ShowCreate { kind: self.object_kind("SHOW CREATE", start)?, name: self.name()? });
         }
-        let others = ["sources", "columns", "databases", "schemas"];
+        let others = ["columns", "databases", "schemas"];
         self.refuse("SHOW", &others, "Use SHOW STREAMS, TABLES, VIEWS or MATERIALIZED VIEWS, or SHOW CREATE.")?;
         self.setting_name().map(Statement::Show)
     }

@@ -1,0 +1,175 @@
+//! A source's next commit, while it is being gathered. To drop it is to roll it back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use tokio::task::block_in_place;
+
+use super::prepare::{Batch, Prepared, Preparer, misbehaved, rejection};
+use super::ranges::{Range, Ranges};
+use super::{Taken, merge};
+use crate::connectors::{Body, Failure, Piece, Position};
+use crate::coordinator::engine::Engine;
+use crate::coordinator::locks::{SessionId, TableLock};
+use crate::coordinator::sequencer::{Proposal, Request};
+use crate::coordinator::table::TableWrite;
+use crate::error::{Error, Result, SqlState};
+use crate::relations::{Advance, Chunk, Rows, Staged};
+
+/// The most that a latency target is promised for.
+const FULL_BYTES: usize = 16 << 20;
+/// A table's changes take far longer than a stream's rows to reach the views.
+const FULL_TABLE_ROWS: usize = 65_536;
+/// Work on less than this is done without handing the thread's other tasks on.
+const BRIEF_BYTES: usize = 64 << 10;
+
+pub struct Draft {
+    engine: Arc<Engine>,
+    /// Each has its own, as it may wait for the locks of the last.
+    session: SessionId,
+    parts: Vec<Part>,
+    on_durable: Vec<Box<dyn FnOnce() + Send>>,
+    bytes: usize,
+    table_rows: usize,
+    /// It ends within a transaction, and cannot commit yet.
+    pub is_open: bool,
+}
+
+/// Of one relation.
+struct Part {
+    preparer: Arc<Preparer>,
+    advance: Option<Advance>,
+    staged: Staged,
+    table: Option<TableWrite>,
+    /// With `retention = '0'`.
+    passing: (Vec<Chunk>, Vec<Range>),
+}
+
+/// Runs `work`, which goes over so many `bytes`.
+fn busy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes < BRIEF_BYTES { work() } else { block_in_place(work) }
+}
+
+impl Draft {
+    pub fn new(engine: &Arc<Engine>, preparers: &[Arc<Preparer>]) -> Self {
+        let part = |preparer: &Arc<Preparer>| {
+            let (advance, staged, table, passing) = Default::default();
+            Part { preparer: preparer.clone(), advance, staged, table, passing }
+        };
+        let (session, parts) = (engine.next_session.fetch_add(1, Relaxed), preparers.iter().map(part).collect());
+        Self { engine: engine.clone(), session, parts, on_durable: Vec::new(), bytes: 0, table_rows: 0, is_open: false }
+    }
+
+    /// Leaves an empty one in its place.
+    pub fn take(&mut self) -> Self {
+        let preparers = Vec::from_iter(self.parts.iter().map(|part| part.preparer.clone()));
+        std::mem::replace(self, Self::new(&self.engine, &preparers))
+    }
+
+    pub fn is_full(&self) -> bool {
+        let bytes_max = FULL_BYTES.min(self.engine.pool.budget_bytes() / 8);
+        !self.is_open && (self.bytes >= bytes_max.max(1) || self.table_rows >= FULL_TABLE_ROWS)
+    }
+
+    pub fn advance(&mut self, member: usize) -> &mut Advance {
+        self.parts[member].advance.get_or_insert_default()
+    }
+
+    pub fn when_durable(&mut self, then: Box<dyn FnOnce() + Send>) {
+        self.on_durable.push(then);
+    }
+
+    /// After an error the draft must be dropped. `is_exact` makes one of a rejected record.
+    pub async fn add(&mut self, piece: Piece, prepared: Prepared, is_exact: bool) -> Result<(), Failure> {
+        let Piece { member, partition, position, body, range, .. } = piece;
+        let Prepared { was_work, batches, mut rejections, rows, bytes, checksum, took, .. } = prepared;
+        let (engine, part) = (&self.engine, &mut self.parts[member]);
+        let (definition, truncates) = (part.preparer.definition().clone(), matches!(body, Body::Truncate));
+        let is_table = !definition.shape().indexes.is_empty();
+        if is_table && part.table.is_none() && (truncates || rows > 0) {
+            let lock = engine.locks.acquire(definition.id, &definition.name, self.session).await?;
+            part.table = Some(TableWrite::new(engine, &definition, lock)?);
+        }
+        if truncates {
+            let table = part.table.as_mut().ok_or_else(|| misbehaved("a stream a truncation"))?;
+            block_in_place(|| merge::truncate(table, &definition))?;
+        }
+        if definition.logs_ranges() && rows > 0 {
+            let range = range.ok_or_else(|| misbehaved("a piece without a range"))?;
+            part.passing.1.push(Range { partition: partition.clone(), range, rows, checksum });
+            // Recovery would have to decode it again, on all cores; a checkpoint is not worth as much as it would save.
+            engine.debt.add_work(took / (4 * engine.lanes.workers() as u32));
+        }
+        let (shape, segments) = (definition.shape(), &engine.storage.segments);
+        let mut add = |batch: Batch| -> Result<(), Failure> {
+            match (batch, &mut part.table) {
+                (Batch::Rows(chunk), _) if definition.logs_ranges() => part.passing.0.push(chunk),
+                (Batch::Rows(chunk), _) => part.staged.push_and_spill(chunk.load_all(shape)?, shape, segments)?,
+                (Batch::Encoded(chunk), _) => part.staged.push_encoded(&chunk, shape, segments)?,
+                (Batch::Edits(edits), Some(table)) => {
+                    let rejected = merge::merge(table, &part.preparer, edits)?;
+                    rejections.extend(rejected.into_iter().map(|rejected| rejection(&partition, rejected)));
+                }
+                (Batch::Edits(_), None) => {}
+            }
+            Ok(())
+        };
+        busy(if definition.logs_ranges() { 0 } else { bytes }, || batches.into_iter().try_for_each(&mut add))?;
+        (self.bytes, self.table_rows) = (self.bytes + bytes, self.table_rows + if is_table { rows } else { 0 });
+
+        if let Some(rejection) = rejections.first().filter(|_| is_exact) {
+            let message = format!("a change cannot be applied to \"{}\": {}", definition.name, rejection.reason);
+            return Err(Failure::Stop(Error::new(SqlState::DATA_EXCEPTION, message).with_detail(&rejection.data)));
+        }
+        if was_work || truncates || position != Position::Unchanged {
+            let advance = self.advance(member);
+            rejections.into_iter().for_each(|rejection| advance.reject(rejection));
+            match position {
+                Position::Unchanged => None,
+                Position::At(place) => advance.positions.insert(partition, Some(place)),
+                Position::Forgotten => advance.positions.insert(partition, None),
+            };
+        }
+        Ok(())
+    }
+
+    /// Once it is queued, dropping this does not stop it.
+    pub async fn commit(self) -> Result<()> {
+        let Self { engine, session, parts, on_durable, bytes, .. } = self;
+        let (mut request, mut locks) = (Request { arrived: Instant::now(), ..Request::default() }, Vec::new());
+        busy(bytes, || parts.into_iter().try_for_each(|part| part.finish(&engine, &mut request, &mut locks)))?;
+        if !request.taken.is_empty() {
+            engine.submit(request, locks, session).await?;
+        }
+        on_durable.into_iter().for_each(|then| then());
+        Ok(())
+    }
+}
+
+impl Part {
+    fn finish(self, engine: &Engine, request: &mut Request, locks: &mut Vec<TableLock>) -> Result<()> {
+        let Self { preparer, advance: Some(advance), mut staged, table, passing: (chunks, ranges) } = self else {
+            return Ok(());
+        };
+        let definition = preparer.definition();
+        if let Some(table) = table {
+            let (proposal, lock) = table.finish()?;
+            request.writes.extend(proposal);
+            locks.push(lock);
+        }
+        let rows = match chunks.is_empty() {
+            true => staged.finish(definition.shape(), &engine.storage.segments)?,
+            false => Rows::Passing(chunks.into()),
+        };
+        if matches!(rows, Rows::Passing(_)) {
+            request.ranges.push(Ranges { relation: definition.id, used: preparer.used.clone(), ranges });
+        }
+        if rows.count() > 0 || (advance.progress.is_some() && definition.event_time().is_some()) {
+            request.writes.push(Proposal { relation: definition.id, rows, advance_to: None, in_flight: None });
+        }
+        let generation = definition.options.source.as_ref().map(|source| source.generation);
+        request.taken.push(Taken { relation: definition.id, advance, generation });
+        Ok(())
+    }
+}

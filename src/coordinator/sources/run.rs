@@ -1,0 +1,291 @@
+//! One run of a source, from the positions that are durable until it ends or is interrupted.
+//!
+//! Three tasks make a pipeline: the source reads, the dispatcher starts each piece's work on a thread, and the writer takes
+//! the results in order into a draft. The draft commits when the last commit is durable and no piece is ready, so commits are
+//! small when little comes, and large under a backlog. Each stage is bounded, so in the end the source waits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::draft::Draft;
+use super::frontier::Frontier;
+use super::pace::{Advice, Pace};
+use super::panicked;
+use super::prepare::{Prepared, Preparer};
+use super::tap::{Live, Phase, Tap};
+use crate::catalog::{Definition, Reading};
+use crate::connectors::{Body, Failure, Feed, Member, Message, Piece, Position, Secrets};
+use crate::coordinator::engine::Engine;
+use crate::error::{Error, Result};
+use crate::plan::NO_WATERMARK;
+use crate::relations::{Progress, Relation};
+
+/// What a piece counts for, at most, against those in transit.
+const PIECE_BYTES: usize = 1 << 20;
+const PIECES_MAX: usize = 256;
+/// How long a draft waits for more of a backlog, as a bulk commit costs a file.
+const BULK_LINGER: Duration = Duration::from_millis(40);
+/// The same with only positions to commit.
+const EMPTY_LINGER: Duration = Duration::from_millis(50);
+/// How long past that it goes on taking pieces that are ready.
+const OVERTIME: Duration = Duration::from_millis(5);
+
+/// A member of the group that is run.
+#[derive(Clone)]
+pub struct Reader {
+    pub definition: Arc<Definition>,
+    pub reading: Reading,
+    pub relation: Arc<Relation>,
+    pub live: Arc<Live>,
+    pub tap: Arc<Tap>,
+    /// By column, whether it is decoded.
+    pub used: Vec<bool>,
+}
+
+/// A message, the work on its piece, and that piece's share of the room.
+type Dispatched = (Message, Option<(JoinHandle<Result<Prepared, Failure>>, OwnedSemaphorePermit)>);
+
+impl Reader {
+    pub fn report(&self, group: &[Self], phase: Phase, error: Error) {
+        let secrets = group.iter().fold(Secrets::default(), |all, member| all.and(member.tap.secrets.clone()));
+        let error = secrets.hide(error);
+        if self.live.state.lock().error.as_ref() != Some(&error) {
+            let outlook = if phase == Phase::Failed { "has stopped" } else { "will try again" };
+            tracing::warn!("source {} {outlook}: {error}", self.definition.name);
+        }
+        self.live.enter(phase, Some(error));
+    }
+}
+
+pub async fn attempt(engine: &Arc<Engine>, readers: &[Reader], interrupt: &CancellationToken) -> Result<(), Failure> {
+    let preparer = |reader: &Reader| Preparer::new(&reader.definition, &reader.used, reader.reading.zone).map(Arc::new);
+    let preparers: Vec<Arc<Preparer>> = readers.iter().map(preparer).collect::<Result<_>>().map_err(Failure::Stop)?;
+    let member = |Reader { tap, relation, live, .. }: &Reader| {
+        live.state.lock().frontier = Frontier::default();
+        let positions = relation.status.lock().intake.positions.clone();
+        Member { source: tap.source.clone(), context: tap.context.clone(), positions }
+    };
+    let ((sender, messages), (to_writer, dispatched)) = (mpsc::channel(2), mpsc::channel(PIECES_MAX));
+    let feed = Feed::new(readers.iter().map(member).collect(), sender.clone(), Arc::new(Advice::new(readers)));
+
+    let (mut tasks, source) = (JoinSet::new(), readers[0].tap.source.clone());
+    tasks.spawn(async move {
+        let outcome = std::panic::AssertUnwindSafe(source.run(feed)).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(Failure::Stop(Error::internal("the connector panicked"))));
+        let _ = sender.send(Message::End(outcome)).await;
+    });
+    tasks.spawn(dispatch(messages, to_writer, preparers.clone(), engine.lanes.workers()));
+
+    let progress = readers.iter().map(|reader| reader.relation.status.lock().intake.progress).collect();
+    let mut writer =
+        Writer { engine, readers, draft: Draft::new(engine, &preparers), progress, due: None, in_flight: None };
+    let outcome = interrupt.run_until_cancelled(writer.write(dispatched)).await.unwrap_or(Ok(()));
+    tasks.shutdown().await;
+    writer.draft.take();
+    let landed = writer.land().await;
+    outcome.and(landed)
+}
+
+async fn dispatch(
+    mut messages: mpsc::Receiver<Message>,
+    writer: mpsc::Sender<Dispatched>,
+    preparers: Vec<Arc<Preparer>>,
+    workers: usize,
+) {
+    let (threads, room) =
+        (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new((2 * workers + 2) * PIECE_BYTES)));
+    while let Some(mut message) = messages.recv().await {
+        let mut job = None;
+        if let Message::Piece(piece @ Piece { body: Body::Work(_), .. }) = &mut message
+            && let Some(preparer) = preparers.get(piece.member).cloned()
+            && let Body::Work(work) = std::mem::replace(&mut piece.body, Body::Nothing)
+        {
+            let Ok(share) = room.clone().acquire_many_owned(piece.bytes.min(PIECE_BYTES) as u32).await else { return };
+            let Ok(thread) = threads.clone().acquire_owned().await else { return };
+            let (partition, is_bulk) = (piece.partition.clone(), is_bulk(piece));
+            let prepare = move || (preparer.prepare(work, &partition, is_bulk), thread).0;
+            job = Some((tokio::task::spawn_blocking(prepare), share));
+        }
+        if writer.send((message, job)).await.is_err() {
+            return;
+        }
+    }
+}
+
+fn is_bulk(piece: &Piece) -> bool {
+    piece.bytes >= PIECE_BYTES / 8 && piece.backlog > 0
+}
+
+struct Writer<'a> {
+    engine: &'a Arc<Engine>,
+    readers: &'a [Reader],
+    draft: Draft,
+    /// By member, what the log will have once the draft has committed.
+    progress: Vec<Progress>,
+    /// When the draft is to commit, unless it has nothing.
+    due: Option<Instant>,
+    in_flight: Option<JoinHandle<Result<()>>>,
+}
+
+impl Writer<'_> {
+    async fn write(&mut self, mut dispatched: mpsc::Receiver<Dispatched>) -> Result<(), Failure> {
+        let (engine, readers, mut pace) = (self.engine, self.readers, Pace::new(self.readers));
+        let ending = loop {
+            let next = async {
+                let (message, job) = dispatched.recv().await.ok_or_else(|| Error::internal("a run has no end"))?;
+                let Some((job, _share)) = job else { return Ok((message, Prepared::default())) };
+                let prepared = job.await.map_err(panicked)??;
+                if let Message::Piece(piece) = &message {
+                    pace.admit(engine, readers, piece.member, prepared.rows).await;
+                }
+                Ok((message, prepared))
+            };
+            match self.committing_during(next).await? {
+                Ok((Message::End(outcome), _)) => break outcome,
+                Ok((message, prepared)) => self.take(message, prepared).await?,
+                Err(failure) => break Err(failure),
+            }
+        };
+        if self.draft.is_open {
+            return ending.and(Err(Failure::Stop(Error::internal("a source ended within a transaction"))));
+        }
+        if ending.is_ok() {
+            self.committing_during(pace.settle()).await?;
+            self.active().for_each(|member| self.note_progress(member, Progress::Finished));
+        }
+        self.land().await?;
+        self.launch();
+        self.land().await.and(ending)
+    }
+
+    /// Commits whenever it is time to, until `next` is ready and the draft has room for it.
+    async fn committing_during<T>(&mut self, next: impl Future<Output = T>) -> Result<T, Failure> {
+        let mut next = std::pin::pin!(next);
+        loop {
+            let (is_full, now) = (self.draft.is_full(), Instant::now());
+            let due = self.due.filter(|_| !self.draft.is_open && self.in_flight.is_none());
+            if due.is_some_and(|due| is_full || due + OVERTIME <= now) {
+                self.launch();
+                continue;
+            }
+            // A timer would round a time that has passed up to the next millisecond.
+            let is_due = async {
+                if let Some(due) = due.filter(|due| *due > now) {
+                    tokio::time::sleep_until(due).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                Some(landed) = futures::future::OptionFuture::from(self.in_flight.as_mut()) => {
+                    self.in_flight = None;
+                    landed.map_err(panicked)??;
+                }
+                ready = &mut next, if !is_full => return Ok(ready),
+                () = is_due, if due.is_some() => self.launch(),
+            }
+        }
+    }
+
+    fn launch(&mut self) {
+        if self.due.take().is_some() {
+            self.in_flight = Some(tokio::spawn(self.draft.take().commit()));
+        }
+    }
+
+    async fn land(&mut self) -> Result<(), Failure> {
+        let Some(commit) = &mut self.in_flight else { return Ok(()) };
+        let landed = commit.await;
+        self.in_flight = None;
+        Ok(landed.map_err(panicked)??)
+    }
+
+    fn commit_within(&mut self, linger: Duration) {
+        let due = Instant::now() + linger;
+        self.due = Some(self.due.map_or(due, |known| known.min(due)));
+    }
+
+    /// The members that have not been stopped.
+    fn active(&self) -> std::vec::IntoIter<usize> {
+        Vec::from_iter((0..self.readers.len()).filter(|it| self.readers[*it].live.phase() != Phase::Failed)).into_iter()
+    }
+
+    fn note_progress(&mut self, member: usize, progress: Progress) {
+        let matters = progress == Progress::Finished || self.readers[member].definition.event_time().is_some();
+        if matters && std::mem::replace(&mut self.progress[member], progress) != progress {
+            self.draft.advance(member).progress = Some(progress);
+            self.commit_within(EMPTY_LINGER);
+        }
+    }
+
+    fn connect(&mut self) {
+        for member in self.active() {
+            let live = &self.readers[member].live;
+            live.enter(Phase::Running, None);
+            let progress = live.state.lock().frontier.progress();
+            self.note_progress(member, progress);
+        }
+    }
+
+    async fn take(&mut self, message: Message, prepared: Prepared) -> Result<(), Failure> {
+        let readers = self.readers;
+        let reader =
+            |member: usize| readers.get(member).ok_or_else(|| Failure::Stop(Error::internal("no such member")));
+        match message {
+            Message::Piece(piece) => self.take_piece(reader(piece.member)?, piece, prepared).await?,
+            Message::Connected => self.connect(),
+            Message::Trouble(error) => {
+                self.active().for_each(|member| readers[member].report(readers, Phase::Retrying, error.clone()))
+            }
+            Message::Note(note) => readers.iter().for_each(|reader| reader.live.state.lock().note.clone_from(&note)),
+            Message::Stop(member, error) => reader(member)?.report(readers, Phase::Failed, error),
+            Message::Flush(reply) => {
+                self.draft.when_durable(Box::new(move || _ = reply.send(())));
+                self.commit_within(Duration::ZERO);
+            }
+            Message::End(_) => {}
+        }
+        self.engine.sources.announce();
+        Ok(())
+    }
+
+    async fn take_piece(&mut self, reader: &Reader, mut piece: Piece, prepared: Prepared) -> Result<(), Failure> {
+        let (member, phase) = (piece.member, reader.live.phase());
+        let has_body = prepared.was_work || matches!(piece.body, Body::Truncate);
+        self.draft.is_open = piece.continues;
+        if let Some(on_durable) = piece.on_durable.take() {
+            self.draft.when_durable(on_durable);
+            self.commit_within(EMPTY_LINGER);
+        }
+        if phase == Phase::Failed {
+            return Ok(());
+        }
+        let progress = {
+            let mut state = reader.live.state.lock();
+            state.frontier.note(&piece.partition, prepared.latest_us.unwrap_or(NO_WATERMARK), piece.backlog);
+            if piece.position == Position::Forgotten {
+                state.frontier.forget(&piece.partition);
+            }
+            let is_behind = state.frontier.backlog() > 0;
+            state.behind_since = is_behind.then(|| state.behind_since.unwrap_or_else(std::time::Instant::now));
+            state.frontier.progress()
+        };
+        match phase {
+            Phase::Running => self.note_progress(member, progress),
+            _ if has_body => self.connect(),
+            _ => {}
+        }
+        if has_body {
+            let lingers = piece.bytes >= PIECE_BYTES / 8 && !reader.live.is_drained();
+            self.commit_within(if lingers { BULK_LINGER } else { Duration::ZERO });
+        } else if piece.position != Position::Unchanged {
+            self.commit_within(EMPTY_LINGER);
+        }
+        self.draft.add(piece, prepared, reader.tap.abilities.is_exact).await
+    }
+}
