@@ -67,6 +67,8 @@ pub enum ObjectKind {
     View,
     MaterializedView,
     Function,
+    Sink,
+    Subscription,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -97,6 +99,9 @@ pub struct Query {
     /// If it is the body of a function.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<super::Signature>,
+    /// If it is that of a sink or a named subscription.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consumer: Option<Arc<super::Consumer>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,6 +188,8 @@ impl Definition {
 
     pub fn object_kind(&self) -> ObjectKind {
         match self.kind {
+            _ if self.destination().is_some() => ObjectKind::Sink,
+            _ if self.consumer().is_some() => ObjectKind::Subscription,
             Kind::Stream { .. } => ObjectKind::Stream,
             Kind::Table { .. } => ObjectKind::Table,
             Kind::View(Query { signature: Some(_), .. }) => ObjectKind::Function,
@@ -297,7 +304,9 @@ impl Definition {
             let key = keys.into_iter().next();
             let time = key.iter().flatten().copied().find(|column| times[*column].window_edge);
             let is_replaced = self.materialized().is_some_and(|view| view.is_replaced);
-            let stored = !matches!(self.kind, Kind::View(_)) && (!append_only || key.is_some() || is_replaced);
+            let stored = !matches!(self.kind, Kind::View(_))
+                && !self.is_transient()
+                && (!append_only || key.is_some() || is_replaced);
             let unique = self.keys().iter().filter(|key| !key.primary);
             let indexes = stored.then_some(IndexShape { key, time }).into_iter();
             let indexes = indexes.chain(unique.map(|key| IndexShape { key: Some(key.columns.clone()), time: None }));
@@ -324,6 +333,8 @@ impl fmt::Display for ObjectKind {
             Self::View => "view",
             Self::MaterializedView => "materialized view",
             Self::Function => "function",
+            Self::Sink => "sink",
+            Self::Subscription => "subscription",
         })
     }
 }

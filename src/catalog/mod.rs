@@ -4,6 +4,7 @@
 //! a transaction sees its own edits the same way. Applying an edit checks it, so of two transactions
 //! whose edits conflict, the second to commit fails.
 
+mod consumer;
 mod definition;
 mod function;
 mod options;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::consumer::{Consumer, Destination, SinkMode};
 pub use self::definition::{
     Binding, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Query, StoredColumn, TimeTrait,
     Traits, UniqueKey,

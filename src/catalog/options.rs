@@ -85,7 +85,7 @@ impl Options {
         match kind {
             ObjectKind::Stream => &["retention", "max_future", "idle_timeout", "expected_rate", "fillfactor"],
             ObjectKind::Table => &["history", "fillfactor"],
-            ObjectKind::View | ObjectKind::Function => &[],
+            ObjectKind::View | ObjectKind::Function | ObjectKind::Sink | ObjectKind::Subscription => &[],
             ObjectKind::MaterializedView => &[
                 "on_error",
                 "allowed_lateness",

@@ -12,13 +12,14 @@ pub enum SystemRelation {
     Gaps,
     Errors,
     LateRows,
+    Sinks,
     Subscriptions,
     Checkpoints,
     Workers,
 }
 
 impl SystemRelation {
-    pub const ALL: [(&str, Self); 11] = [
+    pub const ALL: [(&str, Self); 12] = [
         ("streams", Self::Streams),
         ("sources", Self::Sources),
         ("views", Self::Views),
@@ -27,6 +28,7 @@ impl SystemRelation {
         ("gaps", Self::Gaps),
         ("errors", Self::Errors),
         ("late_rows", Self::LateRows),
+        ("sinks", Self::Sinks),
         ("subscriptions", Self::Subscriptions),
         ("checkpoints", Self::Checkpoints),
         ("workers", Self::Workers),
@@ -108,6 +110,19 @@ impl SystemRelation {
                 ("given_up", Text),
             ],
             Self::Errors | Self::LateRows => &[("relation", Text), ("pos", BigInt), ("reason", Text), ("data", Text)],
+            Self::Sinks => &[
+                ("name", Text),
+                ("connector", Text),
+                ("relation", Text),
+                ("mode", Text),
+                ("status", Text),
+                ("position", BigInt),
+                ("lag_ms", Double),
+                ("lag_bytes", BigInt),
+                ("rows_out", BigInt),
+                ("retries", BigInt),
+                ("error", Text),
+            ],
             Self::Subscriptions => &[
                 ("id", BigInt),
                 ("relation", Text),
@@ -116,6 +131,10 @@ impl SystemRelation {
                 ("lag_ms", Double),
                 ("rows_sent", BigInt),
                 ("started", TimestampTz),
+                ("name", Text),
+                ("lag_bytes", BigInt),
+                ("unacknowledged", BigInt),
+                ("error", Text),
             ],
             Self::Checkpoints => &[
                 ("id", BigInt),

@@ -3,38 +3,48 @@
 //! A connector only moves rows and says where it is. Order, durability, retries and status are the coordinator's. Those
 //! that are built in use the same traits as one that a program adds to its [`Connectors`].
 
+mod blackhole;
+mod encoding;
 mod feed;
 mod generator;
 mod piece;
 mod retry;
 mod settings;
+mod sink;
 mod source;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use self::encoding::{Encoding, FileEncoder, Format};
 pub use self::feed::{Feed, Guide, Member, Message};
 pub use self::piece::{Action, Body, Decoded, Piece, Position, Rejected, Work};
 pub use self::retry::{Backoff, Failure};
 pub use self::settings::{Secrets, Settings};
+pub use self::sink::{DIFF_COLUMN, Sink, SinkContext, SinkMode, last_of_each_key, named_columns};
 pub use self::source::{Abilities, Positions, Source, SourceContext};
 use crate::error::{Error, Result, SqlState};
 
 type SourceFactory = dyn Fn(&Settings, &SourceContext) -> Result<Arc<dyn Source>> + Send + Sync;
+type SinkFactory = dyn Fn(&Settings, &SinkContext) -> Result<Box<dyn Sink>> + Send + Sync;
 
 /// What `connector = '…'` may name.
 #[derive(Clone)]
 pub struct Connectors {
     sources: BTreeMap<String, Arc<SourceFactory>>,
+    sinks: BTreeMap<String, Arc<SinkFactory>>,
 }
 
 impl Connectors {
     /// Those that are built in. `files` are the directories in which SQL may name files.
     pub fn new(_files: Vec<PathBuf>) -> Self {
-        let mut connectors = Self { sources: BTreeMap::new() };
+        let mut connectors = Self { sources: BTreeMap::new(), sinks: BTreeMap::new() };
         connectors.add_source("generator", generator::Generator::new);
+        connectors.add_sink("blackhole", |_, _| Ok(blackhole::Blackhole));
+        connectors.add_sink("webhook", webhook::Webhook::new);
         connectors
     }
 
@@ -51,6 +61,20 @@ impl Connectors {
         let factory = named(&self.sources, "source", settings.connector())?;
         settings.read_by(|| factory(settings, context))
     }
+
+    /// The same for a sink.
+    pub fn add_sink<S: Sink>(
+        &mut self,
+        name: &str,
+        factory: impl Fn(&Settings, &SinkContext) -> Result<S> + Send + Sync + 'static,
+    ) {
+        self.sinks.insert(name.into(), Arc::new(move |settings, context| Ok(Box::new(factory(settings, context)?))));
+    }
+
+    pub fn sink(&self, settings: &Settings, context: &SinkContext) -> Result<Box<dyn Sink>> {
+        let factory = named(&self.sinks, "sink", settings.connector())?;
+        settings.read_by(|| factory(settings, context))
+    }
 }
 
 impl Default for Connectors {
@@ -61,7 +85,7 @@ impl Default for Connectors {
 
 impl fmt::Debug for Connectors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connectors").field("sources", &self.sources.keys()).finish()
+        f.debug_struct("Connectors").field("sources", &self.sources.keys()).field("sinks", &self.sinks.keys()).finish()
     }
 }
 

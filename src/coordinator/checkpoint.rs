@@ -163,6 +163,7 @@ impl Checkpointer {
             wake.wait_while_for(&mut signals.lock(), |it| !it.closed && it.asked.is_empty() && !in_debt(it), TICK);
             let mut asked = std::mem::take(&mut signals.lock().asked);
             expiry::expire(engine);
+            engine.consumers.supervise(engine);
             engine.pool.relieve(true);
 
             let mut now = signals.lock();
@@ -254,6 +255,7 @@ impl Checkpointer {
         report.written_bytes = writer.bytes;
         // Until the rename is known to be durable, either manifest may be the one that is read.
         self.held.lock().extend(writer.held.iter().cloned());
+        engine.consumers.save(&engine.storage)?;
         engine.storage.write_manifest(&manifest)?;
         *self.held.lock() = writer.held;
         engine.storage.index.flush();
@@ -281,7 +283,10 @@ impl Writer<'_> {
 
         // These have a segment apart from the stores, as they are let go of at other times.
         let (mut parking, mut histories) = (None, Vec::new());
-        for RelationCut { entry, history, status, running, stores } in relations {
+        for RelationCut { entry, mut history, status, running, stores } in relations {
+            if entry.definition.is_transient() {
+                history.skip_expired();
+            }
             let may_park = running.is_some() && entry.definition.options.retention_us.is_none() && history.can_park();
             let history = match may_park {
                 true => Ok(history.park(&mut parking)?),

@@ -128,9 +128,10 @@ impl Unread {
         };
         Some(next.map(|batch| match (batch.rows.num_rows() as u64).checked_sub(wanted) {
             None | Some(0) => batch,
-            Some(excess) => {
-                self.next = Some(Ok(batch.rows.slice(wanted as usize, excess as usize).into()));
-                batch.rows.slice(0, wanted as usize).into()
+            Some(_) => {
+                let (taken, rest) = batch.split(wanted as usize);
+                self.next = Some(Ok(rest));
+                taken
             }
         }))
     }

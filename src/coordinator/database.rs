@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Checkpointer, Manifest, SavedRelation, SavedRunning, sweep};
+use super::consumers::Consumers;
 use super::debt::Debt;
 use super::engine::{Engine, shutting_down};
 use super::flow::Package;
@@ -83,6 +84,7 @@ impl Database {
         let engine = Arc::new(assemble(storage, &manifest, config, runtime.handle().clone())?);
         let running = Running { engine: engine.clone(), threads: Mutex::default(), connectors: Default::default() };
         restore(&engine, &manifest)?;
+        engine.catalog().definitions().for_each(|it| engine.consumers.add(&engine, it, manifest.position));
         replay(&engine, &manifest)?;
         expiry::expire(&engine);
         sweep(&engine);
@@ -100,6 +102,7 @@ impl Database {
         spawn("tuner", Box::new(tuner::run))?;
         spawn("repairer", Box::new(repair::run))?;
         spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
+        engine.consumers.start(&engine);
         runtime.spawn(supervise(engine));
         // A runtime cannot be shut down from within another, which is where a database may be dropped.
         let stopped = running.connectors.0.clone();
@@ -133,6 +136,7 @@ impl Running {
     fn stop_threads(&self) -> bool {
         self.connectors.0.cancel();
         self.connectors.1.lock().take().map(JoinHandle::join);
+        self.engine.consumers.stop();
         ticker::close(&self.engine);
         self.engine.tuner.close();
         self.engine.repairer.close();
@@ -175,6 +179,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         head: Gate::new(manifest.position),
         head_time_us: manifest.time_us.into(),
         lanes: Lanes::start(config.workers, at, rooms, (&registry, &pool, &debt))?,
+        consumers: Consumers::open(&storage, &config.data)?,
         tuner: Default::default(),
         ledgers: Mutex::new(manifest.ledgers.clone()),
         repairer: Default::default(),

@@ -40,7 +40,7 @@ impl Drop for Cancel {
 
 impl Session {
     /// Whether a name is taken and the statement said that this is fine.
-    fn skips_creation(&self, name: &Name, if_not_exists: bool, namespace: &Namespace) -> Result<bool> {
+    pub(super) fn skips_creation(&self, name: &Name, if_not_exists: bool, namespace: &Namespace) -> Result<bool> {
         let (schema, _) = namespace.place(name)?;
         match (namespace.catalog.find(&schema, &name.name), if_not_exists) {
             (None, _) => Ok(false),
@@ -95,8 +95,15 @@ impl Session {
             self.notify(Notice::Notice(notice));
         }
         let query = &statement.body.query;
-        if statement.materialized && query.order_by.is_some() && query.limit_clause.is_none() && query.fetch.is_none() {
-            let notice = Error::new(SqlState::SUCCESSFUL_COMPLETION, "the rows of a materialized view have no order");
+        if view.materialized().is_some()
+            && query.order_by.is_some()
+            && query.limit_clause.is_none()
+            && query.fetch.is_none()
+        {
+            let notice = Error::new(
+                SqlState::SUCCESSFUL_COMPLETION,
+                format!("the rows of a {} have no order", view.object_kind()),
+            );
             self.notify(Notice::Notice(notice.with_hint("Put the ORDER BY in the SELECT that reads the view.")));
         }
     }
@@ -297,6 +304,9 @@ impl Session {
     ) -> Result<()> {
         let Statement::Alter { kind, if_exists, action, .. } = statement else { return Ok(()) };
         let Some(mut old) = self.existing(*kind, name, *if_exists, namespace)? else { return Ok(()) };
+        if old.consumer().is_some() {
+            return self.alter_consumer(&old, action).await;
+        }
         if *kind == ObjectKind::Table {
             self.take_table(&old).await?;
             old = self.namespace(statement)?.get_kind(*kind, name)?.clone();

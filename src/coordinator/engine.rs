@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::{Mutex, RwLock};
 
 use super::checkpoint::Checkpointer;
+use super::consumers::Consumers;
 use super::debt::Debt;
 use super::gate::Gate;
 use super::lanes::{Lanes, Room, Track};
@@ -44,6 +45,7 @@ pub struct Engine {
     /// The time of that position.
     pub head_time_us: AtomicI64,
     pub lanes: Lanes,
+    pub consumers: Consumers,
     pub tuner: Tuner,
     pub ledgers: Ledgers,
     pub repairer: Repairer,
@@ -95,6 +97,11 @@ impl Epoch {
 impl Engine {
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.read().clone()
+    }
+
+    /// The newest position that a relation shows.
+    pub fn position_of(&self, entry: &Entry) -> u64 {
+        if entry.definition.materialized().is_some() { self.lanes.position_of(entry) } else { self.head.position() }
     }
 
     pub fn new_id(&self) -> u64 {
@@ -195,6 +202,7 @@ impl Engine {
         self.lanes.both().iter().for_each(|track| track.publisher.expect(position, arrived));
         self.head_time_us.store(time_us, Relaxed);
         let before = (!edits.is_empty()).then(|| self.catalog());
+        edits.iter().for_each(|edit| self.consumers.edit(self, edit, position));
         self.head.advance(position, || {
             for (entry, write) in &writes {
                 if let Err(error) = self.apply(entry, write) {
@@ -234,6 +242,9 @@ impl Engine {
                 self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
             }
             self.sources.refresh();
+        }
+        if !edits.is_empty() {
+            self.consumers.start_new();
         }
         self.lanes.both().iter().for_each(|it| {
             it.flow.settle_inputs(writes.iter().map(|(entry, write)| (entry.definition.id, write.stamp.commit.rows)))

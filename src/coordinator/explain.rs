@@ -52,6 +52,22 @@ impl Session {
                 };
                 return Ok(text.lines().map(String::from).collect());
             }
+            (ExplainTarget::View(name), _)
+                if let Ok(consumer) = namespace.get(name)
+                    && consumer.consumer().is_some() =>
+            {
+                let to = consumer.destination().map(|it| format!(" to {} mode={}", it.connector, it.mode.name()));
+                let kind = if to.is_some() { "Sink" } else { "Subscription" };
+                let (first, engine) =
+                    (format!("{kind} {}{}", consumer.full_name(), to.unwrap_or_default()), self.engine.clone());
+                let below = match consumer.clone() {
+                    view if view.materialized().is_some() => {
+                        blocking(move || operators_of(&engine, &view, analyze)).await?
+                    }
+                    plain => vec![format!("Scan {}", engine.registry.name_of(plain.followed()))],
+                };
+                return Ok([first].into_iter().chain(below.iter().map(|line| format!("  {line}"))).collect());
+            }
             (ExplainTarget::View(name), _) => namespace.get_kind(ObjectKind::MaterializedView, name)?.clone(),
             _ => return Err(crate::error::Error::internal("a query was not planned")),
         };

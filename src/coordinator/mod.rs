@@ -11,12 +11,14 @@
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
+//! * Sinks and named subscriptions: `consumers`.
 //! * Latency targets: `monitor`, `shedding`, `trial`, `repair`, `difference`.
 //! * Connectors: `sources`.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
 mod backfill;
 mod checkpoint;
+mod consumers;
 mod copy;
 mod cursor;
 mod database;

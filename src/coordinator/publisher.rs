@@ -15,15 +15,20 @@ use super::registry::{Entry, Latency, Registry};
 use crate::data::Changes;
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
-use crate::relations::{Chunk, Commit, Delta, Failures, Hold, Relation, Rows};
+use crate::relations::{Chunk, Commit, Delta, Failures, Hold, Relation, Rows, net};
 use crate::runtime::{Feed, Nudge, Produced, Sink, Step};
 use crate::shedder::{Controller, Work};
 use crate::state::Pool;
+
+const LOOSE_BYTES_MAX: usize = 256 << 20;
 
 /// One view's part of a position that is not complete yet.
 pub struct ViewUpdate {
     entry: Entry,
     delta: Delta,
+    /// A sink that keeps up is about to take its own view's changes, so they stay as they came, and are never copied or
+    /// written. They go to `delta` if they outgrow this many more bytes.
+    loose: Option<(Vec<Changes>, usize)>,
     failures: Option<Arc<Failures>>,
     late_rows: i64,
     sample: Sample,
@@ -50,6 +55,7 @@ struct Replacement<C> {
 pub struct Finished {
     entry: Entry,
     rows: Result<Rows>,
+    loose: Vec<Changes>,
     failures: Option<Arc<Failures>>,
     late_rows: i64,
     sample: Sample,
@@ -61,7 +67,18 @@ impl ViewUpdate {
         let append_only = entry.definition.materialized().is_some_and(|view| view.traits.append_only);
         let shape = entry.definition.shape();
         let delta = Delta::new(shape, append_only && shape.indexes.is_empty(), pool);
-        Self { entry, delta, failures: None, late_rows: 0, sample: Sample::default(), broken: None, replacement: None }
+        let room_bytes = (pool.budget_bytes() / 8).min(LOOSE_BYTES_MAX);
+        let keeps_up = entry.definition.is_transient() && entry.relation.history.bytes() < room_bytes as u64;
+        Self {
+            loose: keeps_up.then_some((Vec::new(), room_bytes)),
+            entry,
+            delta,
+            failures: None,
+            late_rows: 0,
+            sample: Sample::default(),
+            broken: None,
+            replacement: None,
+        }
     }
 
     /// `parts` is all that the workers produced in one step.
@@ -73,7 +90,14 @@ impl ViewUpdate {
             let shape = self.entry.definition.shape();
             let pushed = changes.into_iter().try_for_each(|changes| {
                 self.replacement.iter_mut().try_for_each(|it| it.changes.push(changes.clone(), shape))?;
-                self.delta.push(changes, shape)
+                let Some((mut loose, room_bytes)) = self.loose.take() else { return self.delta.push(changes, shape) };
+                let room_bytes = room_bytes.checked_sub(changes.bytes());
+                loose.push(changes);
+                let Some(room_bytes) = room_bytes else {
+                    return loose.into_iter().try_for_each(|changes| self.delta.push(changes, shape));
+                };
+                self.loose = Some((loose, room_bytes));
+                Ok(())
             });
             self.broken = self.broken.take().or(broken).or(pushed.err());
             self.late_rows += late_rows;
@@ -93,10 +117,20 @@ impl ViewUpdate {
     }
 
     pub fn finish(self) -> Finished {
-        let Self { entry, delta, failures, late_rows, sample, broken, replacement } = self;
+        let Self { entry, delta, loose, failures, late_rows, sample, broken, replacement } = self;
+        let loose = net(loose.unwrap_or_default().0);
+        let (broken, loose) = (broken.or(loose.as_ref().err().cloned()), loose.unwrap_or_default());
         let replacement =
             replacement.map(|it| Replacement { draft: it.draft, changes: it.changes.finish(), _hold: it._hold });
-        Finished { entry, rows: broken.map_or_else(|| delta.finish(), Err), failures, late_rows, sample, replacement }
+        Finished {
+            entry,
+            rows: broken.map_or_else(|| delta.finish(), Err),
+            loose,
+            failures,
+            late_rows,
+            sample,
+            replacement,
+        }
     }
 }
 
@@ -121,7 +155,12 @@ impl Finished {
         }
         status.failures = self.failures.clone().unwrap_or_else(|| status.failures.clone());
         match applied {
-            Ok(rows) if rows.count() == 0 => {}
+            Ok(rows) if rows.count() == 0 => {
+                for changes in self.loose.iter().filter(|changes| !changes.is_empty()) {
+                    let commit = Commit { position, time_us, rows: changes.len(), event: None };
+                    relation.history.append(&commit, &Rows::in_memory(changes.clone(), definition.shape()));
+                }
+            }
             Ok(rows) => {
                 relation.history.append(&Commit { position, time_us, rows: rows.count(), event: None }, &rows);
                 debt.add_rows(&rows);

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::ArrayRef;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-use super::engine::Engine;
+use super::engine::{Engine, shutting_down};
 use super::registry::Entry;
 use crate::catalog::{Catalog, Definition, ObjectKind, in_order};
 use crate::data::Changes;
@@ -133,21 +133,56 @@ impl Health {
     /// Why the view cannot be read, and since which position.
     pub fn failure(&self) -> Option<(Error, u64)> {
         self.views.iter().find_map(|(definition, relation, counts)| {
-            let (name, status) = (definition.full_name(), relation.status.lock());
+            let (kind, name, status) = (definition.object_kind(), definition.full_name(), relation.status.lock());
             if let Some((state, reason)) = &status.broken {
-                let message = format!("materialized view \"{name}\" is no longer maintained: {reason}");
-                return Some((Error::new(*state, message).with_hint("Make it again with CREATE OR REPLACE."), 0));
+                let message = format!("{kind} \"{name}\" is no longer maintained: {reason}");
+                let hint = if definition.consumer().is_some() {
+                    "Drop it and create it again."
+                } else {
+                    "Make it again with CREATE OR REPLACE."
+                };
+                return Some((Error::new(*state, message).with_hint(hint), 0));
             }
             let (FailedRow { data, state, reason }, position) = counts.then(|| status.failures.first())??;
             let (place, hint) = match definition.schema.is_empty() {
                 true => ("a continuous query".into(), "Guard the expression with WHERE, CASE or TRY_CAST.".into()),
                 false => (
-                    format!("materialized view \"{name}\""),
-                    format!("weir.errors lists such rows. Delete them, or ALTER MATERIALIZED VIEW {name} SET (on_error = 'skip')."),
+                    format!("{kind} \"{name}\""),
+                    format!(
+                        "weir.errors lists such rows. Delete them, or ALTER {} {name} SET (on_error = 'skip').",
+                        kind.to_string().to_uppercase()
+                    ),
                 ),
             };
             Some((Error::new(state, format!("{reason} in {place}, on the row {data}")).with_hint(hint), position))
         })
+    }
+}
+
+/// What wakes a reader of a history: the relation, and the views that could fail it.
+#[derive(Default)]
+pub struct Watch {
+    /// The rest is as of this.
+    catalog: Arc<Catalog>,
+    pub health: Health,
+    signals: Vec<watch::Receiver<Option<Error>>>,
+}
+
+impl Watch {
+    /// From here on, any change wakes [`Self::changed`].
+    pub fn refresh(&mut self, engine: &Engine, Entry { definition, relation, .. }: &Entry) {
+        let catalog = engine.catalog();
+        if !Arc::ptr_eq(&catalog, &self.catalog) {
+            let health = Health::of(engine, &catalog, catalog.get(relation.id).unwrap_or(definition));
+            let upstream = health.views.iter().skip(1).map(|(_, upstream, _)| upstream.watch());
+            *self = Self { signals: [relation.watch()].into_iter().chain(upstream).collect(), catalog, health };
+        }
+        self.signals.iter_mut().for_each(watch::Receiver::mark_unchanged);
+    }
+
+    pub async fn changed(&mut self) -> Result<()> {
+        let changes = self.signals.iter_mut().map(|signal| Box::pin(signal.changed()));
+        futures::future::select_all(changes).await.0.map_err(|_| shutting_down())
     }
 }
 
@@ -204,8 +239,10 @@ impl Reading {
 /// The position, and a source for each of `wanted`. It may miss the commits of the last `staleness`.
 pub fn pin(engine: &Engine, wanted: Vec<Wanted>, staleness: Duration) -> oneshot::Receiver<(u64, Vec<Result<Source>>)> {
     let (reply, pinned) = oneshot::channel();
-    let has = |kind| wanted.iter().any(|it| it.definition.object_kind() == kind);
-    let (has_tables, has_views) = (has(ObjectKind::Table), has(ObjectKind::MaterializedView));
+    let (has_tables, has_views) = (
+        wanted.iter().any(|it| it.definition.object_kind() == ObjectKind::Table),
+        wanted.iter().any(|it| it.definition.materialized().is_some()),
+    );
     let unsound = engine.check_sound().err().filter(|_| has_tables);
     let [priority, exact] = engine.lanes.both().map(|track| track.publisher.clone());
     let head = engine.head.position();

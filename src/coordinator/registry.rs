@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::engine::now_us;
 use super::sources::Live;
 use super::subscription::Recent;
 use crate::catalog::{Definition, changed_concurrently};
@@ -65,6 +66,12 @@ pub struct Latency {
 }
 
 impl Entry {
+    /// How long its oldest change after one position and up to another has waited, if there is any.
+    pub fn lag_ms(&self, after: u64, up_to: u64) -> Result<Option<f64>> {
+        let oldest = self.relation.history.scan_retained(after, up_to, self.definition.shape()).0.next().transpose()?;
+        Ok(oldest.map(|chunk| (now_us() - chunk.first().time_us) as f64 / 1000.0))
+    }
+
     pub fn is_urgent(&self) -> bool {
         self.activity.is_urgent.load(SeqCst)
     }

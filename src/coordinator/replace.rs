@@ -110,7 +110,7 @@ impl Session {
         if replacement.views[0].0.signature().is_some() {
             dependents.iter().try_for_each(|view| crate::sql::function::check_caller(view, &namespace))?;
         }
-        for dependent in dependents.iter().filter(|it| !are_kept && it.materialized().is_some()) {
+        for dependent in dependents.iter().filter(|it| !are_kept && it.materialized().is_some() && !it.is_transient()) {
             let again = define::again(dependent, &namespace).and_then(|again| define::replacement(again, dependent));
             let again = Arc::new(again.map_err(|error| {
                 let message =
@@ -119,6 +119,10 @@ impl Session {
             })?);
             Arc::make_mut(&mut namespace.catalog).apply(&Edit::Alter(again.clone()))?;
             replacement.views.push(with_draft(again));
+        }
+        for consumer in dependents.iter().filter(|it| it.consumer().is_some()) {
+            let [old, new] = [&catalog, &namespace.catalog].map(|it| it.get(consumer.followed()).unwrap_or(consumer));
+            crate::sql::consumer::check_replacement(consumer, [old, new], !are_kept)?;
         }
         Ok(replacement)
     }

@@ -1,6 +1,7 @@
 //! What a statement gives back to whoever ran it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
@@ -47,17 +48,34 @@ pub struct Batch {
     pub rows: RecordBatch,
     /// For a batch that many subscribers get: its bytes in each form that one of them has needed.
     encodings: Option<Arc<Encodings>>,
+    /// For rows that can be acknowledged: counts those that the client has been sent.
+    sent: Option<Arc<AtomicU64>>,
 }
 
 impl From<RecordBatch> for Batch {
     fn from(rows: RecordBatch) -> Self {
-        Self { rows, encodings: None }
+        Self { rows, encodings: None, sent: None }
     }
 }
 
 impl Batch {
     pub(super) fn shared(rows: RecordBatch) -> Self {
-        Self { rows, encodings: Some(Arc::default()) }
+        Self { rows, encodings: Some(Arc::default()), sent: None }
+    }
+
+    pub(super) fn counted(rows: RecordBatch, sent: &Arc<AtomicU64>) -> Self {
+        Self { rows, encodings: None, sent: Some(sent.clone()) }
+    }
+
+    /// The first `count` rows, and the rest.
+    pub fn split(&self, count: usize) -> (Self, Self) {
+        let part = |start, len| Self { rows: self.rows.slice(start, len), encodings: None, sent: self.sent.clone() };
+        (part(0, count), part(count, self.rows.num_rows() - count))
+    }
+
+    /// Whoever gives rows to the client says so here. Only then can a named subscription's rows be acknowledged.
+    pub fn note_sent(&self, rows: usize) {
+        self.sent.iter().for_each(|sent| _ = sent.fetch_add(rows as u64, Relaxed));
     }
 
     /// For a shared batch, what `encode` gives, which runs only once for each `form`.

@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, StringViewArray};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
+use super::consumers::{self, Leases};
 use super::copy::copy_options;
 use super::cursor::Cursors;
 use super::engine::{Engine, now_us};
@@ -33,6 +34,7 @@ pub struct Session {
     pub(super) settings: Settings,
     pub(super) transaction: Transaction,
     pub(super) cursors: Cursors,
+    pub(super) leases: Leases,
     notices: mpsc::Sender<Notice>,
 }
 
@@ -52,6 +54,7 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::CreateView(it) => {
             on("CREATE", if it.materialized { &ObjectKind::MaterializedView } else { &ObjectKind::View })
         }
+        Statement::CreateConsumer(it) => on("CREATE", &it.kind),
         Statement::CreateFunction(_) => on("CREATE", &ObjectKind::Function),
         Statement::DropFunction { .. } => on("DROP", &ObjectKind::Function),
         Statement::Drop { kind, .. } => on("DROP", kind),
@@ -65,7 +68,15 @@ impl Session {
     pub(super) fn new(engine: Arc<Engine>, settings: Settings) -> (Self, mpsc::Receiver<Notice>) {
         let (id, (notices, receiver)) = (engine.next_session.fetch_add(1, Relaxed), mpsc::channel(NOTICES_MAX));
         (
-            Self { engine, id, settings, transaction: Transaction::default(), cursors: Cursors::default(), notices },
+            Self {
+                engine,
+                id,
+                settings,
+                transaction: Transaction::default(),
+                cursors: Cursors::default(),
+                leases: Leases::default(),
+                notices,
+            },
             receiver,
         )
     }
@@ -252,6 +263,7 @@ impl Session {
             }
             Statement::CreateRelation(create) => self.create_relation(create, namespace).await?,
             Statement::CreateView(create) => self.create_view(create, namespace).await?,
+            Statement::CreateConsumer(create) => self.create_consumer(create, namespace).await?,
             Statement::Drop { kind, names, if_exists, cascade } => {
                 self.drop_relations(*kind, names, *if_exists, *cascade, namespace).await?
             }
@@ -301,6 +313,9 @@ impl Session {
                 return self.cursors.fetch(cursor, *count, options).map(Response::Rows);
             }
             Statement::Close { cursor } => self.cursors.close(cursor.as_ref()).map(|()| "CLOSE CURSOR")?,
+            Statement::Acknowledge { subscription, up_to } => {
+                return Ok(Response::Done(format!("ACK {}", self.acknowledge(subscription, *up_to, namespace)?)));
+            }
 
             Statement::Begin { read_only } => {
                 if std::mem::replace(&mut self.transaction.explicit, true) {
@@ -332,12 +347,14 @@ impl Session {
             }
             Statement::DiscardAll => {
                 self.reset_settings().and_then(|()| self.cursors.close(None))?;
+                self.leases = Leases::default();
                 return Ok(Response::Deallocate { name: None, tag: "DISCARD ALL" });
             }
             Statement::Checkpoint => {
                 if !self.transaction.explicit {
                     self.commit().await?;
                 }
+                consumers::roll(&self.engine).await?;
                 self.engine.checkpointer.checkpoint().await.map(|()| "CHECKPOINT")?
             }
             Statement::WaitFor(names) => self.wait_for_sources(names, namespace).await.map(|()| "WAIT")?,
@@ -372,7 +389,9 @@ impl Session {
                     Listing::Views => Some(ObjectKind::View),
                     Listing::MaterializedViews => Some(ObjectKind::MaterializedView),
                     Listing::Functions => Some(ObjectKind::Function),
-                    Listing::Sources | Listing::Sinks => None,
+                    Listing::Sinks => Some(ObjectKind::Sink),
+                    Listing::Subscriptions => Some(ObjectKind::Subscription),
+                    Listing::Sources => None,
                 };
                 let mut names: Vec<String> = catalog
                     .definitions()

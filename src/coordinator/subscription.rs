@@ -12,22 +12,21 @@ use arrow::array::{ArrayRef, Int64Array, new_null_array};
 use arrow::datatypes::SchemaRef;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::engine::{Engine, Uncommitted, now_us, shutting_down};
+use super::engine::{Engine, Uncommitted, now_us};
 use super::prepared::{Planned, Work, subscription_columns};
-use super::read::{Access, Health, Source};
+use super::read::{Access, Source, Watch};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
 use super::{Batch, Rows, RowsTag, Session, expiry};
-use crate::catalog::{Catalog, Definition};
+use crate::catalog::{Definition, ObjectKind};
 use crate::data::{batch_of, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Field;
 use crate::relations::{Chunk, Delta};
-use crate::sql::define;
 use crate::sql::statement::{Emit, Subscribe, SubscribeTarget};
+use crate::sql::{cannot_read, define};
 
 const QUIET_PROGRESS: Duration = Duration::from_secs(1);
 /// How much of the history a subscriber holds at a time.
@@ -56,7 +55,7 @@ pub struct Subscribers {
     next_id: AtomicU64,
 }
 
-type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
+pub type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 
 struct Subscription {
     engine: Arc<Engine>,
@@ -65,8 +64,7 @@ struct Subscription {
     definition: Arc<Definition>,
     schema: SchemaRef,
     temporary: Option<Uncommitted>,
-    /// As of this catalog, with what wakes it: the relation, and the views that could fail it.
-    watched: (Arc<Catalog>, Health, Vec<watch::Receiver<Option<Error>>>),
+    watch: Watch,
 
     /// Changes up to here have been taken from the history.
     after: u64,
@@ -109,6 +107,15 @@ impl Session {
             self.commit().await?;
         }
 
+        if let SubscribeTarget::Relation(name) = &statement.target {
+            match planned.namespace.get(name)? {
+                it if it.object_kind() == ObjectKind::Subscription => {
+                    return self.subscribe_by_name(statement, it).await;
+                }
+                it if it.object_kind() == ObjectKind::Sink => return Err(cannot_read(it).at(name.span)),
+                _ => {}
+            }
+        }
         let (definition, temporary) = match (&planned.work, &statement.target) {
             (Work::Query(_), _) if statement.after.is_some() => {
                 return Err(Error::unsupported(
@@ -169,7 +176,7 @@ impl Session {
             shown: by_id.lock().entry(id).or_insert(Arc::new(shown)).clone(),
             engine: self.engine.clone(),
             schema: schema_of(&columns),
-            watched: Default::default(),
+            watch: Watch::default(),
             snapshot_at: wants_snapshot.then_some(position.min(up_to)),
             rows_left: statement.limit.unwrap_or(u64::MAX),
             progress: progress.then(|| Instant::now() - if wants_snapshot { Duration::ZERO } else { QUIET_PROGRESS }),
@@ -193,7 +200,7 @@ impl Session {
 
 /// The contents at `positions.start`, from a snapshot at `positions.end`. A large one goes to disk, as a
 /// snapshot that is held keeps in memory all that changes meanwhile.
-fn contents_at(
+pub fn contents_at(
     engine: &Engine,
     entry: &Entry,
     definition: &Definition,
@@ -243,23 +250,13 @@ impl Subscription {
 
     /// Takes the next stretch of the history, unless there is none yet.
     fn start_round(&mut self) -> Result<bool> {
-        let (relation, catalog) = (&self.shown.entry.relation, self.engine.catalog());
-        if !Arc::ptr_eq(&catalog, &self.watched.0) {
-            let health = Health::of(&self.engine, &catalog, catalog.get(relation.id).unwrap_or(&self.definition));
-            let upstream = health.views.iter().skip(1).map(|(_, upstream, _)| upstream.watch());
-            self.watched = (catalog, health.clone(), [relation.watch()].into_iter().chain(upstream).collect());
-        }
-        self.watched.2.iter_mut().for_each(watch::Receiver::mark_unchanged);
+        let relation = &self.shown.entry.relation;
+        self.watch.refresh(&self.engine, &self.shown.entry);
         relation.check_open()?;
-        let Engine { lanes, head, .. } = &*self.engine;
-        let newest = if self.definition.materialized().is_some() {
-            lanes.position_of(&self.shown.entry)
-        } else {
-            head.position()
-        };
+        let newest = self.engine.position_of(&self.shown.entry);
         let mut end = self.snapshot_at.unwrap_or(newest.min(self.up_to));
         if let Some((error, since)) =
-            self.watched.1.failure().filter(|(_, since)| self.snapshot_at.is_none() && *since <= self.up_to)
+            self.watch.health.failure().filter(|(_, since)| self.snapshot_at.is_none() && *since <= self.up_to)
         {
             // What came before the failure is still sent.
             end = Some(end.min(since.saturating_sub(1))).filter(|end| *end > self.after).ok_or(error)?;
@@ -300,11 +297,10 @@ impl Subscription {
             if self.definition.materialized().is_some() { lanes.of(&self.shown.entry) } else { &lanes.priority };
         let mut published = track.publisher.progress.subscribe();
         let (after, has_end) = (self.after, self.up_to < u64::MAX);
-        let changed = futures::future::select_all(self.watched.2.iter_mut().map(|signal| Box::pin(signal.changed())));
         let quiet_at = self.progress.map(|last| last + QUIET_PROGRESS);
         let was_quiet = tokio::select! {
             biased;
-            (outcome, ..) = changed => outcome.map(|()| false).map_err(|_| shutting_down())?,
+            outcome = self.watch.changed() => outcome.map(|()| false)?,
             _ = published.wait_for(|position| *position > after), if has_end => false,
             () = async { tokio::time::sleep_until(quiet_at.unwrap_or_else(Instant::now)).await }, if quiet_at.is_some() => true,
         };

@@ -11,12 +11,12 @@ use arrow::array::{
 };
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 
-use super::engine::{Engine, now_us, shutting_down};
+use super::engine::{Engine, shutting_down};
 use super::lanes::Track;
 use super::read::{Health, Source};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
-use super::{Session, monitor, sources};
+use super::{Session, consumers, monitor, sources};
 use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
 use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
 use crate::error::Result;
@@ -55,9 +55,11 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
             SystemRelation::PlanChanges => plan_changes(&engine),
             SystemRelation::Gaps => gaps(&engine),
             SystemRelation::Errors => {
-                errors(&of_kind(ObjectKind::MaterializedView), sources::rejections(&engine, &catalog))
+                let views = [ObjectKind::MaterializedView, ObjectKind::Sink, ObjectKind::Subscription].map(of_kind);
+                errors(&views.concat(), sources::rejections(&engine, &catalog))
             }
             SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
+            SystemRelation::Sinks => sinks(&consumers::list(&engine, ObjectKind::Sink)?),
             SystemRelation::Subscriptions => subscriptions(&engine)?,
             SystemRelation::Checkpoints => checkpoints(&engine),
             SystemRelation::Workers => workers(&engine),
@@ -125,7 +127,9 @@ fn streams(engine: &Engine, streams: &[Listed]) -> Vec<ArrayRef> {
 
 fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<ArrayRef> {
     // Other sessions' views are listed while they are being built.
-    let is_new = |entry: &Entry| entry.life == Life::Provisional && entry.definition.materialized().is_some();
+    let is_new = |entry: &Entry| {
+        entry.life == Life::Provisional && entry.definition.object_kind() == ObjectKind::MaterializedView
+    };
     let building =
         engine.registry.entries().into_iter().filter(|it| is_new(it) && catalog.get(it.definition.id).is_none());
     views.extend(building.map(|entry| (entry.definition.clone(), entry)));
@@ -276,34 +280,62 @@ fn late_in(chunk: &Chunk, stream: &Definition, zone: Zone) -> Result<Vec<ArrayRe
     Ok(incidents(&late))
 }
 
+fn sinks(sinks: &[consumers::Listed]) -> Vec<ArrayRef> {
+    vec![
+        texts(sinks, |it| Some(it.definition.full_name())),
+        texts(sinks, |it| Some(it.definition.destination()?.connector.clone())),
+        texts(sinks, |it| it.relation.clone()),
+        texts(sinks, |it| Some(it.definition.sink_mode()?.name().into())),
+        texts(sinks, |it| Some(it.status.into())),
+        counts(sinks, |it| it.position),
+        numbers(sinks, |it| Some(it.lag_ms)),
+        counts(sinks, |it| it.lag_bytes),
+        counts(sinks, |it| it.rows),
+        counts(sinks, |it| it.retries),
+        texts(sinks, |it| it.error.clone()),
+    ]
+}
+
+/// Those of connections have an id and a start, and the named ones a name.
 fn subscriptions(engine: &Engine) -> Result<Vec<ArrayRef>> {
     let subscribers: Vec<_> = engine.subscribers.by_id.lock().clone().into_iter().collect();
     let mut rows = Vec::new();
     for (id, subscriber) in subscribers {
-        let Entry { definition, relation, .. } =
-            engine.registry.get(subscriber.entry.definition.id).unwrap_or(subscriber.entry.clone());
+        let entry = engine.registry.get(subscriber.entry.definition.id).unwrap_or(subscriber.entry.clone());
         let (position, newest) = (subscriber.position.load(Relaxed), engine.lanes.position_of(&subscriber.entry));
-        let (mut unsent, from) = relation.history.scan_retained(position, newest, definition.shape());
-        let oldest_us = unsent.next().transpose()?.map(|chunk| chunk.first().time_us);
-        let status = if from > position {
-            "expired"
-        } else if oldest_us.is_some() {
-            "behind"
-        } else {
-            "running"
+        let (lag_ms, history) = (entry.lag_ms(position, newest)?, &entry.relation.history);
+        let status = match lag_ms {
+            _ if history.expired_through() > position => "expired",
+            Some(_) => "behind",
+            None => "running",
         };
-        let position = if status == "running" { newest.max(position) } else { position };
-        let lag_ms = oldest_us.map_or(0.0, |oldest_us| (now_us() - oldest_us) as f64 / 1000.0);
-        rows.push((id, definition.full_name(), status, position, lag_ms, subscriber));
+        let listed = consumers::Listed {
+            relation: Some(entry.definition.full_name()),
+            status,
+            position: if status == "running" { newest.max(position) } else { position },
+            lag_ms: lag_ms.unwrap_or(0.0),
+            lag_bytes: history.bytes_after(position),
+            rows: subscriber.rows_sent.load(Relaxed),
+            retries: 0,
+            unacknowledged: 0,
+            error: None,
+            definition: entry.definition.clone(),
+        };
+        rows.push((Some((id as i64, subscriber.started_us)), listed));
     }
+    rows.extend(consumers::list(engine, ObjectKind::Subscription)?.into_iter().map(|named| (None, named)));
     Ok(vec![
-        counts(&rows, |row| row.0),
-        texts(&rows, |row| Some(row.1.clone())),
-        texts(&rows, |row| Some(row.2.into())),
-        counts(&rows, |row| row.3),
-        numbers(&rows, |row| Some(row.4)),
-        counts(&rows, |row| row.5.rows_sent.load(Relaxed)),
-        times(&rows, |row| Some(row.5.started_us)),
+        Arc::new(Int64Array::from_iter(rows.iter().map(|(own, _)| own.map(|(id, _)| id)))),
+        texts(&rows, |(_, it)| it.relation.clone()),
+        texts(&rows, |(_, it)| Some(it.status.into())),
+        counts(&rows, |(_, it)| it.position),
+        numbers(&rows, |(_, it)| Some(it.lag_ms)),
+        counts(&rows, |(_, it)| it.rows),
+        times(&rows, |(own, _)| own.map(|(_, started_us)| started_us)),
+        texts(&rows, |(own, it)| own.is_none().then(|| it.definition.full_name())),
+        counts(&rows, |(_, it)| it.lag_bytes),
+        counts(&rows, |(_, it)| it.unacknowledged),
+        texts(&rows, |(_, it)| it.error.clone()),
     ])
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::consumers::Acknowledgement;
 use super::engine::{Engine, Uncommitted, shutting_down};
 use super::locks::{SessionId, TableLock};
 use super::sequencer::{Proposal, Receipt, Request};
@@ -34,6 +35,7 @@ pub struct Transaction {
     pub created: Vec<Uncommitted>,
     pub streams: BTreeMap<RelationId, StreamWrite>,
     pub tables: BTreeMap<RelationId, TableWrite>,
+    pub acknowledgements: Vec<Acknowledgement>,
 }
 
 #[derive(Default)]
@@ -151,8 +153,23 @@ impl Session {
         if self.transaction.explicit { Err(refusal()) } else { self.commit().await }
     }
 
-    /// Makes the writes and edits durable. Once they are queued, dropping this does not stop them.
+    /// What it has acknowledged comes last, so a crash in between only has that delivered again.
     pub(super) async fn commit(&mut self) -> Result<()> {
+        let acknowledgements = std::mem::take(&mut self.transaction.acknowledgements);
+        let made_or_dropped = Vec::from_iter(self.transaction.edits.iter().filter_map(|edit| match edit {
+            Edit::Create(definition) => Some(definition.id),
+            Edit::Drop(id) => Some(*id),
+            _ => None,
+        }));
+        self.commit_writes().await?;
+        if !made_or_dropped.is_empty() {
+            Box::pin(self.engine.consumers.settle(&made_or_dropped)).await;
+        }
+        Acknowledgement::commit(acknowledgements, &self.engine).await
+    }
+
+    /// Makes the writes and edits durable. Once they are queued, dropping this does not stop them.
+    async fn commit_writes(&mut self) -> Result<()> {
         if !self.transaction.has_writes() && !self.transaction.has_edits() {
             return Ok(());
         }

@@ -233,6 +233,7 @@ pub fn view(statement: &CreateView, namespace: &Namespace, id: RelationId) -> Re
         zone: namespace.zone,
         bindings: resolver.into_bindings(),
         signature: None,
+        consumer: None,
     };
     let view = Definition::new(id, namespace.place(&statement.name)?, stored, options, Kind::View(query));
     if statement.materialized {
@@ -250,7 +251,8 @@ pub fn temporary(
     namespace: &Namespace,
     id: RelationId,
 ) -> Result<Definition> {
-    let query = Query { text: String::new(), zone: namespace.zone, bindings: Vec::new(), signature: None };
+    let query =
+        Query { text: String::new(), zone: namespace.zone, bindings: Vec::new(), signature: None, consumer: None };
     let (place, columns) = ((String::new(), "(query)".into()), columns.iter().cloned().map(StoredColumn::plain));
     let view = Definition::new(id, place, columns.collect(), Options::default(), Kind::View(query));
     maintained(view, plan, emit, &namespace.catalog)

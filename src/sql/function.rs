@@ -74,7 +74,13 @@ pub fn define(statement: &CreateFunction, namespace: &Namespace, id: RelationId)
     let resolver = namespace.resolver();
     check_body(signature, body, result, &resolver, namespace.zone)?;
     let (bindings, place) = (resolver.into_bindings(), (namespace.place(name)?.0, signature.key()));
-    let query = Query { text: body.clone(), zone: namespace.zone, bindings, signature: Some(signature.clone()) };
+    let query = Query {
+        text: body.clone(),
+        zone: namespace.zone,
+        bindings,
+        signature: Some(signature.clone()),
+        consumer: None,
+    };
     let columns = vec![StoredColumn::plain(Column::new(&name.name, result.clone()))];
     Ok(Definition::new(id, place, columns, Options::default(), Kind::View(query)))
 }

@@ -8,6 +8,7 @@
 //! ```
 
 pub mod alter;
+pub mod consumer;
 pub mod define;
 mod formula;
 pub mod function;
@@ -26,5 +27,5 @@ pub mod values;
 pub mod write;
 
 pub use self::function::register_function;
-pub use self::namespace::{Namespace, Scanned};
+pub use self::namespace::{Namespace, Scanned, cannot_read};
 pub use self::parser::parse;

@@ -151,6 +151,9 @@ impl Namespace {
     /// A plain view's query, or None for a relation that is stored.
     pub fn expanded(&self, name: &Name) -> Result<Option<Bound>> {
         let definition = self.get(name)?;
+        if definition.consumer().is_some() {
+            return Ok(None);
+        }
         let columns = definition.plain_columns();
         let source =
             self.resolver().source_of(definition, &columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>())?;
@@ -170,6 +173,12 @@ impl Namespace {
     pub fn bind(&self, query: &ast::Query, parameters: &[Option<SqlType>]) -> Result<Bound> {
         query::bind(query, &self.resolver(), parameters, self.zone)
     }
+}
+
+pub fn cannot_read(consumer: &Definition) -> Error {
+    let (kind, name) = (consumer.object_kind(), &consumer.name);
+    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot read {kind} \"{name}\""))
+        .with_hint(format!("It keeps no rows. weir.{kind}s shows how far it is."))
 }
 
 fn system_relation(name: &str) -> Option<SystemRelation> {
@@ -270,6 +279,9 @@ impl Relations for Resolver<'_> {
                 plan: None,
             }));
         };
+        if definition.consumer().is_some() {
+            return Err(cannot_read(definition));
+        }
         let binding = fixed.flatten().cloned().unwrap_or_else(|| Binding {
             schema: schema.map(String::from),
             name: name.to_owned(),

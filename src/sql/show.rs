@@ -37,12 +37,21 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
     let names = |columns: &[usize]| columns.iter().map(name_of).collect::<Vec<_>>().join(", ");
 
     if let Some(query) = definition.query() {
-        let columns = names(&Vec::from_iter(0..definition.columns.len() - usize::from(has_exact_column(definition))));
         let emit = match definition.materialized().map(super::define::emit_of).unwrap_or_default() {
             Emit::Changes => String::new(),
             Emit::OnWindowClose => "\nEMIT ON WINDOW CLOSE".into(),
             Emit::Every(every_us) => format!("\nEMIT CHANGES EVERY INTERVAL '{}'", display_span(every_us)),
         };
+        if let Some(consumer) = definition.consumer() {
+            let word = if consumer.destination.is_some() { "FROM" } else { "ON" };
+            return Ok(
+                match definition.reads().next().and_then(|id| catalog.get(id)).filter(|_| consumer.names_relation) {
+                    Some(relation) => format!("{start} {word} {}{emit}{with}", qualified(relation)),
+                    None => format!("{start} AS\n{}{emit}\n{}", current_text(query, catalog)?, with.trim_start()),
+                },
+            );
+        }
+        let columns = names(&Vec::from_iter(0..definition.columns.len() - usize::from(has_exact_column(definition))));
         return Ok(format!("{start} ({columns}){with} AS\n{}{emit}", current_text(query, catalog)?));
     }
     let mut elements: Vec<String> = definition.columns.iter().map(column).collect();

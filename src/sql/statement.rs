@@ -34,6 +34,7 @@ pub enum Statement {
     DropSchema { names: Vec<Word>, if_exists: bool, cascade: bool },
     CreateRelation(CreateRelation),
     CreateView(CreateView),
+    CreateConsumer(CreateConsumer),
     Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
     /// Only SET and RESET take several names.
     Alter { kind: ObjectKind, names: Vec<Name>, if_exists: bool, action: AlterAction },
@@ -54,6 +55,7 @@ pub enum Statement {
     Fetch { cursor: Word, count: Option<u64>, options: Vec<Setting> },
     /// No `cursor` means ALL.
     Close { cursor: Option<Word> },
+    Acknowledge { subscription: Name, up_to: Option<u64> },
 
     /// No `value` means DEFAULT, as in RESET.
     Set { name: Word, value: Option<String>, local: bool, tag: &'static str },
@@ -101,6 +103,7 @@ pub enum Listing {
     Views,
     MaterializedViews,
     Sinks,
+    Subscriptions,
     Functions,
 }
 
@@ -265,6 +268,15 @@ pub struct CreateView {
     pub body: Continuous,
     /// The query as it was typed, without its EMIT clause.
     pub query_text: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateConsumer {
+    /// A sink or a subscription.
+    pub kind: ObjectKind,
+    /// If one is named in place of a query, which then selects all of it.
+    pub relation: Option<Name>,
+    pub view: CreateView,
 }
 
 #[derive(Clone, Debug)]

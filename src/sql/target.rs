@@ -39,7 +39,8 @@ pub fn rounded(column: &StoredColumn, values: ArrayRef) -> Result<ArrayRef> {
 impl Target {
     pub fn new(name: &Name, namespace: &Namespace) -> Result<Self> {
         let definition = namespace.get(name)?.clone();
-        if let kind @ (ObjectKind::View | ObjectKind::MaterializedView) = definition.object_kind() {
+        let kind = definition.object_kind();
+        if !matches!(kind, ObjectKind::Stream | ObjectKind::Table) {
             return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change {kind} \"{}\"", name.name))
                 .with_hint("Write to the streams and tables that it reads.")
                 .at(name.span));

@@ -10,26 +10,49 @@ use super::{File, FileSystem, IoContext, Storage, damaged};
 use crate::error::{Error, Result};
 
 const KIND: &[u8; 4] = b"MANI";
+const BOOKMARKS: &str = "bookmarks";
 
 impl Storage {
     /// There is none in a new directory.
     pub fn read_manifest<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let path = self.directory.join("manifest");
-        let file = match self.disk.open(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-            other => other.at(&path, "open")?,
-        };
-        frame::check_file_header(&*file, &path, KIND)?;
-        let bytes = frame::read_whole(&*file, &path)?;
-        let json =
-            frame::payload(&bytes[FILE_HEADER_BYTES..], 0).ok_or_else(|| damaged(&path, "its checksum is wrong"))?;
-        serde_json::from_slice(json).map(Some).map_err(|error| damaged(&path, error))
+        self.read_document(&self.directory.join("manifest"))
     }
 
     pub fn write_manifest(&self, manifest: &impl Serialize) -> Result<()> {
+        self.write_document(&self.directory, "manifest", manifest)
+    }
+
+    /// The positions of sinks and named subscriptions, which are kept in the same way.
+    pub fn read_bookmarks<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let directory = self.directory.join(BOOKMARKS);
+        let bookmarks = self.read_document(&directory.join(BOOKMARKS))?;
+        // A killed process may have had no time to make its rename durable.
+        bookmarks.iter().try_for_each(|_| self.disk.sync_directory(&directory).at(&directory, "sync"))?;
+        Ok(bookmarks)
+    }
+
+    pub fn write_bookmarks(&self, bookmarks: &impl Serialize) -> Result<()> {
+        let directory = self.directory.join(BOOKMARKS);
+        self.disk.create_directory(&directory).at(&directory, "create")?;
+        self.write_document(&directory, BOOKMARKS, bookmarks)
+    }
+
+    fn read_document<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        let file = match self.disk.open(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            other => other.at(path, "open")?,
+        };
+        frame::check_file_header(&*file, path, KIND)?;
+        let bytes = frame::read_whole(&*file, path)?;
+        let json =
+            frame::payload(&bytes[FILE_HEADER_BYTES..], 0).ok_or_else(|| damaged(path, "its checksum is wrong"))?;
+        serde_json::from_slice(json).map(Some).map_err(|error| damaged(path, error))
+    }
+
+    fn write_document(&self, directory: &Path, name: &str, document: &impl Serialize) -> Result<()> {
         let mut bytes = frame::file_header(KIND);
-        frame::append_frame(&mut bytes, |out| serde_json::to_writer(out, manifest).map_err(Error::internal))?;
-        write_atomically(&*self.disk, &self.directory, "manifest", &bytes).map(drop)
+        frame::append_frame(&mut bytes, |out| serde_json::to_writer(out, document).map_err(Error::internal))?;
+        write_atomically(&*self.disk, directory, name, &bytes).map(drop)
     }
 }
 

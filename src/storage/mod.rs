@@ -4,6 +4,7 @@
 //! manifest        the last checkpoint, replaced by rename
 //! log/P.wal       the commits from position P on
 //! segments/N.seg  rows and state, written once
+//! bookmarks/      how far sinks and named subscriptions are, replaced by rename
 //! index/          where in a segment a position or a time is; can be deleted
 //! ```
 //!

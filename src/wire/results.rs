@@ -91,7 +91,7 @@ async fn next_batch(client: &mut Client, batches: &mut Batches, is_live: bool) -
 pub struct Results {
     batches: Batches,
     /// What a row limit left of the last batch.
-    rest: Option<RecordBatch>,
+    rest: Option<Batch>,
     tag: RowsTag,
     formats: Formats,
     zone: Zone,
@@ -127,7 +127,7 @@ impl Results {
         let mut sent = 0;
         while sent < rows_max {
             let batch = match self.rest.take() {
-                Some(rest) => rest.into(),
+                Some(rest) => rest,
                 None => match next_batch(client, &mut self.batches, self.live_form.is_some()).await? {
                     Some(batch) => batch,
                     None => break,
@@ -135,8 +135,9 @@ impl Results {
             };
             let count = self.encode(&mut client.output, &batch, rows_max - sent)?;
             if count < batch.rows.num_rows() {
-                self.rest = Some(batch.rows.slice(count, batch.rows.num_rows() - count));
+                self.rest = Some(batch.split(count).1);
             }
+            batch.note_sent(count);
             sent += count as u64;
             if client.output.is_full() {
                 client.flush().await?;
@@ -232,6 +233,7 @@ pub async fn copy_out(client: &mut Client, rows: Rows, options: CopyOptions) -> 
                 pending.extend_from_slice(row);
                 client.output.copy_data(&std::mem::take(&mut pending));
             })?;
+            shared.note_sent(COPY_SLICE_ROWS.min(batch.num_rows() - start));
             if client.output.is_full() {
                 client.flush().await?;
             }

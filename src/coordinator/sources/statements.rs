@@ -102,9 +102,13 @@ impl Session {
             let hint = "A source reads nothing before COMMIT. COMMIT first.";
             self.commit_early(|| Error::unsupported("WAIT FOR after a change in the same transaction", hint)).await?;
         }
-        let mut sources = Vec::new();
+        let (mut sources, mut sinks) = (Vec::new(), Vec::new());
         for name in names {
             let definition = namespace.get(name)?;
+            if definition.destination().is_some() {
+                sinks.push(definition.id);
+                continue;
+            }
             let Some(source) = &definition.options.source else {
                 return refused(
                     name,
@@ -137,7 +141,8 @@ impl Session {
             warnings(definition, &status).into_iter().map(named)
         });
         remarks.chain(failures).for_each(|warning| self.notify(Notice::Warning(warning)));
-        Ok(())
+        relations.extend(sinks);
+        crate::coordinator::consumers::caught_up(&engine, &relations, position).await
     }
 
     async fn wait_until_finished(&mut self, sources: &[Entry]) -> Result<()> {

@@ -40,6 +40,8 @@ struct Inner {
     parked: Vec<(Arc<Segment>, StoredPiece)>,
     /// Positions after which someone still has to read, and how many.
     holds: BTreeMap<u64, usize>,
+    /// A piece that is on disk has expired since this was last asked.
+    has_freed_disk: bool,
 }
 
 #[derive(Clone)]
@@ -143,6 +145,7 @@ impl Inner {
         let before = self.pieces.len();
         while let Some(piece) = self.pieces.pop_front_if(|piece| piece.last().position <= self.expired_through) {
             self.bytes -= piece.bytes();
+            self.has_freed_disk |= piece.changes().is_none();
         }
         self.parked.retain(|(_, piece)| piece.last.position > self.expired_through);
         self.pieces.len() < before
@@ -274,6 +277,27 @@ impl History {
 
     pub fn bytes(&self) -> u64 {
         self.inner.lock().bytes
+    }
+
+    /// About how many of those are after `position`.
+    pub fn bytes_after(&self, position: u64) -> u64 {
+        let later = |piece: &Piece| match piece {
+            _ if piece.first().position > position => piece.bytes(),
+            Piece::Memory { chunk, .. } => {
+                let rows: usize = chunk.commits.iter().filter(|it| it.position > position).map(|it| it.rows).sum();
+                piece.bytes() * rows as u64 / chunk.rows().max(1) as u64
+            }
+            Piece::Stored(segment, StoredPiece { bytes, .. }) => {
+                let known = self.storage.index.seek(segment.id, Axis::Position, position as i64);
+                bytes.end - known.map_or(0, |(offset, _)| offset).clamp(bytes.start, bytes.end)
+            }
+        };
+        let pieces = self.inner.lock().between(position, u64::MAX);
+        pieces.iter().map(later).sum()
+    }
+
+    pub fn take_freed_disk(&self) -> bool {
+        std::mem::take(&mut self.inner.lock().has_freed_disk)
     }
 
     pub fn segments(&self) -> Vec<Arc<Segment>> {

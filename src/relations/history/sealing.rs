@@ -44,6 +44,14 @@ fn write(chunk: &Chunk, writer: &mut SegmentWriter) -> Result<StoredPiece> {
 }
 
 impl Sealing {
+    /// Leaves out what has expired since the cut. That is only for a history that a replay of the log does not read.
+    pub fn skip_expired(&mut self) {
+        let through = self.history.expired_through().min(self.position);
+        self.pieces.retain(|piece| piece.last().position > through);
+        self.parked.retain(|(_, piece)| piece.last.position > through);
+        self.expired_through = self.expired_through.max(through);
+    }
+
     /// Whether what is in memory is little enough, and all after what is stored.
     pub fn can_park(&self) -> bool {
         let in_memory = self.pieces.iter().skip_while(|piece| piece.changes().is_none());

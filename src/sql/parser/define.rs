@@ -13,10 +13,12 @@ const REMAKE: &str = "Drop it and create it again.";
 impl Reader<'_> {
     /// Reads the kind of object that `verb`, which stands at `start`, acts on.
     pub fn object_kind(&mut self, verb: &str, start: Span) -> Result<ObjectKind> {
-        match self.take_any(&["stream", "source", "table", "view", "materialized"]) {
+        match self.take_any(&["stream", "source", "table", "view", "sink", "subscription", "materialized"]) {
             Some("stream" | "source") => Ok(ObjectKind::Stream),
             Some("table") => Ok(ObjectKind::Table),
             Some("view") => Ok(ObjectKind::View),
+            Some("sink") => Ok(ObjectKind::Sink),
+            Some("subscription") => Ok(ObjectKind::Subscription),
             Some(_) => self.expect("view").map(|()| ObjectKind::MaterializedView),
             None => Err(match refusal::of_object(verb, |words| self.at(words)) {
                 Some(refusal) => refusal.at(start),
@@ -31,7 +33,7 @@ impl Reader<'_> {
         }
         if self.take("or replace") {
             let kind = self.object_kind("CREATE", start)?;
-            if matches!(kind, ObjectKind::Stream | ObjectKind::Table) {
+            if !matches!(kind, ObjectKind::View | ObjectKind::MaterializedView) {
                 return Err(Error::unsupported(format!("CREATE OR REPLACE of a {kind}"), REMAKE).at(start));
             }
             self.refuse("CREATE OR REPLACE …", &["if not exists"], "Write one or the other.")?;
@@ -53,6 +55,9 @@ impl Reader<'_> {
                         .at(start));
                 }
                 Ok(Statement::CreateRelation(relation))
+            }
+            kind @ (ObjectKind::Sink | ObjectKind::Subscription) => {
+                self.create_consumer(kind).map(Statement::CreateConsumer)
             }
             kind => self.create_view(kind == ObjectKind::MaterializedView).map(Statement::CreateView),
         }

@@ -8,6 +8,7 @@
 //! [`limits`] allows, so later stages may recurse over it.
 
 mod columns;
+mod consumer;
 mod copy;
 mod define;
 mod dialect;
@@ -90,6 +91,7 @@ impl Reader<'_> {
             "explain" => self.explain(),
             "declare" => self.declare(),
             "fetch" => self.fetch(),
+            "ack" => self.acknowledge(),
             "close" => Ok(Statement::Close { cursor: self.word_or_all()? }),
 
             "create" => self.create(start),

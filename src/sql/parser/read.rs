@@ -11,7 +11,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::functions::interval::duration_us;
 use crate::plan::Scalar;
 use crate::sql::query::bind_scalar;
-use crate::sql::statement::{Continuous, Emit, ExplainTarget, Statement, Subscribe, SubscribeTarget};
+use crate::sql::statement::{Continuous, Emit, ExplainTarget, ObjectKind, Statement, Subscribe, SubscribeTarget};
 
 const FORWARD_ONLY: &str = "A cursor only moves forward: use FETCH n, FETCH NEXT or FETCH ALL.";
 
@@ -96,7 +96,7 @@ impl Reader<'_> {
         Ok(Subscribe { target, options, after, up_to, limit: self.number_after("LIMIT")? })
     }
 
-    fn number_after(&mut self, clause: &str) -> Result<Option<u64>> {
+    pub fn number_after(&mut self, clause: &str) -> Result<Option<u64>> {
         self.take(clause).then(|| self.whole_number(clause)).transpose()
     }
 
@@ -120,10 +120,17 @@ impl Reader<'_> {
         if self.take("create materialized view") {
             return Ok(ExplainTarget::Continuous(self.create_view(true)?.body));
         }
+        if self.take("create sink") {
+            return Ok(ExplainTarget::Continuous(self.create_consumer(ObjectKind::Sink)?.view.body));
+        }
         let others = ["insert", "update", "delete", "create", "declare", "execute", "copy"];
         self.refuse("EXPLAIN", &others, "EXPLAIN takes a query or a materialized view's name.")?;
         if !self.at_query() && !self.at("subscribe") {
-            self.take("materialized view");
+            if !self.take("materialized view")
+                && !matches!(self.peek_nth(1), Token::SemiColon | Token::EOF | Token::Period)
+            {
+                self.take_any(&["sink", "subscription"]);
+            }
             return self.name().map(ExplainTarget::View);
         }
         Ok(match self.rows()? {

@@ -3,8 +3,7 @@
 use crate::error::Error;
 
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
-const KINDS: &str =
-    "The objects that can be made are schemas, streams, tables, views, materialized views and functions.";
+const KINDS: &str = "The objects that can be made are schemas, streams, tables, views, materialized views, functions, sinks and subscriptions.";
 pub const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
 const NO_ROUTINES: &str = "The only stored routines are functions in SQL. Send other statements themselves.";
 
@@ -27,7 +26,7 @@ const STATEMENTS: &[(&[&str], &str)] = &[
 const OBJECTS: &[(&[&str], &str)] = &[
     (&["foreign table"], "Use a TABLE, and load it with COPY."),
     (&["recursive view"], "Use a VIEW whose query is WITH RECURSIVE."),
-    (&["sink", "publication", "subscription"], "Follow changes with SUBSCRIBE, or COPY (SUBSCRIBE …) TO STDOUT."),
+    (&["publication"], "Follow changes with SUBSCRIBE, a SUBSCRIPTION or a SINK."),
     (&["index", "unique index"], "Look rows up by a table's key, or by the GROUP BY columns of a materialized view."),
     (&["database"], "There is one database. Keep relations apart with CREATE SCHEMA."),
     (&["schema"], "A schema can only be created and dropped."),

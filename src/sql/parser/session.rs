@@ -142,6 +142,7 @@ impl Reader<'_> {
             ("views", Listing::Views),
             ("materialized views", Listing::MaterializedViews),
             ("sinks", Listing::Sinks),
+            ("subscriptions", Listing::Subscriptions),
             ("functions", Listing::Functions),
         ];
         if let Some(&(_, listing)) = listings.iter().find(|(words, _)| self.take(words)) {

@@ -26,8 +26,11 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
     // For each parenthesis that is open, whether it holds a window's arguments.
     let mut open = Vec::new();
+    let mut is_sink = false;
     for TokenWithSpan { token, span } in raw {
         let back = |n: usize| tokens.len().checked_sub(n).map_or(&Token::SemiColon, |index| &tokens[index].token);
+        let opens_sink_options = is_sink && open.is_empty() && token == Token::LParen && is_word(back(1), "with");
+        is_sink = token != Token::SemiColon && (is_sink || (is_word(back(1), "create") && is_word(&token, "sink")));
         match token {
             Token::LParen => open.push(is_window(back(1))),
             Token::RParen => _ = open.pop(),
@@ -40,6 +43,12 @@ pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>>
             }
             Token::Word(word) if word.keyword == Keyword::TABLE && *back(1) == Token::SemiColon => {
                 vec![Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]
+            }
+            // sqlparser would take a sink's options for hints on the last table of its query.
+            Token::LParen if opens_sink_options => {
+                let with = tokens.len() - 1;
+                tokens.insert(with, TokenWithSpan::new(Token::SemiColon, tokens[with].span));
+                vec![Token::LParen]
             }
             // Flink's `TUMBLE(TABLE t, …)`.
             Token::Word(word)
