@@ -4,9 +4,13 @@
 //! that are built in use the same traits as one that a program adds to its [`Connectors`].
 
 mod blackhole;
+pub mod decoding;
 mod encoding;
 mod feed;
+mod file;
 mod generator;
+pub mod location;
+pub mod paths;
 mod piece;
 mod retry;
 mod settings;
@@ -40,8 +44,10 @@ pub struct Connectors {
 
 impl Connectors {
     /// Those that are built in. `files` are the directories in which SQL may name files.
-    pub fn new(_files: Vec<PathBuf>) -> Self {
+    pub fn new(files: Vec<PathBuf>) -> Self {
         let mut connectors = Self { sources: BTreeMap::new(), sinks: BTreeMap::new() };
+        let roots = paths::Roots::new(files);
+        connectors.add_source("file", move |settings, context| file::FileSource::new(settings, context, &roots));
         connectors.add_source("generator", generator::Generator::new);
         connectors.add_sink("blackhole", |_, _| Ok(blackhole::Blackhole));
         connectors.add_sink("webhook", webhook::Webhook::new);

@@ -12,11 +12,11 @@ use arrow::datatypes::*;
 use super::buffers::{Fixed, Texts, Utf8};
 use super::json::Kind;
 use super::numeric::Decimal;
-use super::{SqlType, Zone, array, calendar, datetime, float, integer, interval, invalid_binary, json, text};
+use super::{Spelling, SqlType, Zone, array, calendar, datetime, float, integer, interval, invalid_binary, json, text};
 use crate::error::{Error, Result, SqlState};
 
-/// After an error, the builder is fit only to be dropped.
-pub struct ColumnBuilder(Values);
+/// After an error, the builder holds the values before the one that failed. If more are to follow, a NULL must take its place.
+pub struct ColumnBuilder(Values, Option<Spelling>);
 
 enum Values {
     Boolean(BooleanBuilder),
@@ -61,7 +61,12 @@ macro_rules! append {
 
 impl ColumnBuilder {
     pub fn new(sql_type: &SqlType, zone: Zone, capacity: usize) -> Self {
-        Self(match sql_type {
+        Self::spelled(sql_type, zone, capacity, None)
+    }
+
+    /// With a `spelling`, text is read by the rules for sources.
+    pub fn spelled(sql_type: &SqlType, zone: Zone, capacity: usize, spelling: Option<Spelling>) -> Self {
+        let values = match sql_type {
             SqlType::Boolean => Values::Boolean(BooleanBuilder::with_capacity(capacity)),
             SqlType::SmallInt => Values::SmallInt(Fixed::new(sql_type.arrow(), capacity)),
             SqlType::Integer => Values::Integer(Fixed::new(sql_type.arrow(), capacity)),
@@ -84,12 +89,13 @@ impl ColumnBuilder {
             SqlType::Jsonb => Values::Jsonb(LargeStringBuilder::with_capacity(capacity, 0)),
             SqlType::Array(element) => Values::Array(Box::new(Lists {
                 element: (**element).clone(),
-                elements: Self::new(element, zone, capacity),
+                elements: Self::spelled(element, zone, capacity, spelling),
                 count: 0,
                 offsets: vec![0],
                 nulls: NullBufferBuilder::new(capacity),
             })),
-        })
+        };
+        Self(values, spelling)
     }
 
     pub fn push_null(&mut self) {
@@ -115,7 +121,7 @@ impl ColumnBuilder {
             (Kind::Null, _) => self.push(None),
             (_, Values::Json(_) | Values::Jsonb(_)) => self.push(Some(json)),
             (Kind::Array, Values::Array(lists)) => lists.push_json(json),
-            (Kind::Number, Values::Date(_) | Values::Time(_) | Values::Timestamp(..)) => {
+            (Kind::Number, Values::Date(_) | Values::Time(_) | Values::Timestamp(..)) if self.1.is_none() => {
                 let message = format!("the number {} is not a date or time: its unit is unknown", super::clip(json));
                 Err(Error::new(SqlState::INVALID_DATETIME_FORMAT, message).with_hint(super::EPOCH_HINT))
             }
@@ -135,21 +141,27 @@ impl ColumnBuilder {
     /// [`Self::push_text`] for a run of values that are known to hold no NUL. An error comes with the
     /// index of its value.
     pub fn extend_text<'a>(&mut self, values: impl Iterator<Item = Option<&'a str>>) -> Result<(), (usize, Error)> {
-        let mut scratch = Vec::new();
+        let (mut scratch, spelling) = (Vec::new(), self.1.as_ref());
         match &mut self.0 {
             Values::Boolean(column) => append!(values, column, |text| integer::parse_boolean(text)),
-            Values::SmallInt(column) => append!(values, column, |text| integer::parse(text, &SqlType::SmallInt)),
-            Values::Integer(column) => append!(values, column, |text| integer::parse(text, &SqlType::Integer)),
-            Values::BigInt(column) => append!(values, column, |text| integer::parse(text, &SqlType::BigInt)),
+            Values::SmallInt(column) => {
+                append!(values, column, |text| integer::parse(text, &SqlType::SmallInt, spelling))
+            }
+            Values::Integer(column) => {
+                append!(values, column, |text| integer::parse(text, &SqlType::Integer, spelling))
+            }
+            Values::BigInt(column) => append!(values, column, |text| integer::parse(text, &SqlType::BigInt, spelling)),
             Values::Real(column) => append!(values, column, |text| float::parse(text, &SqlType::Real)),
             Values::Double(column) => append!(values, column, |text| float::parse(text, &SqlType::Double)),
             Values::Numeric(column, decimal) => append!(values, column, |text| decimal.parse(text)),
             Values::Text(column, None) => append!(values, column, |text| Ok(Utf8::new(text))),
             Values::Text(column, Some(length)) => append!(values, column, |text| fit(text, *length)),
             Values::Bytea(column) => append!(values, column, |text| refill(&mut scratch, text, text::parse_bytea)),
-            Values::Date(column) => append!(values, column, |text| datetime::parse_date(text)),
-            Values::Time(column) => append!(values, column, |text| datetime::parse_time(text)),
-            Values::Timestamp(column, zone) => append!(values, column, |text| datetime::parse_timestamp(text, *zone)),
+            Values::Date(column) => append!(values, column, |text| datetime::parse_date(text, spelling)),
+            Values::Time(column) => append!(values, column, |text| datetime::parse_time(text, spelling)),
+            Values::Timestamp(column, zone) => {
+                append!(values, column, |text| datetime::parse_timestamp(text, *zone, spelling))
+            }
             Values::Interval(column) => append!(values, column, |text| interval::parse(text)),
             Values::Uuid(column) => each(values, |text| push_uuid(column, text.map(text::parse_uuid).transpose()?)),
             Values::Json(column) => append!(values, column, |text| json::validate(text)),

@@ -6,22 +6,28 @@
 use chrono::NaiveDate;
 
 use super::calendar::{self, DAY_US, HOUR_US, MINUTE_US, MONTHS, SECOND_US, WEEKDAYS};
-use super::{Zone, clip};
+use super::{Spelling, Zone, clip};
 use crate::error::{Error, Result, SqlState};
 
 const TEXT_BYTES_MAX: usize = 128;
 
-pub(super) fn parse_date(text: &str) -> Result<i32> {
+pub(super) fn parse_date(text: &str, spelling: Option<&Spelling>) -> Result<i32> {
     if let Some(days) = text.as_bytes().as_array().and_then(iso_date) {
         return Ok(days);
+    }
+    if let Some(spelling) = spelling {
+        return spelling.date(text);
     }
     let days = Parts::read(text, false).and_then(|parts| parts.days()).map_err(|fault| fault.about(text, "date"))?;
     calendar::check_date(days).map_err(|_| Fault::Range("date").about(text, "date"))
 }
 
-pub(super) fn parse_time(text: &str) -> Result<i64> {
+pub(super) fn parse_time(text: &str, spelling: Option<&Spelling>) -> Result<i64> {
     if let Some((time_us, [])) = iso_time(text.as_bytes()) {
         return Ok(time_us);
+    }
+    if let Some(spelling) = spelling {
+        return spelling.time(text);
     }
     let time = |parts: Parts| parts.time_us()?.ok_or(Fault::Syntax);
     Parts::read(text, true).and_then(time).map_err(|fault| fault.about(text, "time"))
@@ -30,12 +36,12 @@ pub(super) fn parse_time(text: &str) -> Result<i64> {
 /// With a zone, gives an instant, and the zone applies unless the text has its own. Without, gives the
 /// wall-clock time, whatever zone the text has.
 #[inline]
-pub(super) fn parse_timestamp(text: &str, zone: Option<Zone>) -> Result<i64> {
+pub(super) fn parse_timestamp(text: &str, zone: Option<Zone>, spelling: Option<&Spelling>) -> Result<i64> {
     match (iso_timestamp(text.as_bytes()), zone) {
         (Some((local_us, _)), None) => Ok(local_us),
         (Some((local_us, Some(offset_s))), Some(_)) => Ok(local_us - i64::from(offset_s) * SECOND_US),
         (Some((local_us, None)), Some(zone)) => Ok(zone.to_instant(local_us)),
-        (None, _) => spelled_timestamp(text, zone),
+        (None, _) => spelling.map_or_else(|| spelled_timestamp(text, zone), |spelling| spelling.timestamp(text, zone)),
     }
 }
 

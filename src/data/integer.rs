@@ -1,21 +1,21 @@
 //! Integers and booleans as text.
 
 use super::buffers::pack;
-use super::{SqlType, clip, invalid_syntax, trim};
+use super::{Spelling, SqlType, clip, invalid_syntax, trim};
 use crate::error::{Error, Result, SqlState};
 
 /// `sql_type` names `T` in errors.
 #[inline(always)]
-pub(super) fn parse<T: TryFrom<i64>>(text: &str, sql_type: &SqlType) -> Result<T> {
+pub(super) fn parse<T: TryFrom<i64>>(text: &str, sql_type: &SqlType, spelling: Option<&Spelling>) -> Result<T> {
     match plain(text.as_bytes()).and_then(|value| T::try_from(value).ok()) {
         Some(value) => Ok(value),
-        None => parse_any(text, sql_type),
+        None => parse_any(text, sql_type, spelling),
     }
 }
 
 /// Up to sixteen digits, after an optional minus.
 #[inline(always)]
-fn plain(bytes: &[u8]) -> Option<i64> {
+pub(super) fn plain(bytes: &[u8]) -> Option<i64> {
     let is_negative = *bytes.first()? == b'-';
     let digits = &bytes[usize::from(is_negative)..];
     let value = match digits.len() {
@@ -41,7 +41,7 @@ fn eight_digits(text: &[u8]) -> Option<i64> {
 }
 
 #[inline(never)]
-fn parse_any<T: TryFrom<i64>>(text: &str, sql_type: &SqlType) -> Result<T> {
+fn parse_any<T: TryFrom<i64>>(text: &str, sql_type: &SqlType, spelling: Option<&Spelling>) -> Result<T> {
     use std::num::IntErrorKind::{NegOverflow, PosOverflow};
     let too_large = || {
         let message = format!("value \"{}\" is out of range for type {sql_type}", clip(text));
@@ -50,7 +50,10 @@ fn parse_any<T: TryFrom<i64>>(text: &str, sql_type: &SqlType) -> Result<T> {
     match trim(text).parse::<i64>() {
         Ok(value) => T::try_from(value).map_err(|_| too_large()),
         Err(error) if matches!(error.kind(), PosOverflow | NegOverflow) => Err(too_large()),
-        Err(_) => Err(invalid_syntax(sql_type, text)),
+        Err(_) => match spelling.and_then(|_| super::spelling::whole_number(text)) {
+            Some(value) => i64::try_from(value).ok().and_then(|value| T::try_from(value).ok()).ok_or_else(too_large),
+            None => Err(invalid_syntax(sql_type, text)),
+        },
     }
 }
 

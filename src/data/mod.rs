@@ -15,6 +15,7 @@ mod keys;
 pub mod numeric;
 mod oid;
 mod ordinals;
+mod spelling;
 mod strings;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -31,6 +32,7 @@ pub use keys::{
     KEY_GROUP_BITS, Keys, canonical, for_each_bytes, hash_key, key_group, key_groups_of, owner, same_bytes,
 };
 pub use ordinals::ordinals;
+pub use spelling::{DateOrder, Spelling, Unit};
 pub use strings::Strings;
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};

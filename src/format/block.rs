@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 
 use super::lines::Ending;
 use super::options::{CopyOptions, Format, Layout};
-use super::{binary, delimited, hints, json, scan};
+use super::{binary, delimited, hints, json, scan, textual};
 use crate::data::{ColumnBuilder, clip, schema_of, text};
 use crate::error::{Error, Result};
 
@@ -50,7 +50,7 @@ impl Block {
         match self.rows {
             Rows::Tuples(_) => self.first_line + row as u64,
             Rows::Lines { .. } if layout.format == Format::Json => {
-                self.line_at(json::lines(&self.bytes).nth(row).map_or(0, |line| line.start))
+                self.line_at(textual::lines(&self.bytes).nth(row).map_or(0, |line| line.start as usize))
             }
             Rows::Lines { ending, .. } => {
                 let breaks = scan::offsets(&self.bytes, layout, |masks| masks.breaks);

@@ -46,7 +46,7 @@ impl Charset {
         })
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Latin1 => "LATIN1",
             Self::Standard(encoding) => encoding.name(),

@@ -223,7 +223,7 @@ impl<'a> Cells<'a> {
         self.scratch.clear();
         match rules.layout.format {
             Format::Text => unescape(field.as_bytes(), &mut self.scratch)?,
-            _ => unquote(field.as_bytes(), rules.layout, &mut self.scratch),
+            _ => unquote(field.as_bytes(), rules.layout.quote, rules.layout.escape, &mut self.scratch),
         }
         let (value, start) = (text::from_bytes(&self.scratch)?, self.rewritten.len());
         if Some(value) == rules.quoted_null {
@@ -242,8 +242,8 @@ impl<'a> Cells<'a> {
 }
 
 /// Quotes may open and close anywhere in a field.
-fn unquote(mut field: &[u8], layout: &Layout, out: &mut Vec<u8>) {
-    let (quote, escape, mut is_quoted) = (layout.quote, layout.escape, false);
+pub(super) fn unquote(mut field: &[u8], quote: u8, escape: u8, out: &mut Vec<u8>) {
+    let mut is_quoted = false;
     while let Some((&byte, rest)) = field.split_first() {
         field = rest;
         match rest {

@@ -5,7 +5,7 @@ use super::delimited;
 use super::options::{Format, Header, Layout};
 use crate::error::Error;
 
-const NULL_SPELLINGS: [&str; 8] = ["", "NA", "N/A", "NULL", "\\N", "NaN", "None", "-"];
+pub(super) const NULL_SPELLINGS: [&str; 8] = ["", "NA", "N/A", "NULL", "\\N", "NaN", "None", "-"];
 
 pub(super) fn add(error: Error, hint: Option<String>) -> Error {
     match hint {
@@ -52,6 +52,7 @@ pub(super) fn for_line(line: &str, is_first: bool, layout: &Layout) -> Option<St
     // Names that are not the columns' still give a header away, by having no digits.
     let is_named = fields.any(is_name) || (count == expected && count > 1 && !line.contains(char::is_numeric));
     let is_header = is_first && layout.header == Header::Absent && is_named;
+    let is_titled = is_first && count < expected && other.is_none() && !is_header;
     let hints = [
         other.map(|other| match other {
             ',' if layout.format == Format::Text => "The fields seem to be separated by commas: use FORMAT csv.".into(),
@@ -59,6 +60,7 @@ pub(super) fn for_line(line: &str, is_first: bool, layout: &Layout) -> Option<St
             _ => format!("The fields seem to be separated by \"{other}\": use DELIMITER '{other}'."),
         }),
         is_header.then(|| "The first line looks like a header: add the option HEADER.".to_owned()),
+        is_titled.then(|| "If the first line is a title, remove it, or read the file with a source.".to_owned()),
     ];
     hints.into_iter().flatten().reduce(|a, b| format!("{a} {b}"))
 }

@@ -1,117 +1,211 @@
-//! Decodes one JSON object a line.
+//! Decodes one JSON object a line or a message.
 //!
-//! A key names the column that it matches exactly, or else ignoring case. A missing key is NULL, and
-//! other keys and blank lines are skipped.
+//! A key names the column that it matches exactly, or else ignoring case. Failing that, a column such as `user.id` is
+//! looked for in nested objects. A missing key is NULL, and other keys and blank lines are skipped.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use hashbrown::HashMap;
+use arrow::array::BooleanBufferBuilder;
 
-use super::block::Block;
+use super::block::{Block, Failure, convert_columns};
+use super::decoder::Reading;
+use super::objects::{Form, Value, Walker, value_at};
+use super::records::{Draft, Span, convert_all};
+use super::textual::lines;
 use super::{bad_format, hints};
 use crate::data::json::{self, Kind};
-use crate::data::{Column, ColumnBuilder};
+use crate::data::{Column, ColumnBuilder, SqlType};
 use crate::error::{Error, Result, SqlState};
 
+pub(super) const ONE_A_LINE: &str = "JSON is read as one whole object a line. `jq -c '.[]'` makes that of an array.";
 /// A missing key takes no input but does take memory, so a block's values need a bound of their own.
 const VALUES_MAX: usize = 1 << 26;
-const RECENT_KEYS_MAX: usize = 2048;
+/// The text of so many rows stays in the first-level cache.
+const RUN_ROWS: usize = 96;
 
 /// Even a block of empty objects of this size is well within the bound.
 pub(super) fn block_bytes_max(columns: usize) -> usize {
     VALUES_MAX / 2 / columns.max(1)
 }
 
-/// The lines that are not blank.
-pub(super) fn lines(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let lines = memchr::memchr_iter(b'\n', bytes).scan(0, |start, end| Some(std::mem::replace(start, end + 1)..end));
-    lines.filter(|line| !bytes[line.clone()].trim_ascii_start().is_empty())
-}
-
+/// For `COPY`.
 pub(super) fn decode(block: &Block, text: &str, rows: usize) -> Result<Vec<ColumnBuilder>> {
     let columns = &block.options.0.columns;
-    let mut builders = block.builders(rows);
-    let mut keys = Keys::new(columns);
-    let mut values: Vec<Option<(&str, Fit)>> = vec![None; columns.len()];
-    for (row, range) in lines(text.as_bytes()).enumerate() {
-        let (start, line, mut position) = (range.start, text[range].trim_ascii(), 0);
-        if row * columns.len() > VALUES_MAX.max(text.len()) {
-            let error = Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "COPY data message has too many rows");
-            return Err(error.with_hint("Send the data in smaller pieces."));
+    if rows * columns.len() > VALUES_MAX.max(text.len()) {
+        let error = Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "COPY data message has too many rows");
+        return Err(error.with_hint("Send the data in smaller pieces."));
+    }
+    let (mut builders, mut run) = (block.builders(rows), Run::new(text, columns, &vec![true; columns.len()], true));
+    for spans in Vec::from_iter(lines(text.as_bytes())).chunks(RUN_ROWS) {
+        run.clear();
+        let refused = spans.iter().find_map(|span| Some((span, run.read(span).err()?)));
+        let converted =
+            convert_columns(&mut builders, run.len(), |column, builder, rows| run.convert(column, builder, 0..rows));
+        if let Err(Failure { row, column, error }) = converted {
+            let value = run.raw(run.value(row, column));
+            let shown = json::to_text(value).ok().flatten();
+            return Err(block.blame_value(
+                error,
+                spans[row].start as usize,
+                column,
+                Some(shown.as_deref().unwrap_or(value)),
+            ));
         }
-        json::members(line, |key, value| {
-            if let Some((column, fit)) = keys.find(position, key)
-                && values[column].is_none_or(|(_, earlier)| fit >= earlier)
-            {
-                values[column] = Some((value, fit));
-            }
-            position += 1;
-        })
-        .map_err(|error| block.blame_row(not_an_object(line, error), start, line))?;
-        for (column, (value, builder)) in values.iter_mut().zip(&mut builders).enumerate() {
-            match value.take() {
-                Some((value, _)) => builder.push_json(value).map_err(|error| {
-                    let shown = json::to_text(value).ok().flatten();
-                    block.blame_value(error, start, column, Some(shown.as_deref().unwrap_or(value)))
-                })?,
-                None => builder.push_null(),
-            }
+        if let Some((span, error)) = refused {
+            return Err(block.blame_row(error, span.start as usize, run.record(span)));
         }
     }
     Ok(builders)
 }
 
-#[cold]
-fn not_an_object(line: &str, error: Error) -> Error {
-    let hint = "FORMAT json takes one whole object a line. `jq -c '.[]'` makes that of an array.";
-    match json::validate(line) {
-        Ok(_) if Kind::of(line) != Kind::Object => {
-            bad_format(format!("expected a JSON object, and found a JSON {}", Kind::of(line).name())).with_hint(hint)
+/// For a source.
+pub(super) fn decode_records(reading: &Reading, text: &str, spans: Vec<Span>, used: &[bool]) -> Draft {
+    let (mut draft, mut run) = (Draft::default(), Run::new(text, &reading.columns, used, false));
+    let start = |column| (column, reading.builder(column, spans.len()), BooleanBufferBuilder::new(0));
+    let mut wanted = Vec::from_iter((0..reading.columns.len()).filter(|column| used[*column]).map(start));
+    draft.spans.reserve(spans.len());
+    for spans in spans.chunks(RUN_ROWS) {
+        run.clear();
+        let first = draft.spans.len();
+        for span in spans {
+            match run.read(span) {
+                Ok(()) => draft.spans.push(span.clone()),
+                Err(_) if run.record(span).is_empty() => {}
+                Err(error) => draft.refused.push((span.clone(), error)),
+            }
         }
-        _ => hints::add(error, (!line.starts_with('{') || !line.ends_with('}')).then(|| hint.to_owned())),
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Fit {
-    IgnoringCase,
-    Exact,
-}
-
-/// The column that a key names, if any.
-type Target = Option<(usize, Fit)>;
-
-struct Keys<'a> {
-    exact: HashMap<&'a str, usize>,
-    lowercase: HashMap<String, usize>,
-    /// The last key at each position in an object. Lines mostly repeat them, which saves the look-up.
-    recent: Vec<(Cow<'a, str>, Target)>,
-}
-
-impl<'a> Keys<'a> {
-    fn new(columns: &'a [Column]) -> Self {
-        let names = || columns.iter().map(|column| column.name.as_str()).enumerate().rev();
-        Self {
-            exact: names().map(|(index, name)| (name, index)).collect(),
-            lowercase: names().map(|(index, name)| (name.to_lowercase(), index)).collect(),
-            recent: Vec::new(),
+        for (column, builder, absent) in &mut wanted {
+            let fail = |row, error| draft.failed.push((first + row, reading.blame(*column, error)));
+            convert_all(builder, 0..run.len(), |builder, rows| run.convert(*column, builder, rows), fail);
+            if reading.has_default[*column] {
+                (0..run.len()).for_each(|row| absent.append(run.value(row, *column).form == Form::Missing));
+            }
         }
     }
+    draft.arrays = vec![None; reading.columns.len()];
+    for (column, mut builder, mut absent) in wanted {
+        draft.arrays[column] = Some(builder.finish());
+        draft.absent.extend(Some((column, absent.finish())).filter(|(_, absent)| absent.count_set_bits() > 0));
+    }
+    draft
+}
 
+/// The values of some records, found and not yet converted.
+struct Run<'a> {
+    text: &'a str,
+    walker: Walker<'a>,
+    /// For each column, the last form that reads as its text does.
+    textual: Vec<Form>,
+    /// A column, the slot of the object that it is in, and its path from there.
+    nested: Vec<(usize, usize, &'a str)>,
+    /// Each row has a slot for each column, and then for each object that only holds some.
+    slots: usize,
+    values: Vec<Value>,
+    texts: Vec<Option<&'a str>>,
+}
+
+impl<'a> Run<'a> {
+    fn new(text: &'a str, columns: &'a [Column], used: &[bool], is_copy: bool) -> Self {
+        let (mut names, mut nested) = (Vec::from_iter(columns.iter().map(|column| column.name.as_str())), Vec::new());
+        for column in (0..columns.len()).filter(|column| used[*column]) {
+            let Some((outer, path)) = names[column].split_once('.') else { continue };
+            let slot = names.iter().position(|name| *name == outer).unwrap_or(names.len());
+            names.extend((slot == names.len()).then_some(outer));
+            nested.push((column, slot, path));
+        }
+        let textual = |column: &Column| match column.sql_type {
+            SqlType::Json | SqlType::Jsonb | SqlType::Array(_) => Form::Null,
+            SqlType::Date | SqlType::Time | SqlType::Timestamp | SqlType::TimestampTz if is_copy => Form::Plain,
+            _ => Form::Bare,
+        };
+        let (walker, textual) = (Walker::new(text, &names), columns.iter().map(textual).collect());
+        Self { text, walker, textual, nested, slots: names.len(), values: Vec::new(), texts: Vec::new() }
+    }
+
+    fn len(&self) -> usize {
+        self.values.len() / self.slots
+    }
+
+    fn clear(&mut self) {
+        self.values.clear();
+    }
+
+    fn record(&self, span: &Span) -> &'a str {
+        self.text[span.start as usize..span.end as usize].trim_ascii()
+    }
+
+    #[inline(always)]
+    fn value(&self, row: usize, column: usize) -> Value {
+        self.values[row * self.slots + column]
+    }
+
+    fn raw(&self, value: Value) -> &'a str {
+        &self.text[value.start as usize..value.end as usize]
+    }
+
+    /// Adds a row, unless it fails.
     #[inline]
-    fn find(&mut self, position: usize, key: Cow<'a, str>) -> Target {
-        if let Some((_, found)) = self.recent.get(position).filter(|(recent, _)| *recent == key) {
-            return *found;
+    fn read(&mut self, span: &Span) -> Result<()> {
+        let first = self.values.len();
+        self.values.resize(first + self.slots, Value::default());
+        if self.walker.walk(span.start as usize, span.end as usize, &mut self.values[first..]).is_none() {
+            self.values.truncate(first);
+            return Err(not_an_object(self.record(span)));
         }
-        let exact = self.exact.get(&*key).map(|&column| (column, Fit::Exact));
-        let found =
-            exact.or_else(|| self.lowercase.get(&key.to_lowercase()).map(|&column| (column, Fit::IgnoringCase)));
-        match self.recent.get_mut(position) {
-            Some(recent) => *recent = (key, found),
-            None if position < RECENT_KEYS_MAX => self.recent.push((key, found)),
-            None => {}
+        for &(column, slot, path) in &self.nested {
+            if self.values[first + column].form == Form::Missing {
+                self.values[first + column] = self.descend(self.values[first + slot], path).unwrap_or_default();
+            }
         }
-        found
+        Ok(())
+    }
+
+    fn descend(&self, outer: Value, path: &str) -> Option<Value> {
+        let found = path.split('.').try_fold(self.raw(outer), |object, name| {
+            let (mut exact, mut loose) = (None, None);
+            let each = |key: std::borrow::Cow<str>, value| match () {
+                () if key == name => exact = Some(value),
+                () if key.eq_ignore_ascii_case(name) => loose = Some(value),
+                () => {}
+            };
+            object.starts_with('{').then(|| json::members(object, each))?.ok()?;
+            exact.or(loose)
+        })?;
+        let start = found.as_ptr().addr() - self.text.as_ptr().addr();
+        value_at(self.text, start, start + found.len())
+    }
+
+    /// An error comes with its index in `rows`.
+    fn convert(
+        &mut self,
+        column: usize,
+        builder: &mut ColumnBuilder,
+        rows: Range<usize>,
+    ) -> Result<(), (usize, Error)> {
+        let (text, textual) = (self.text, self.textual[column]);
+        let values = self.values.chunks_exact(self.slots).take(rows.end).skip(rows.start).map(|row| row[column]);
+        if values.clone().any(|value| value.form > textual) {
+            return values.enumerate().try_for_each(|(index, value)| {
+                let raw = if value.form == Form::Missing { "null" } else { self.raw(value) };
+                builder.push_json(raw).map_err(|error| (index, error))
+            });
+        }
+        self.texts.clear();
+        self.texts.extend(values.map(|Value { start, end, form, .. }| {
+            let quote = usize::from(form == Form::Plain);
+            (form > Form::Null).then(|| &text[start as usize + quote..end as usize - quote])
+        }));
+        builder.extend_text(self.texts.iter().copied())
+    }
+}
+
+#[cold]
+fn not_an_object(line: &str) -> Error {
+    match json::validate(line) {
+        Ok(_) => bad_format(format!("expected a JSON object, and found a JSON {}", Kind::of(line).name()))
+            .with_hint(ONE_A_LINE),
+        Err(error) => {
+            hints::add(error, (!line.starts_with('{') || !line.ends_with('}')).then(|| ONE_A_LINE.to_owned()))
+        }
     }
 }

@@ -38,22 +38,17 @@ impl Scanner {
     /// Scans the next chunk, which `bytes` starts with. Only the last may be short.
     #[inline(always)]
     pub fn next(&mut self, bytes: &[u8]) -> Masks {
-        let chunk = bytes.first_chunk().copied().unwrap_or_else(|| padded(bytes));
-        let lanes: [u8x16; 4] = std::array::from_fn(|lane| u8x16::from_array(chunk.as_chunks().0[lane]));
-        let either = |a: u8, b: u8| {
-            let found = |lane: &u8x16| lane.simd_eq(u8x16::splat(a)) | lane.simd_eq(u8x16::splat(b));
-            lanes.iter().rev().fold(0, |mask, lane| mask << 16 | u64::from(found(lane).to_bitmask()))
-        };
-        let find = |byte: u8| either(byte, byte);
+        let chunk = Chunk::new(bytes);
+        let find = |byte: u8| chunk.find([byte]);
         let (marks, protected) = match self.format {
             Format::Csv if self.escape == self.quote => {
                 let quotes = find(self.quote);
-                (quotes, self.quoted(quotes))
+                (quotes, quoted(quotes, &mut self.is_quoted))
             }
             Format::Csv => {
                 let quotes = find(self.quote);
                 let unescaped = self.unescaped(quotes, find(self.escape));
-                (quotes, self.quoted(unescaped))
+                (quotes, quoted(unescaped, &mut self.is_quoted))
             }
             Format::Text => {
                 let backslashes = find(b'\\');
@@ -61,17 +56,7 @@ impl Scanner {
             }
             Format::Json | Format::Binary => return Masks { delimiters: 0, breaks: find(b'\n'), marks: 0 },
         };
-        Masks { delimiters: find(self.delimiter) & !protected, breaks: either(b'\n', b'\r') & !protected, marks }
-    }
-
-    #[inline]
-    fn quoted(&mut self, quotes: u64) -> u64 {
-        let mut quoted = 0u64.wrapping_sub(self.is_quoted.into());
-        if quotes != 0 {
-            quoted ^= [1, 2, 4, 8, 16, 32].into_iter().fold(quotes, |mask, shift| mask ^ mask << shift);
-            self.is_quoted = quoted >> 63 == 1;
-        }
-        quoted
+        Masks { delimiters: find(self.delimiter) & !protected, breaks: chunk.find(*b"\n\r") & !protected, marks }
     }
 
     /// The bytes that follow a backslash which is not itself escaped.
@@ -103,8 +88,43 @@ impl Scanner {
     }
 }
 
+/// The first 64 bytes of a slice, with NULs for any that it lacks.
+pub(super) struct Chunk([u8x16; 4]);
+
+impl Chunk {
+    #[inline(always)]
+    pub fn new(bytes: &[u8]) -> Self {
+        let chunk = first::<CHUNK_BYTES>(bytes);
+        Self(std::array::from_fn(|lane| u8x16::from_array(chunk.as_chunks().0[lane])))
+    }
+
+    /// The bytes that are one of `wanted`.
+    #[inline(always)]
+    pub fn find<const N: usize>(&self, wanted: [u8; N]) -> u64 {
+        let found = |lane: &u8x16| wanted.iter().fold(u8x16::ZERO, |any, &byte| any | lane.simd_eq(u8x16::splat(byte)));
+        self.0.iter().rev().fold(0, |mask, lane| mask << 16 | u64::from(found(lane).to_bitmask()))
+    }
+}
+
+/// The bytes from each opening quote up to its closing one. `is_quoted` carries over from chunk to chunk.
+#[inline(always)]
+pub(super) fn quoted(quotes: u64, is_quoted: &mut bool) -> u64 {
+    let mut quoted = 0u64.wrapping_sub((*is_quoted).into());
+    if quotes != 0 {
+        quoted ^= [1, 2, 4, 8, 16, 32].into_iter().fold(quotes, |mask, shift| mask ^ mask << shift);
+        *is_quoted = quoted >> 63 == 1;
+    }
+    quoted
+}
+
+/// The first bytes of a slice, with NULs for any that it lacks.
+#[inline(always)]
+pub(super) fn first<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| padded(bytes))
+}
+
 #[cold]
-fn padded(bytes: &[u8]) -> [u8; CHUNK_BYTES] {
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
 }
 
