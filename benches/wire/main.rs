@@ -33,6 +33,7 @@ mod sessions;
 mod sharing;
 mod start;
 mod state;
+mod sweep;
 mod synopses;
 mod tpch;
 mod visits;
@@ -67,6 +68,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("idle", sharing::idle),
     ("flips", flips::run),
     ("overload", overload::run),
+    ("sweep", sweep::run),
     ("nexmark-csv", nexmark::csv),
     ("nexmark-json", nexmark::json),
     ("nexmark-arrow", nexmark::decoded),

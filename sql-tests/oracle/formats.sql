@@ -17,3 +17,4 @@ SELECT to_char(1, 'FM9EEEE')
 SELECT to_number(t, f)::float8 FROM (VALUES ('12,454.8-', '99G999D9S'), ('-34,338,492', '99G999G999'), ('<564646.654564>', '999999.999999PR'), ('5.01-', 'FM9.999999MI'), ('5 4 4 4 8 . 7 8', '9 9 9 9 9 . 9 9'), ('.01', 'FM9.99'), ('$1,234.56', 'L9,999.99'), ('1234.56', 'L99,999.99'), ('42nd', '99th'), ('123456', '999'), ('1.239', '9.99'), (' -12', '999'), ('+5', 'S9'), ('1,234', 'FM9,999'), ('1234', '99V99'), ('1', ''), (NULL, '9')) t(t, f)
 SELECT to_number('1.25', '9.99')
 SELECT to_number('abc', '999')
+SELECT to_char(t, 'YYYY-MM-DD HH24:MI'), to_char(t, 'MI:SS'), to_char(t, 'SS.MS') FROM (SELECT n, timestamp '1969-12-31 23:59:50' + n * INTERVAL '730 ms' AS t FROM generate_series(1, 20) n) q ORDER BY n

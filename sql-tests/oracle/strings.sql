@@ -38,3 +38,5 @@ SELECT regexp_replace('a', 'a', 'b', 'z')
 SELECT regexp_match('a=1', '(\w)=(\d)(x)?'), regexp_match('abc', 'b'), regexp_match('a', 'x'), (regexp_match('a=1', '=(.)'))[1], regexp_split_to_array('a, b,c', ',\s*'), regexp_split_to_array('abc', ''), regexp_split_to_array(',a,', ','), regexp_split_to_array('a b', '\s*')
 SELECT regexp_match('a', 'a', 'g')
 SELECT E'a\nb', $$it's$$, U&'\00e9', 'a''b'
+SELECT regexp_replace('abc', 'b*', 'X', 'g'), regexp_replace('aab é', '(a*)', '<\1>', 'g'), regexp_replace('a1b22', '(\d)|(x)', '\2\1\1', 'g'), regexp_replace('ab', 'b', '\\1')
+SELECT split_part(t, s, n), replace(t, s, '-'), length(t) FROM unnest(ARRAY['a/b//c/a long stretch without any/d', 'aaaaa', 'é/ü/and sixteen more bytes/', '']) t, unnest(ARRAY['/', 'aa', 'ü']) s, unnest(ARRAY[1, 2, 5, 6, 7, -1, -3, -7]) n ORDER BY t COLLATE "C", s COLLATE "C", n

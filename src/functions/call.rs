@@ -13,7 +13,8 @@ use arrow::array::{
     FixedSizeBinaryBuilder, LargeBinaryArray, LargeBinaryBuilder, LargeStringArray, LargeStringBuilder,
     NullBufferBuilder, StringViewArray, StringViewBuilder, UInt32Array, make_array,
 };
-use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 
 use crate::data::{SqlType, Zone};
@@ -23,6 +24,8 @@ use crate::error::{Error, Result, SqlState};
 pub const VALUE_BYTES_MAX: usize = 64 << 20;
 /// What one function may build for one batch of rows.
 pub const BATCH_BYTES_MAX: usize = 1 << 30;
+
+const RUNS_ROWS_MIN: usize = 16;
 
 /// Refuses to build `bytes` past `limit`.
 #[inline]
@@ -80,7 +83,7 @@ impl Argument {
         if self.array.len() == rows {
             return Ok(self.array.clone());
         }
-        Ok(arrow::compute::take(&self.array, &UInt32Array::from_value(0, rows), None)?)
+        Ok(take(&self.array, &UInt32Array::from_value(0, rows), None)?)
     }
 }
 
@@ -132,13 +135,14 @@ impl<'a> Call<'a> {
     pub fn map<I: Inputs<'a>, O: Output>(&self, mut function: impl FnMut(I) -> Result<O>) -> Result<ArrayRef> {
         let readers = I::readers(self.arguments);
         let nulls = self.nulls();
-        let mut values = O::builder(self.result, self.rows);
-        for row in 0..self.rows {
-            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                O::push_null(&mut values);
-            } else {
+        let (mut values, mut done) = (O::builder(self.result, self.rows), 0);
+        let runs = nulls.iter().flat_map(NullBuffer::valid_slices);
+        for (start, end) in runs.chain([(if nulls.is_some() { self.rows } else { 0 }, self.rows)]) {
+            (done..start).for_each(|_| O::push_null(&mut values));
+            for row in start..end {
                 function(I::read(&readers, row))?.push(&mut values)?;
             }
+            done = end;
         }
         O::finish(values, self.result)
     }
@@ -174,6 +178,31 @@ impl<'a> Call<'a> {
         Ok(values.finish())
     }
 
+    /// `kernel` over just one row of each run in which the first argument has the same `class`, for a function of which
+    /// that decides the result. Times come nearly in order, so their runs are long.
+    pub fn by_runs<T: Input<'a>, C: PartialEq>(
+        &self,
+        class: impl Fn(T) -> C,
+        kernel: impl Fn(&Call<'_>) -> Result<ArrayRef>,
+    ) -> Result<ArrayRef> {
+        let [first, rest @ ..] = self.arguments else { return kernel(self) };
+        if self.rows < RUNS_ROWS_MIN || first.array.null_count() > 0 || !rest.iter().all(|it| it.constant) {
+            return kernel(self);
+        }
+        let (reader, mut heads, mut last) = (T::reader(&first.array), Vec::<u32>::new(), None);
+        let runs = UInt32Array::from_iter_values((0..self.rows).map(|row| {
+            let class = Some(class(T::read(&reader, row)));
+            if class != last {
+                last = class;
+                heads.push(row as u32);
+            }
+            heads.len() as u32 - 1
+        }));
+        let (rows, array) = (heads.len(), take(&first.array, &UInt32Array::from(heads), None)?);
+        let arguments = [&[Argument { array, constant: false }], rest].concat();
+        Ok(take(&kernel(&Call { arguments: &arguments, rows, ..*self })?, &runs, None)?)
+    }
+
     /// The rows in which any argument is NULL.
     pub fn nulls(&self) -> Option<NullBuffer> {
         self.arguments.iter().fold(None, |nulls, argument| match argument.constant {
@@ -200,6 +229,30 @@ pub trait Output: Sized {
     fn finish(builder: Self::Builder, result: &SqlType) -> Result<ArrayRef>;
 }
 
+/// Only a NULL costs anything beside its value.
+pub struct Values<T> {
+    values: Vec<T>,
+    /// Up to the last NULL.
+    nulls: NullBufferBuilder,
+}
+
+impl<T: Default> Values<T> {
+    fn with_capacity(rows: usize) -> Self {
+        Self { values: Vec::with_capacity(rows), nulls: NullBufferBuilder::new(rows) }
+    }
+
+    fn push_null(&mut self) {
+        self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
+        self.nulls.append_null();
+        self.values.push(T::default());
+    }
+
+    fn finish(mut self) -> (Vec<T>, Option<NullBuffer>) {
+        self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
+        (self.values, self.nulls.finish())
+    }
+}
+
 macro_rules! fixed_width {
     ($($native:ty),*) => {$(
         impl Input<'_> for $native {
@@ -218,27 +271,26 @@ macro_rules! fixed_width {
         }
 
         impl Output for $native {
-            type Builder = (Vec<$native>, NullBufferBuilder);
+            type Builder = Values<$native>;
 
             fn builder(_: &SqlType, rows: usize) -> Self::Builder {
-                (Vec::with_capacity(rows), NullBufferBuilder::new(rows))
+                Values::with_capacity(rows)
             }
 
-            #[inline]
-            fn push(self, (values, nulls): &mut Self::Builder) -> Result<()> {
-                values.push(self);
-                nulls.append_non_null();
+            #[inline(always)]
+            fn push(self, builder: &mut Self::Builder) -> Result<()> {
+                builder.values.push(self);
                 Ok(())
             }
 
             #[inline]
-            fn push_null((values, nulls): &mut Self::Builder) {
-                values.push(Self::default());
-                nulls.append_null();
+            fn push_null(builder: &mut Self::Builder) {
+                builder.push_null();
             }
 
-            fn finish((values, mut nulls): Self::Builder, result: &SqlType) -> Result<ArrayRef> {
-                let data = ArrayData::builder(result.arrow()).len(values.len()).nulls(nulls.finish());
+            fn finish(builder: Self::Builder, result: &SqlType) -> Result<ArrayRef> {
+                let (values, nulls) = builder.finish();
+                let data = ArrayData::builder(result.arrow()).len(values.len()).nulls(nulls);
                 Ok(make_array(data.add_buffer(Buffer::from_vec(values)).build()?))
             }
         }
@@ -261,24 +313,25 @@ impl<'a> Input<'a> for bool {
 }
 
 impl Output for bool {
-    type Builder = arrow::array::BooleanBuilder;
+    type Builder = Values<bool>;
 
     fn builder(_: &SqlType, rows: usize) -> Self::Builder {
-        Self::Builder::with_capacity(rows)
+        Values::with_capacity(rows)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(self, builder: &mut Self::Builder) -> Result<()> {
-        builder.append_value(self);
+        builder.values.push(self);
         Ok(())
     }
 
     fn push_null(builder: &mut Self::Builder) {
-        builder.append_null();
+        builder.push_null();
     }
 
-    fn finish(mut builder: Self::Builder, _: &SqlType) -> Result<ArrayRef> {
-        Ok(Arc::new(builder.finish()))
+    fn finish(builder: Self::Builder, _: &SqlType) -> Result<ArrayRef> {
+        let (values, nulls) = builder.finish();
+        Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |row| values[row]), nulls)))
     }
 }
 
@@ -499,3 +552,21 @@ tuple!(A 0, B 1, C 2, D 3);
 tuple!(A 0, B 1, C 2, D 3, E 4);
 tuple!(A 0, B 1, C 2, D 3, E 4, F 5);
 tuple!(A 0, B 1, C 2, D 3, E 4, F 5, G 6);
+
+/// What an argument such as a unit or a pattern was last parsed as. It is nearly always a constant.
+pub struct Parsed<'a, T>(Option<(&'a str, T)>);
+
+impl<'a, T> Parsed<'a, T> {
+    pub(super) fn new() -> Self {
+        Self(None)
+    }
+
+    #[inline]
+    pub fn get(&mut self, text: &'a str, parse: impl FnOnce(&'a str) -> Result<T>) -> Result<&mut T> {
+        self.0.take_if(|(last, _)| !std::ptr::eq(*last, text) && *last != text);
+        Ok(match &mut self.0 {
+            Some((_, parsed)) => parsed,
+            empty => &mut empty.insert((text, parse(text)?)).1,
+        })
+    }
+}

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int32Type;
-use regex::{Captures, Match, Regex, RegexBuilder};
+use regex::{CaptureLocations, Captures, Match, Regex, RegexBuilder};
 
 use super::array::arrays_of_bytes;
 use super::call::{self, VALUE_BYTES_MAX, check_size};
@@ -98,17 +98,54 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
 }
 
-fn replace(text: &str, pattern: &Pattern, template: &str, out: &mut Vec<u8>) -> Result<bool> {
-    let mut done = 0;
-    for groups in pattern.regex.captures_iter(text).take(if pattern.global { usize::MAX } else { 1 }) {
-        let whole = groups.get_match();
+/// The pattern of a call's last row, which is nearly always that of the next, and room for its groups.
+#[derive(Default)]
+struct Last<'a>(Option<([&'a str; 2], Rc<Pattern>, CaptureLocations)>);
+
+impl<'a> Last<'a> {
+    #[inline]
+    fn get(&mut self, source: &'a str, flags: &'a str) -> Result<(&Pattern, &mut CaptureLocations)> {
+        let is_same = |old: &str, new: &str| std::ptr::eq(old, new) || old == new;
+        self.0.take_if(|([old_source, old_flags], ..)| !is_same(old_source, source) || !is_same(old_flags, flags));
+        let (_, pattern, groups) = match &mut self.0 {
+            Some(last) => last,
+            none => pattern(source, flags)
+                .map(|it| none.insert(([source, flags], it.clone(), it.regex.capture_locations())))?,
+        };
+        Ok((pattern, groups))
+    }
+}
+
+/// The matches from `start` on, as PostgreSQL finds them: an empty one may come right after another.
+fn matches<'t>(regex: &Regex, text: &'t str, start: Option<usize>) -> impl Iterator<Item = Match<'t>> {
+    let mut next = start;
+    std::iter::from_fn(move || {
+        let found = regex.find_at(text, next?)?;
+        let after = text[found.end()..].chars().next().map(|next| found.end() + next.len_utf8());
+        next = if found.is_empty() { after } else { Some(found.end()) };
+        Some(found)
+    })
+}
+
+fn replace(
+    text: &str,
+    (pattern, groups): (&Pattern, &mut CaptureLocations),
+    template: &str,
+    out: &mut Vec<u8>,
+) -> Result<bool> {
+    let (mut done, has_groups) = (0, template.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9'])));
+    for whole in matches(&pattern.regex, text, Some(0)).take(if pattern.global { usize::MAX } else { 1 }) {
+        // Finding groups is several times the work of finding a match.
+        if has_groups {
+            pattern.regex.captures_read_at(groups, text, whole.start());
+        }
         append(out, &[&text[done..whole.start()]])?;
         done = whole.end();
         let mut rest = template;
         while let Some((before, after)) = rest.split_once('\\') {
             let (inserted, used) = match after.as_bytes().first() {
                 Some(digit @ b'1'..=b'9') => {
-                    (groups.get(usize::from(digit - b'0')).map_or("", |group| group.as_str()), 1)
+                    (groups.get(usize::from(digit - b'0')).map_or("", |(start, end)| &text[start..end]), 1)
                 }
                 Some(b'&') => (whole.as_str(), 1),
                 next => ("\\", usize::from(next == Some(&b'\\'))),
@@ -196,11 +233,7 @@ impl Search {
     }
 
     fn matches<'t>(&self, text: &'t str) -> impl Iterator<Item = Match<'t>> {
-        let find = move |at| self.pattern.regex.find_at(text, at);
-        std::iter::successors(self.start.and_then(find), move |last| match last.is_empty() {
-            true => find(last.end() + text[last.end()..].chars().next()?.len_utf8()),
-            false => find(last.end()),
-        })
+        matches(&self.pattern.regex, text, self.start)
     }
 
     fn find<'t>(&self, text: &'t str) -> Option<Match<'t>> {
@@ -300,16 +333,21 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new(MATCHES, [Text, Text], texts(), all_matches),
         Overload::new(MATCHES, [Text, Text, Text], texts(), all_matches),
         Overload::new("substring", [Text, Text], Text, |call| {
+            let mut last = Last::default();
             call.map(|(text, source)| {
-                let groups = pattern(source, "")?.regex.captures(text);
-                Ok(groups.and_then(|groups| groups.get(usize::from(groups.len() > 1))).map(|group| group.as_str()))
+                let (pattern, groups) = last.get(source, "")?;
+                let found =
+                    pattern.regex.captures_read(groups, text).and_then(|_| groups.get(usize::from(groups.len() > 1)));
+                Ok(found.map(|(start, end)| &text[start..end]))
             })
         }),
         Overload::new("regexp_replace", [Text, Text, Text], Text, |call| {
-            call.write(|(text, source, template), out| replace(text, &*pattern(source, "")?, template, out))
+            let mut last = Last::default();
+            call.write(|(text, source, template), out| replace(text, last.get(source, "")?, template, out))
         }),
         Overload::new("regexp_replace", [Text, Text, Text, Text], Text, |call| {
-            call.write(|(text, source, template, flags), out| replace(text, &*pattern(source, flags)?, template, out))
+            let mut last = Last::default();
+            call.write(|(text, source, template, flags), out| replace(text, last.get(source, flags)?, template, out))
         }),
         Overload::new("regexp_match", [Text, Text], texts(), first_match),
         Overload::new("regexp_match", [Text, Text, Text], texts(), first_match),
@@ -334,7 +372,8 @@ pub(super) fn overloads() -> Vec<Overload> {
     let tests = [("~", "", true), ("~*", "i", true), ("!~", "", false), ("!~*", "i", false), ("regexp_like", "", true)];
     overloads.extend(tests.map(|(name, flags, wanted)| {
         Overload::new(name, [Text, Text], Boolean, move |call| {
-            call.map(|(text, source)| Ok(pattern(source, flags)?.regex.is_match(text) == wanted))
+            let mut last = Last::default();
+            call.map(|(text, source)| Ok(last.get(source, flags)?.0.regex.is_match(text) == wanted))
         })
     }));
     overloads

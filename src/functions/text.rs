@@ -14,8 +14,10 @@ use datafusion::common::ScalarValue;
 use datafusion::config::ConfigOptions;
 use datafusion::functions::{crypto, string, unicode};
 use datafusion::logical_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
+use memchr::memmem::Finder;
+use wide::u8x16;
 
-use super::call::{VALUE_BYTES_MAX, check_size};
+use super::call::{Parsed, VALUE_BYTES_MAX, check_size};
 use super::{Argument, Call, Overload, Parameter, cast};
 use crate::data::{ColumnWriter, SqlType};
 use crate::error::{Error, Result, SqlState};
@@ -108,24 +110,51 @@ fn pad(text: &str, length: i32, fill: &str, left: bool, out: &mut Vec<u8>) -> Re
     append(out, &[&fill[..offset(fill, missing % fill_length)], if left { text } else { "" }])
 }
 
-fn split_part<'a>((text, separator, field): (&'a str, &str, i32)) -> Result<&'a str> {
-    let index = field.unsigned_abs().checked_sub(1).ok_or_else(|| invalid("field position must not be zero"))? as usize;
-    let part = match separator {
-        "" => (index == 0).then_some(text),
-        _ if field > 0 => text.split(separator).nth(index),
-        _ => text.split(separator).count().checked_sub(index + 1).and_then(|index| text.split(separator).nth(index)),
-    };
-    Ok(part.unwrap_or(""))
+fn split_part(call: &Call<'_>) -> Result<ArrayRef> {
+    let mut finder = Parsed::new();
+    call.map(|(text, separator, field): (&str, &str, i32)| {
+        let index = field.unsigned_abs().checked_sub(1).ok_or_else(|| invalid("field position must not be zero"))?;
+        if separator.is_empty() {
+            return Ok(if index == 0 { text } else { "" });
+        }
+        let finder = finder.get(separator, |it| Ok(Finder::new(it)))?;
+        let count = || finder.find_iter(text.as_bytes()).count() as u32;
+        let Some(index) = (if field > 0 { Some(index) } else { count().checked_sub(index) }) else { return Ok("") };
+        let mut rest = text;
+        for _ in 0..index {
+            let Some(at) = find(finder, rest) else { return Ok("") };
+            rest = &rest[at + separator.len()..];
+        }
+        Ok(&rest[..find(finder, rest).unwrap_or(rest.len())])
+    })
 }
 
-fn replace((text, from, to): (&str, &str, &str), out: &mut Vec<u8>) -> Result<bool> {
-    if from.is_empty() {
-        return append(out, &[text]);
+/// A byte is usually near, and then a call to search for it would be most of the cost.
+#[inline(always)]
+fn find(finder: &Finder, text: &str) -> Option<usize> {
+    if let (&[byte], Some(near)) = (finder.needle(), text.as_bytes().first_chunk::<16>()) {
+        let found = u8x16::from_array(*near).simd_eq(u8x16::splat(byte)).to_bitmask();
+        if found != 0 {
+            return Some(found.trailing_zeros() as usize);
+        }
     }
-    for (index, piece) in text.split(from).enumerate() {
-        append(out, &[if index > 0 { to } else { "" }, piece])?;
-    }
-    Ok(true)
+    finder.find(text.as_bytes())
+}
+
+fn replace(call: &Call<'_>) -> Result<ArrayRef> {
+    let mut finder = Parsed::new();
+    call.write(|(mut text, from, to): (&str, &str, &str), out| {
+        let finder = finder.get(from, |it| Ok(Finder::new(it)))?;
+        while let Some(at) = find(finder, text).filter(|_| !from.is_empty()) {
+            append(out, &[&text[..at], to])?;
+            text = &text[at + from.len()..];
+        }
+        append(out, &[text])
+    })
+}
+
+fn length(text: &str) -> Result<i32> {
+    Ok(if text.is_ascii() { text.len() } else { text.chars().count() } as i32)
 }
 
 fn chr(code: i32, out: &mut Vec<u8>) -> Result<bool> {
@@ -349,8 +378,8 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("quote_ident", [Text], Text, |call| call.write(quote_identifier)),
         Overload::new("quote_literal", [Any], Text, |call| quote(call, None)).zoned(),
         Overload::new("quote_nullable", [Any], Text, |call| quote(call, Some("NULL"))).zoned(),
-        Overload::new("split_part", [Text, Text, Integer], Text, |call| call.map(split_part)),
-        Overload::new("replace", [Text, Text, Text], Text, |call| call.write(replace)),
+        Overload::new("split_part", [Text, Text, Integer], Text, split_part),
+        Overload::new("replace", [Text, Text, Text], Text, replace),
         Overload::new("chr", [Integer], Text, |call| call.write(chr)),
         Overload::new("repeat", [Text, Integer], Text, |call| {
             call.write(|(text, count): (&str, i32), out| {
@@ -374,7 +403,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("convert_to", [Text, Text], Bytea, |call| call.map(utf8)),
     ];
     for name in ["length", "char_length", "character_length"] {
-        overloads.push(borrowed(name, &[Text], Integer, unicode::character_length()));
+        overloads.push(Overload::new(name, [Text], Integer, |call| call.map(length)));
     }
     for (name, function) in [("btrim", string::btrim()), ("ltrim", string::ltrim()), ("rtrim", string::rtrim())] {
         overloads.push(borrowed(name, &[Text], Text, function.clone()));

@@ -18,8 +18,9 @@ pub use arithmetic::add_interval;
 pub use period::{ROUND, round_seconds};
 
 use super::Overload;
+use super::call::Parsed;
 use crate::data::{SqlType, clip};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, SqlState};
 
 pub fn overloads() -> Vec<Overload> {
     let groups = [
@@ -37,24 +38,6 @@ pub fn overloads() -> Vec<Overload> {
 /// The overloads that `make` gives for `timestamp`, and for `timestamptz` in the session's zone.
 fn for_timestamps<const N: usize>(make: impl Fn(&dyn Fn() -> SqlType) -> [Overload; N]) -> Vec<Overload> {
     make(&|| SqlType::Timestamp).into_iter().chain(make(&|| SqlType::TimestampTz).map(Overload::zoned)).collect()
-}
-
-/// What an argument such as a unit or a pattern was last parsed as. It is nearly always a constant.
-pub(super) struct Parsed<'a, T>(Option<(&'a str, T)>);
-
-impl<'a, T> Parsed<'a, T> {
-    pub fn new() -> Self {
-        Self(None)
-    }
-
-    #[inline]
-    pub fn get(&mut self, text: &'a str, parse: impl FnOnce(&'a str) -> Result<T>) -> Result<&T> {
-        self.0.take_if(|(last, _)| !std::ptr::eq(*last, text) && *last != text);
-        Ok(match &mut self.0 {
-            Some((_, parsed)) => parsed,
-            empty => &empty.insert((text, parse(text)?)).1,
-        })
-    }
 }
 
 #[cold]

@@ -1,5 +1,6 @@
 //! `to_char` for timestamps and intervals.
 
+use arrow::array::ArrayRef;
 use chrono::{Datelike, NaiveDate};
 
 use super::pattern::{self, Case, Item, Keyword, Meaning, Number};
@@ -8,7 +9,7 @@ use crate::data::SqlType::{Interval, Text, TimestampTz};
 use crate::data::calendar::{self, HOUR_US, JULIAN_EPOCH_DAYS, MINUTE_US, MONTHS, SECOND_US, WEEKDAYS};
 use crate::data::{Zone, interval, write_padded};
 use crate::error::{Error, Result, SqlState};
-use crate::functions::Overload;
+use crate::functions::{Call, Overload};
 
 const ROMAN_MONTHS: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 /// That of "September" and "Wednesday".
@@ -18,13 +19,11 @@ pub(super) fn overloads() -> Vec<Overload> {
     let mut overloads = for_timestamps(|t| {
         let has_zone = t() == TimestampTz;
         [Overload::new("to_char", [t(), Text], Text, move |call| {
-            let mut items = Parsed::new();
-            call.write(|(instant_us, pattern): (i64, &str), out| {
-                let (days, time_us) = calendar::split(call.zone.to_local(instant_us));
-                let day = Day::Date(calendar::to_civil(days)?);
-                let value = Value { day, time_us, zone: has_zone.then_some((call.zone, instant_us)) };
-                value.write(items.get(pattern, pattern::parse)?, out).map(|()| !pattern.is_empty())
-            })
+            let items = call.constant::<&str>(1).and_then(|pattern| pattern::parse(pattern).ok());
+            let unit_us = items.map_or(1, |items| finest_unit_us(&items));
+            // A zone's offset may be any number of seconds.
+            let unit_us = if call.zone == Zone::UTC { unit_us } else { unit_us.min(SECOND_US) };
+            call.by_runs(|instant_us: i64| instant_us.div_euclid(unit_us), |call| of_timestamps(call, has_zone))
         })]
     });
     overloads.push(Overload::new("to_char", [Interval, Text], Text, |call| {
@@ -36,6 +35,26 @@ pub(super) fn overloads() -> Vec<Overload> {
         })
     }));
     overloads
+}
+
+fn of_timestamps(call: &Call<'_>, has_zone: bool) -> Result<ArrayRef> {
+    let mut items = Parsed::new();
+    call.write(|(instant_us, pattern): (i64, &str), out| {
+        let (days, time_us) = calendar::split(call.zone.to_local(instant_us));
+        let day = Day::Date(calendar::to_civil(days)?);
+        let value = Value { day, time_us, zone: has_zone.then_some((call.zone, instant_us)) };
+        value.write(items.get(pattern, pattern::parse)?, out).map(|()| !pattern.is_empty())
+    })
+}
+
+/// Times within one minute, second or microsecond are all written alike.
+fn finest_unit_us(items: &[Item]) -> i64 {
+    let unit_us = |item: &Item| match item {
+        Item::Keyword(Keyword { meaning: Meaning::Number(Number::Fraction, _), .. }) => 1,
+        Item::Keyword(Keyword { meaning: Meaning::Number(Number::Second | Number::SecondOfDay, _), .. }) => SECOND_US,
+        _ => MINUTE_US,
+    };
+    items.iter().map(unit_us).min().unwrap_or(MINUTE_US)
 }
 
 struct Value {

@@ -7,7 +7,7 @@ use crate::data::SqlType::{self, Text};
 use crate::data::numeric::Decimal;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Overload;
-use crate::functions::datetime::Parsed;
+use crate::functions::call::Parsed;
 
 pub(super) fn overload() -> Overload {
     Overload::new("to_number", [Text, Text], SqlType::BARE_NUMERIC, |call| {

@@ -10,7 +10,7 @@ use crate::data::SqlType::{BigInt, Double, Integer, Real, Text};
 use crate::data::numeric::{POWERS_OF_TEN, divide_rounding};
 use crate::error::{Error, Result};
 use crate::functions::call::Input;
-use crate::functions::datetime::Parsed;
+use crate::functions::call::Parsed;
 use crate::functions::{Call, Overload, Parameter};
 
 const INFINITY: &str = "Infinity";
