@@ -63,9 +63,8 @@ fn variables_stand_in_for_flags() {
 
 #[test]
 fn the_http_port_answers_health_checks() {
-    let server = Server::launch(weir("serve").args(["--http", "127.0.0.1:0"]));
-    let log = server.log();
-    let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+    let server = Server::start();
+    let address = &server.http_address();
     let ask = |request: &str| {
         let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
         stream.write_all(request.as_bytes()).unwrap();

@@ -9,6 +9,7 @@ mod arrival;
 mod by_the_clock;
 mod command;
 mod concurrency;
+mod connectors;
 mod crash;
 mod faults;
 mod files;

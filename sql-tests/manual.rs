@@ -25,6 +25,7 @@ fn run_page(name: &str) {
                 assert_eq!(shown, Vec::from_iter(table.lines().filter(|line| !line.starts_with("--")).map(cells)));
                 checked += 1;
             }
+            ("sh", _) => {}
             (other, _) => panic!("{name} has a block of {other}"),
         }
     }
@@ -54,6 +55,11 @@ fn patterns() {
 #[test]
 fn recursion() {
     run_page("recursion");
+}
+
+#[test]
+fn sources() {
+    run_page("sources");
 }
 
 #[test]

@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`wire`] | speaks the PostgreSQL protocol |
+//! | [`console`] | the HTTP port |
 //! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
 //! | [`connectors`] | sources and sinks |
@@ -23,6 +24,7 @@
 
 pub mod catalog;
 pub mod connectors;
+pub mod console;
 pub mod coordinator;
 pub mod data;
 pub mod error;

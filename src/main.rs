@@ -1,7 +1,6 @@
 //! The `weir` command: flags, start-up and an orderly stop.
 
 mod demo;
-mod health;
 mod memory;
 
 use std::io::IsTerminal;
@@ -18,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use weir::connectors::Connectors;
+use weir::console::{self, Access};
 use weir::coordinator::{Config, Database};
 use weir::error::{Error, Result, SqlState};
 
@@ -52,9 +52,12 @@ struct Flags {
     /// Where psql and drivers connect; port 0 takes a free one
     #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5480", value_parser = address)]
     listen: SocketAddr,
-    /// Where GET /health is answered
+    /// Where GET /health and POST /ingest/NAME are answered
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR|off", default_value = "127.0.0.1:5481", value_parser = http)]
     http: Http,
+    /// A name that HTTP clients may call the server by, beside localhost and its address
+    #[arg(long, env = "WEIR_HTTP_HOST", value_name = "NAME", value_delimiter = ',')]
+    http_host: Vec<String>,
     /// Threads that maintain views [default: one for each core]
     #[arg(long, env = "WEIR_WORKERS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=WORKERS_MAX))]
     workers: Option<u16>,
@@ -134,8 +137,9 @@ async fn serve(flags: &Flags, database: &Database, password: Option<&str>, is_de
     let (listener, address) = bind(flags.listen, "Choose another address with --listen.").await?;
     if let Http(Some(address)) = flags.http {
         let (listener, address) = bind(address, "Choose another address with --http, or use --http off.").await?;
-        tracing::info!("health checks at http://{address}/health");
-        tokio::spawn(shutdown.clone().run_until_cancelled_owned(health::serve(listener)));
+        tracing::info!("health checks at http://{address}/health, and rows are taken at /ingest/NAME");
+        let access = Access { password: password.map(String::from), hosts: flags.http_host.clone() };
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(console::serve(listener, database.clone(), access)));
     }
     let traffic = if is_demo { Some(demo::start(database, address, shutdown.clone()).await?) } else { None };
     tracing::info!("listening on {address}");

@@ -22,6 +22,11 @@ fn format_2_opens_whole() {
     check("2");
 }
 
+#[test]
+fn format_3_opens_whole() {
+    check("3");
+}
+
 /// It has to go on just as a server does that was given the same statements today.
 fn check(version: &str) {
     let (formats, data) =

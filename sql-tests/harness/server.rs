@@ -18,7 +18,7 @@ pub fn weir(subcommand: &str) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WEIR_")) {
         command.env_remove(name);
     }
-    command.arg(subcommand).env("WEIR_LISTEN", "127.0.0.1:0").env("WEIR_HTTP", "off").stdin(Stdio::null());
+    command.arg(subcommand).env("WEIR_LISTEN", "127.0.0.1:0").env("WEIR_HTTP", "127.0.0.1:0").stdin(Stdio::null());
     command
 }
 
@@ -68,6 +68,11 @@ impl Server {
     /// Changes at each restart.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// That of its HTTP port, which changes too.
+    pub fn http_address(&self) -> String {
+        self.log().split_once("http://").unwrap().1.split_once('/').unwrap().0.into()
     }
 
     pub fn pid(&self) -> u32 {

@@ -15,6 +15,7 @@ mod piece;
 mod retry;
 mod settings;
 mod sink;
+mod socket;
 mod source;
 mod webhook;
 
@@ -51,6 +52,7 @@ impl Connectors {
         connectors.add_source("generator", generator::Generator::new);
         connectors.add_sink("blackhole", |_, _| Ok(blackhole::Blackhole));
         connectors.add_sink("webhook", webhook::Webhook::new);
+        connectors.add_source("socket", socket::Socket::new);
         connectors
     }
 

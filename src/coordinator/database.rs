@@ -21,7 +21,7 @@ use super::lanes::Lanes;
 use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
-use super::sources::{Sources, supervise};
+use super::sources::{Ingest, Sources, ingest, supervise};
 use super::{Notice, Session, Settings, backfill, expiry, repair, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::connectors::Connectors;
@@ -30,7 +30,7 @@ use crate::error::{Error, Result};
 use crate::operators::Watermarks;
 use crate::optimizer;
 use crate::plan::{CLOCK, Origin};
-use crate::relations::{History, Relation};
+use crate::relations::{Delivery, History, Relation};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
 use crate::storage::{FileSystem, LocalDisk, Storage};
@@ -117,6 +117,11 @@ impl Database {
     /// A session, and the notices that it raises.
     pub fn session(&self, settings: Settings) -> (Session, mpsc::Receiver<Notice>) {
         Session::new(self.0.engine.clone(), settings)
+    }
+
+    /// Commits the records of a body. Returns how many there were, and whether its idempotency key had done so already.
+    pub async fn ingest(&self, request: Ingest) -> Result<(Delivery, bool)> {
+        ingest(&self.0.engine, request).await
     }
 
     /// Finishes the commits that are waiting, writes a checkpoint and stops.

@@ -66,3 +66,4 @@ pub use self::prepared::Prepared;
 pub use self::response::{Batch, Notice, Response, Rows, RowsTag, TransactionStatus};
 pub use self::session::Session;
 pub use self::settings::Settings;
+pub use self::sources::Ingest;

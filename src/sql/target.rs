@@ -38,18 +38,23 @@ pub fn rounded(column: &StoredColumn, values: ArrayRef) -> Result<ArrayRef> {
 
 impl Target {
     pub fn new(name: &Name, namespace: &Namespace) -> Result<Self> {
-        let definition = namespace.get(name)?.clone();
-        let kind = definition.object_kind();
+        let definition = namespace.get(name)?;
+        Self::check_relation(definition).map_err(|error| error.at(name.span))?;
+        Self::of(definition, &vec![true; definition.columns.len()])
+    }
+
+    /// Refuses one that clients cannot write to.
+    pub fn check_relation(definition: &Definition) -> Result<()> {
+        let (kind, name) = (definition.object_kind(), &definition.name);
         if !matches!(kind, ObjectKind::Stream | ObjectKind::Table) {
-            return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change {kind} \"{}\"", name.name))
-                .with_hint("Write to the streams and tables that it reads.")
-                .at(name.span));
+            return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot change {kind} \"{name}\""))
+                .with_hint("Write to the streams and tables that it reads."));
         }
         if definition.logs_ranges() {
-            let what = format!("writing to \"{}\", which has retention = '0',", name.name);
-            return Err(Error::unsupported(what, "Its rows come from its connector alone.").at(name.span));
+            let what = format!("writing to \"{name}\", which has retention = '0',");
+            return Err(Error::unsupported(what, "Its rows come from its connector alone."));
         }
-        Self::of(&definition, &vec![true; definition.columns.len()])
+        Ok(())
     }
 
     /// Columns that are not `used` are neither computed nor checked, and get the type Null.

@@ -119,7 +119,7 @@ impl Draft {
         (self.bytes, self.table_rows) = (self.bytes + bytes, self.table_rows + if is_table { rows } else { 0 });
 
         if let Some(rejection) = rejections.first().filter(|_| is_exact) {
-            let message = format!("a change cannot be applied to \"{}\": {}", definition.name, rejection.reason);
+            let message = format!("\"{}\" cannot take a record: {}", definition.name, rejection.reason);
             return Err(Failure::Stop(Error::new(SqlState::DATA_EXCEPTION, message).with_detail(&rejection.data)));
         }
         if was_work || truncates || position != Position::Unchanged {

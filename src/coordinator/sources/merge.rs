@@ -1,6 +1,7 @@
 //! Applies a batch of a source's puts and deletes to a table, as if one by one, but with one look-up for them all.
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{interleave, take};
 use hashbrown::HashMap;
 
@@ -17,17 +18,33 @@ pub fn truncate(table: &mut TableWrite, definition: &Definition) -> Result<()> {
     all.try_for_each(|rows| table.change(definition, rows?.negated()))
 }
 
-/// Returns the records that break a constraint.
+/// Returns the records that break a constraint. Where one may bear on the others, the batch is halved until it stands alone.
 pub fn merge(table: &mut TableWrite, preparer: &Preparer, decoded: Decoded) -> Result<Vec<Rejected>, Failure> {
     let count = decoded.rows.num_rows();
     let actions = if decoded.actions.is_empty() { vec![Action::Put; count] } else { decoded.actions.clone() };
-    let given = preparer.with_defaults(&decoded)?;
-    let mut batch = Merge { table, preparer, definition: preparer.definition(), given, actions, failed: Vec::new() };
-    if batch.actions.contains(&Action::Amend) {
-        batch.amend(&decoded)?;
+    let (given, mut rejected) = (preparer.with_defaults(&decoded)?, Vec::new());
+    let mut pending = Vec::from_iter((count > 0).then_some((0, count)));
+    while let Some((start, len)) = pending.pop() {
+        let (actions, definition) = (&actions[start..start + len], preparer.definition());
+        let given = given.iter().map(|(column, values)| (*column, values.slice(start, len))).collect();
+        let mut batch = Merge { table, preparer, definition, given, actions };
+        if actions.contains(&Action::Amend) {
+            batch.amend(
+                decoded.absent.iter().map(|(place, absent)| (preparer.given[*place], absent.slice(start, len))),
+            )?;
+        }
+        // An amendment stays with the delete before it.
+        let can_part = |at: &usize| *at > 0 && (actions[at - 1], actions[*at]) != (Action::Delete, Action::Amend);
+        let middle = (len / 2..len).chain(1..len / 2).find(can_part);
+        match (batch.apply(middle.is_none())?, middle) {
+            (None, Some(middle)) => pending.extend([(start + middle, len - middle), (start, middle)]),
+            (failed, _) => {
+                let failed = failed.into_iter().flatten();
+                rejected.extend(failed.map(|(row, error)| preparer.rejected(&decoded, start + row as usize, error)));
+            }
+        }
     }
-    batch.apply(&Vec::from_iter(0..count as u32))?;
-    Ok(batch.failed.into_iter().map(|(row, error)| preparer.rejected(&decoded, row as usize, error)).collect())
+    Ok(rejected)
 }
 
 type Failed = Vec<(u32, Error)>;
@@ -37,8 +54,7 @@ struct Merge<'a> {
     preparer: &'a Preparer,
     definition: &'a Definition,
     given: Given,
-    actions: Vec<Action>,
-    failed: Failed,
+    actions: &'a [Action],
 }
 
 fn pick(values: &ArrayRef, rows: &[u32]) -> Result<ArrayRef> {
@@ -70,13 +86,12 @@ impl Merge<'_> {
     }
 
     /// Fills in the values that amendments keep.
-    fn amend(&mut self, decoded: &Decoded) -> Result<(), Failure> {
+    fn amend(&mut self, absent: impl Iterator<Item = (usize, BooleanBuffer)>) -> Result<(), Failure> {
         let (key, count) =
             (self.key().ok_or_else(|| misbehaved("an amendment to a table without a key"))?, self.actions.len());
         let keys = self.keys_of(key, &Vec::from_iter(0..count as u32))?;
         let ((old, asked), keys) = (self.look_up(&keys, count)?, Keys::new(&keys, count));
-        for (place, absent) in &decoded.absent {
-            let column = self.preparer.given[*place];
+        for (column, absent) in absent {
             let Some((_, values)) = self.given.iter_mut().find(|(given, _)| *given == column) else { continue };
             // Where each key's present value is: in which of the two arrays, and in which row.
             let mut present: HashMap<&[u8], (usize, usize)> =
@@ -113,11 +128,14 @@ impl Merge<'_> {
         Ok((whole, kept, failed.into_iter().map(|(place, error)| (rows[place], error)).collect()))
     }
 
-    /// If the rows repeat a value that has to be unique, it halves them until the one at fault stands alone.
-    fn apply(&mut self, rows: &[u32]) -> Result<(), Failure> {
-        let (deletes, puts): (Vec<u32>, Vec<u32>) =
-            rows.iter().partition(|row| self.actions[**row as usize] == Action::Delete);
+    /// Unless it `is_least`, it does nothing if it cannot tell a failure from its effect on other rows.
+    fn apply(&mut self, is_least: bool) -> Result<Option<Failed>, Failure> {
+        let rows = 0..self.actions.len() as u32;
+        let (deletes, puts): (Vec<u32>, Vec<u32>) = rows.partition(|row| self.actions[*row as usize] == Action::Delete);
         let (new, puts, failed) = self.complete(&puts)?;
+        if !is_least && !failed.is_empty() && self.actions.contains(&Action::Amend) {
+            return Ok(None);
+        }
         let (old, new) = match self.key() {
             Some(key) => self.net(key, (new, &puts), &deletes)?,
             None => (None, new),
@@ -125,19 +143,14 @@ impl Merge<'_> {
         old.iter().try_for_each(|old| self.table.change(self.definition, old.negated()))?;
         let is_unique = |key: usize| !self.definition.keys()[key].primary;
         match self.table.insert(self.definition, new, is_unique, self.preparer.zone) {
-            Ok(()) => self.failed.extend(failed),
-            Err(RowError(error, None)) => return Err(error.into()),
+            Ok(()) if self.key().is_none() && !deletes.is_empty() => self.remove_equal(&deletes).map(|()| Some(failed)),
+            Ok(()) => Ok(Some(failed)),
+            Err(RowError(error, None)) => Err(error.into()),
             Err(RowError(error, Some(_))) => {
                 old.into_iter().try_for_each(|old| self.table.change(self.definition, old))?;
-                let (first, second) = rows.split_at(rows.len() / 2);
-                if first.is_empty() {
-                    self.failed.push((second[0], error));
-                    return Ok(());
-                }
-                return self.apply(first).and_then(|()| self.apply(second));
+                Ok(is_least.then(|| vec![(puts[0], error)]))
             }
         }
-        if self.key().is_none() && !deletes.is_empty() { self.remove_equal(&deletes) } else { Ok(()) }
     }
 
     /// The rows that go, and those that come: for each key, only the last action counts.

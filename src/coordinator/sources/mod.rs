@@ -15,6 +15,7 @@
 
 mod draft;
 mod frontier;
+mod ingest;
 mod merge;
 mod pace;
 mod prepare;
@@ -32,6 +33,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+pub use self::ingest::{Ingest, ingest};
 pub use self::ranges::{Ranges, reread};
 pub use self::report::{rejections, rows as report};
 pub use self::supervisor::supervise;
@@ -52,6 +54,8 @@ pub struct Sources {
     /// Those whose DROP has committed, and that have yet to be removed from the other system. Checkpoints keep them.
     pub dropped: Mutex<Vec<Dropped>>,
     database: OnceLock<u64>,
+    /// Requests with one idempotency key take turns, by the lock that it hashes to.
+    deliveries: Vec<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,6 +83,7 @@ impl Sources {
             changed: watch::Sender::new(()),
             dropped: dropped.into(),
             database: OnceLock::new(),
+            deliveries: std::iter::repeat_with(Default::default).take(1024).collect(),
         }
     }
 

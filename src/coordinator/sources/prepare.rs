@@ -36,7 +36,9 @@ pub struct Prepared {
     pub was_work: bool,
     pub batches: Vec<Batch>,
     pub rejections: Vec<Rejection>,
+    /// Those that could be decoded, and all.
     pub rows: usize,
+    pub records: usize,
     pub bytes: usize,
     /// The greatest credible event time.
     pub latest_us: Option<i64>,
@@ -98,6 +100,7 @@ impl Preparer {
             self.check(&decoded)?;
             prepared.checksum = prepared.checksum.rotate_left(1) ^ decoded.checksum;
             prepared.rows += decoded.rows.num_rows();
+            prepared.records += decoded.rows.num_rows() + decoded.rejected.len();
             let mut rejected = std::mem::take(&mut decoded.rejected);
             if definition.object_kind() == ObjectKind::Table {
                 prepared.bytes += decoded.rows.get_array_memory_size();

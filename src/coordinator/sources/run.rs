@@ -142,7 +142,7 @@ impl Writer<'_> {
                 let Some((job, _share)) = job else { return Ok((message, Prepared::default())) };
                 let prepared = job.await.map_err(panicked)??;
                 if let Message::Piece(piece) = &message {
-                    pace.admit(engine, readers, piece.member, prepared.rows).await;
+                    pace.admit(engine, readers, piece.member, prepared.records).await;
                 }
                 Ok((message, prepared))
             };

@@ -1,0 +1,8 @@
+//! Sources and sinks, against real files, sockets and servers.
+
+pub mod crash;
+mod driver;
+mod http;
+mod puppet;
+mod socket;
+mod tables;
