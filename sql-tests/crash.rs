@@ -12,6 +12,7 @@ use std::time::Duration;
 use rand::Rng;
 use rand::rngs::StdRng;
 
+use crate::connectors::sinks::crashes::Sinks;
 use crate::harness::{Client, Report, Server, weir};
 use crate::workload::{Connection, Excuse, Outcome, Row, Workload, excused, for_each_seed, random_resources};
 
@@ -25,8 +26,10 @@ fn a_killed_server_loses_nothing_that_it_acknowledged() {
         let data = tempfile::tempdir().unwrap();
         let mut server = Server::launch(&mut serve(data.path(), random));
         let mut workload = Workload::create(&mut server.connect(), random);
+        let mut sinks = Sinks::create(&mut server.connect(), data.path());
         for _ in 0..rounds {
-            kill_amid_traffic(&mut server, &mut workload, Duration::from_millis(random.random_range(0..LIFE_MS_MAX)));
+            let life = Duration::from_millis(random.random_range(0..LIFE_MS_MAX));
+            kill_amid_traffic(&mut server, &mut workload, &mut sinks, life);
             while random.random_bool(0.25) {
                 let mut recovering = serve(data.path(), random).stderr(Stdio::null()).spawn().unwrap();
                 sleep(Duration::from_millis(random.random_range(0..150)));
@@ -35,6 +38,7 @@ fn a_killed_server_loses_nothing_that_it_acknowledged() {
             }
             server = Server::launch(&mut serve(data.path(), random));
             workload.verify_recovery(&mut server.connect());
+            sinks.verify(&mut server.connect());
         }
     });
 }
@@ -47,7 +51,7 @@ fn serve(data: &Path, random: &mut StdRng) -> Command {
     command
 }
 
-fn kill_amid_traffic(server: &mut Server, workload: &mut Workload, life: Duration) {
+fn kill_amid_traffic(server: &mut Server, workload: &mut Workload, sinks: &mut Sinks, life: Duration) {
     std::thread::scope(|scope| {
         for writer in &mut workload.writers {
             let mut client = server.connect();
@@ -57,6 +61,8 @@ fn kill_amid_traffic(server: &mut Server, workload: &mut Workload, life: Duratio
             let mut client = server.connect();
             scope.spawn(move || excused(follower.relation, follower.follow(&mut client, None), SERVER_DIED));
         }
+        let mut client = server.connect();
+        scope.spawn(move || sinks.consume(&mut client, false));
         sleep(life);
         assert_eq!(server.process().try_wait().unwrap(), None, "the server ended by itself");
         server.kill();

@@ -32,7 +32,7 @@ fn show_create_makes_a_function_and_its_view_again() {
 }
 
 /// The first value of the last of some statements.
-async fn run(database: &Database, sql: &str) -> Result<Option<String>> {
+pub async fn run(database: &Database, sql: &str) -> Result<Option<String>> {
     let ((mut session, _notices), mut value) = (database.session(Settings::new("weir", "weir")), None);
     for statement in weir::sql::parse(sql)? {
         let prepared = session.prepare(statement, &[])?;

@@ -31,6 +31,7 @@ mod picture;
 mod reach;
 mod sessions;
 mod sharing;
+mod sinks;
 mod start;
 mod state;
 mod sweep;
@@ -60,6 +61,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("background", state::background),
     ("keys", keys::run),
     ("distinct", synopses::count_distinct),
+    ("sinks", sinks::files),
+    ("blackhole", sinks::blackhole),
     ("fanout", fanout::run),
     ("tpch", tpch::run),
     ("similar", sharing::similar),

@@ -4,5 +4,6 @@ pub mod crash;
 mod driver;
 mod http;
 mod puppet;
+pub mod sinks;
 mod socket;
 mod tables;

@@ -8,6 +8,7 @@ pub mod decoding;
 mod encoding;
 mod feed;
 mod file;
+mod file_sink;
 mod generator;
 pub mod location;
 pub mod paths;
@@ -48,9 +49,11 @@ impl Connectors {
     pub fn new(files: Vec<PathBuf>) -> Self {
         let mut connectors = Self { sources: BTreeMap::new(), sinks: BTreeMap::new() };
         let roots = paths::Roots::new(files);
+        let for_sinks = roots.clone();
         connectors.add_source("file", move |settings, context| file::FileSource::new(settings, context, &roots));
         connectors.add_source("generator", generator::Generator::new);
         connectors.add_sink("blackhole", |_, _| Ok(blackhole::Blackhole));
+        connectors.add_sink("file", move |settings, context| file_sink::FileSink::new(settings, context, &for_sinks));
         connectors.add_sink("webhook", webhook::Webhook::new);
         connectors.add_source("socket", socket::Socket::new);
         connectors

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::driver::Report;
 use super::queue::Queue;
+use super::report::Report;
 use crate::catalog::{Definition, ObjectKind, SinkMode};
 use crate::coordinator::engine::Engine;
 use crate::coordinator::registry::Entry;

@@ -1,10 +1,9 @@
-//! Runs one sink, on a thread of its own: makes deliveries of what its feed has, and tries again after any error.
+//! Makes deliveries to one sink of what its feed has.
 //!
 //! A delivery takes all that there is, up to a bound, and waits for no more unless the sink lingers. So a sink that is
 //! slow to commit gets larger deliveries. The bookmark moves only to the end of a position.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
@@ -12,9 +11,9 @@ use tokio::sync::watch;
 use super::bookmark::{Bookmark, Control, Order};
 use super::delivery::Delivery;
 use super::feed::{Feed, without_removals};
-use super::statements::connect;
+use super::report::State;
 use crate::catalog::{Destination, SinkMode};
-use crate::connectors::{Backoff, Sink};
+use crate::connectors::Sink;
 use crate::coordinator::engine::Engine;
 use crate::coordinator::subscription::Chunks;
 use crate::data::Changes;
@@ -22,141 +21,14 @@ use crate::error::{Error, Result, SqlState};
 
 /// A delivery may end at the first position after this many rows.
 const ROUND_ROWS: usize = 256 << 10;
-/// How long a sink that has to stop has for ending its delivery, and a dropped one for tidying up.
-const GRACE: Duration = Duration::from_secs(2);
 const REPAIR_POLL: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Default)]
-pub enum State {
-    #[default]
-    Starting,
-    Running,
-    Retrying(Error),
-    /// Its view has failed rows.
-    Paused(Error),
-    AwaitingRepair,
-    Failed(Error),
-}
-
-impl State {
-    pub fn error(&self) -> Option<&Error> {
-        if let Self::Retrying(error) | Self::Paused(error) | Self::Failed(error) = self { Some(error) } else { None }
-    }
-}
-
-/// What a consumer has done since the server started.
-#[derive(Clone, Default)]
-pub struct Report {
-    pub state: State,
-    pub rows: u64,
-    pub retries: u64,
-    pub has_thread: bool,
-    /// It is known never to linger.
-    pub is_prompt: bool,
-    /// The position that is committed, if a delivery after it is lingering.
-    pub lingers_after: Option<u64>,
-    pub committed: Option<u64>,
-    /// The last flush that it has acted on.
-    flushed: u64,
-}
-
-impl Report {
-    pub fn has_reached(&self, position: u64) -> bool {
-        self.committed >= Some(position)
-    }
-
-    /// Whether it will not reach a flushed `position` for now.
-    pub fn is_held_up(&self, position: u64) -> bool {
-        match self.state {
-            State::Starting | State::Running => !self.has_thread,
-            State::Paused(_) | State::AwaitingRepair => !self.has_thread || self.flushed >= position,
-            State::Retrying(_) | State::Failed(_) => true,
-        }
-    }
-}
-
-/// Gives a sink its thread, unless it has had one.
-pub fn start(engine: &Arc<Engine>, bookmark: &Arc<Bookmark>) {
-    let (mut thread_ended, control) = (bookmark.thread_ended.lock(), bookmark.control.borrow().clone());
-    if thread_ended.is_some() || control.order == Order::Stop || control.definition.destination().is_none() {
-        return;
-    }
-    let (ended, receiver) = mpsc::channel::<()>();
-    *thread_ended = Some(receiver);
-    let end = |bookmark: &Bookmark, error: Option<Error>| {
-        bookmark.report.send_modify(|report| {
-            report.state = error.map_or(report.state.clone(), State::Failed);
-            report.has_thread = false;
-        });
-    };
-    bookmark.report.send_modify(|report| report.has_thread = true);
-    let (engine, own) = (engine.clone(), bookmark.clone());
-    let spawned = std::thread::Builder::new().name("sink".into()).spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::internal);
-        let outcome = runtime.and_then(|runtime| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run(engine, &own))));
-            runtime.shutdown_background();
-            outcome.map_err(|_| Error::internal("the connector panicked"))
-        });
-        end(&own, outcome.err());
-        drop(ended);
-    });
-    if let Err(error) = spawned {
-        end(bookmark, Some(Error::internal(error)));
-    }
-}
-
 /// Whether a sink that was made for `destination` has to stop, or to be made again.
-fn is_outdated(control: &Control, destination: &Destination) -> bool {
+pub fn is_outdated(control: &Control, destination: &Destination) -> bool {
     control.order != Order::Run || control.definition.destination().is_none_or(|it| it.options != destination.options)
 }
 
-async fn run(engine: Arc<Engine>, bookmark: &Bookmark) {
-    let mut control = bookmark.control.subscribe();
-    loop {
-        let definition = bookmark.definition();
-        let Some(destination) = definition.destination() else { return };
-        let (mut made, settings) = connect(&engine, &definition);
-        let outdated = async || _ = bookmark.control.subscribe().wait_for(|it| is_outdated(it, destination)).await;
-        let keep_trying = async {
-            let mut backoff = Backoff::default();
-            while !is_outdated(&bookmark.control.borrow(), destination) {
-                let outcome = match &mut made {
-                    Ok(sink) => Driver::deliver(&engine, bookmark, destination, &mut **sink).await,
-                    Err(error) => Err(error.clone()),
-                };
-                let Err(error) = outcome.map_err(|error| settings.secrets().hide(error)) else { break };
-                if bookmark.report.borrow().state.error() != Some(&error) {
-                    tracing::warn!("sink \"{}\" will try again: {error}", definition.name);
-                }
-                bookmark.report.send_modify(|it| {
-                    (it.state, it.retries, it.lingers_after) = (State::Retrying(error), it.retries + 1, None);
-                });
-                tokio::select! { () = backoff.wait() => {}, () = outdated() => {} }
-            }
-        };
-        tokio::select! { () = keep_trying => {}, () = async { outdated().await; tokio::time::sleep(GRACE).await } => {} }
-
-        if let Some(error) = bookmark.read(|place| place.failure()) {
-            bookmark.report.send_modify(|report| report.state = State::Failed(error));
-            _ = control.wait_for(|control| matches!(control.order, Order::Stop | Order::Remove)).await;
-        }
-        let order = control.borrow().order;
-        if order == Order::Remove {
-            if let Ok(sink) = &mut made
-                && let Ok(Err(error)) = tokio::time::timeout(GRACE, sink.remove()).await
-            {
-                tracing::warn!("sink \"{}\" could not tidy up: {}", definition.name, settings.secrets().hide(error));
-            }
-            _ = std::fs::remove_dir_all(engine.consumers.scratch_of(bookmark.id));
-        }
-        if order != Order::Run {
-            return;
-        }
-    }
-}
-
-struct Driver<'a> {
+pub struct Driver<'a> {
     engine: &'a Engine,
     bookmark: &'a Bookmark,
     destination: &'a Destination,
@@ -171,7 +43,12 @@ struct Driver<'a> {
 
 impl Driver<'_> {
     /// Goes on until there is an error, or the sink is outdated.
-    async fn deliver(engine: &Arc<Engine>, bookmark: &Bookmark, to: &Destination, sink: &mut dyn Sink) -> Result<()> {
+    pub async fn deliver(
+        engine: &Arc<Engine>,
+        bookmark: &Bookmark,
+        to: &Destination,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         bookmark.report.send_modify(|report| report.is_prompt = sink.linger().is_zero());
         let prepared = bookmark.read(|place| place.prepared.clone());
         if prepared.is_some() {

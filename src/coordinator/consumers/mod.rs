@@ -1,7 +1,7 @@
 //! Sinks and named subscriptions: cursors on histories that outlast connections and restarts.
 //!
-//! Each has a `bookmark`, which says what has been delivered and holds the rest of the history. A sink's `driver` takes
-//! what its `feed` has and makes a `delivery` of it; a named subscription's `queue` hands it out to each `lease`.
+//! Each has a `bookmark`, which says what has been delivered and holds the rest of the history. A sink's `keeper` runs a
+//! `driver`, which makes a `delivery` of what its `feed` has; a named subscription's `queue` hands that out to each `lease`.
 //!
 //! Bookmarks are not in the log, as no result depends on them. They share a file, which is replaced when a consumer
 //! needs that, every second, and before each manifest: so a manifest never lacks history that a saved bookmark needs.
@@ -10,8 +10,10 @@ mod bookmark;
 mod delivery;
 mod driver;
 mod feed;
+mod keeper;
 mod lease;
 mod queue;
+mod report;
 mod statements;
 mod status;
 
@@ -23,8 +25,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use self::bookmark::{Bookmark, Order, Place};
-use self::driver::State;
 pub use self::lease::{Acknowledgement, Leases};
+use self::report::{Report, State};
 pub use self::status::{Listed, list};
 use super::engine::{Engine, shutting_down};
 use crate::catalog::{Definition, Edit};
@@ -99,7 +101,7 @@ impl Consumers {
     pub fn start_new(&self) {
         let Some(engine) = self.engine.get().and_then(Weak::upgrade) else { return };
         self.dropped.lock().retain(|bookmark| bookmark.report.borrow().has_thread);
-        self.all().iter().for_each(|bookmark| driver::start(&engine, bookmark));
+        self.all().iter().for_each(|bookmark| keeper::start(&engine, bookmark));
     }
 
     fn scratch_of(&self, sink: RelationId) -> PathBuf {
@@ -122,8 +124,7 @@ impl Consumers {
         let dropped = Vec::from_iter(self.dropped.lock().iter().filter(|it| ids.contains(&it.id)).cloned());
         for sink in dropped.into_iter().chain(ids.iter().filter_map(|id| self.get(*id))) {
             let is_dropped = sink.control.borrow().order == Order::Remove;
-            let is_settled =
-                |it: &driver::Report| !it.has_thread || !(is_dropped || matches!(it.state, State::Starting));
+            let is_settled = |it: &Report| !it.has_thread || !(is_dropped || matches!(it.state, State::Starting));
             _ = tokio::time::timeout(PATIENCE, sink.report.subscribe().wait_for(is_settled)).await;
         }
     }
@@ -169,7 +170,7 @@ pub async fn roll(engine: &Engine) -> Result<()> {
     let (sinks, position) = (Vec::from_iter(sinks(engine)), engine.head.position());
     flush(engine, &sinks, position).await?;
     for sink in sinks {
-        let is_done = |it: &driver::Report| it.has_reached(position) || it.is_prompt || it.is_held_up(position);
+        let is_done = |it: &Report| it.has_reached(position) || it.is_prompt || it.is_held_up(position);
         _ = sink.report.subscribe().wait_for(is_done).await;
     }
     Ok(())
@@ -181,7 +182,7 @@ pub async fn caught_up(engine: &Engine, ids: &BTreeSet<RelationId>, position: u6
     let sinks = Vec::from_iter(sinks(engine).filter(|sink| ids.contains(&sink.id)));
     flush(engine, &sinks, position).await?;
     for sink in sinks {
-        let is_stuck = |it: &driver::Report| {
+        let is_stuck = |it: &Report| {
             it.is_held_up(position) && (matches!(it.state, State::Paused(_) | State::Failed(_)) || !it.has_thread)
         };
         let mut reports = sink.report.subscribe();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::driver::State;
+use super::report::State;
 use crate::catalog::{Definition, ObjectKind};
 use crate::coordinator::engine::Engine;
 use crate::coordinator::read::Health;
@@ -32,11 +32,11 @@ pub fn list(engine: &Engine, kind: ObjectKind) -> Result<Vec<Listed>> {
             continue;
         };
         let newest = engine.position_of(&entry);
-        let unread_health = || Health::of(engine, &catalog, &entry.definition).failure();
+        let failure = || Health::of(engine, &catalog, &entry.definition).failure();
         let state = match place.failure() {
             Some(error) => State::Failed(error),
             None if kind == ObjectKind::Sink => report.state,
-            None => unread_health().map_or(State::Running, |(error, _)| State::Paused(error)),
+            None => failure().map_or(State::Running, |(error, _)| State::Paused(error)),
         };
         // A delivery that is prepared is not there yet.
         let delivered = match place.prepared {

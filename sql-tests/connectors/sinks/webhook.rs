@@ -1,0 +1,99 @@
+//! The webhook sink, against a receiver on loopback.
+
+use super::Setup;
+use super::receiver::Receiver;
+use crate::harness::eventually;
+
+const TABLE: &str = "CREATE TABLE t (k int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')";
+
+fn hook(name: &str, receiver: &Receiver, options: &str) -> String {
+    format!("CREATE SINK {name} FROM t WITH (connector = 'webhook', url = '{}/{name}', {options})", receiver.url())
+}
+
+#[test]
+fn rows_are_posted_in_order_as_arrays() {
+    let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
+    it.run(&[
+        &hook("diffs", &receiver, "snapshot = false, batch_rows = 1, authorization = 'Bearer b', header.x_team = 'c'"),
+        &hook("whole", &receiver, "mode = 'complete'"),
+        "WAIT FOR whole",
+        "UPDATE t SET v = 'b\"'",
+        "WAIT FOR diffs, whole",
+        "DROP SINK diffs",
+        "DELETE FROM t",
+        "WAIT FOR whole",
+    ]);
+    assert_eq!(receiver.bodies("/diffs"), [r#"[{"_diff":-1,"k":1,"v":"a"}]"#, r#"[{"_diff":1,"k":1,"v":"b\""}]"#]);
+    assert_eq!(receiver.bodies("/whole"), [r#"[{"k":1,"v":"a"}]"#, r#"[{"k":1,"v":"b\""}]"#, "[]"]);
+    let request = receiver.requests().into_iter().find(|request| request.line.contains("diffs")).unwrap();
+    let headers = ["content-type", "authorization", "x-team"].map(|name| request.headers[name].as_str());
+    assert_eq!(headers, ["application/json", "Bearer b", "c"]);
+}
+
+#[test]
+fn a_request_is_sent_again_under_its_key_until_it_is_accepted() {
+    let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
+    receiver.answer_with(503);
+    it.run(&[&hook("out", &receiver, "snapshot = true, key = 'k', timeout = '200 ms'")]);
+    assert!(it.await_status("out", "retrying").ends_with("it answered 503 Service Unavailable"));
+    it.run(&["INSERT INTO t VALUES (2, 'b')", "CHECKPOINT"]);
+    for (status, error) in [(0, "timed out"), (307, "307")] {
+        receiver.answer_with(status);
+        it.restart();
+        eventually("it has tried again", || it.await_status("out", "retrying").contains(error));
+    }
+    let refused = receiver.requests();
+    assert!(refused.len() >= 3 && refused.iter().all(|request| *request == refused[0]), "{refused:?}");
+    receiver.answer_with(204);
+    it.run(&["WAIT FOR out"]);
+    assert_eq!(receiver.bodies("/out"), [r#"[{"_diff":1,"k":1,"v":"a"}]"#, r#"[{"_diff":1,"k":2,"v":"b"}]"#]);
+    assert_eq!(it.client.row("SELECT status, error FROM weir.sinks"), "running|NULL");
+
+    let count = receiver.requests().len();
+    it.restart();
+    it.run(&["WAIT FOR out"]);
+    assert_eq!(receiver.requests().len(), count);
+}
+
+#[test]
+fn a_receiver_that_hangs_holds_up_neither_an_alter_a_drop_nor_a_stop() {
+    let (stuck, other, mut it) = (Receiver::start(), Receiver::start(), Setup::new(TABLE));
+    stuck.answer_with(0);
+    for name in ["moved", "dropped", "left"] {
+        it.run(&[&hook(name, &stuck, "snapshot = true, timeout = '1 day'")]);
+    }
+    eventually("all are waiting", || stuck.requests().len() == 3);
+    it.run(&["CHECKPOINT", &format!("ALTER SINK moved SET (url = '{}/moved')", other.url())]);
+    it.run(&["DROP SINK dropped", "WAIT FOR moved"]);
+    assert_eq!(other.bodies("/moved"), stuck.bodies("/moved"));
+    it.server.terminate();
+}
+
+#[test]
+fn mistakes_fail_the_create_and_secrets_are_never_shown() {
+    let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
+    // It is bound, so that nothing else can have its port, and does not listen.
+    let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    closed.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let closed_url = format!("http://ann:hunter2@{}/", closed.local_addr().unwrap().as_socket().unwrap());
+    let url = receiver.url().replace("//", "//ann:hunter2@");
+    let create = |options: &str| format!("CREATE SINK out FROM t WITH (connector = 'webhook', {options})");
+    for (options, code) in [
+        (format!("url = '{url}'"), "22023"),
+        (format!("url = '{closed_url}', snapshot = true"), "08006"),
+        (format!("url = '{}', snapshot = true", url.replace("http", "ftp")), "22023"),
+        (format!("url = '{url}', snapshot = true, header.x = E'hunter2\\r\\nother: 1'"), "22023"),
+        (format!("url = '{url}', snapshot = true, format = 'csv'"), "22023"),
+    ] {
+        let error = it.client.error(&create(&options));
+        assert!(error.code == code && !error.to_string().contains("hunter2"), "{options}: {error}");
+    }
+    assert_eq!(receiver.requests(), []);
+
+    receiver.answer_with(401);
+    it.run(&[&create(&format!("url = '{url}/?token=hunter3', snapshot = true, header.x_sign = 'hunter4'"))]);
+    it.await_status("out", "retrying");
+    it.run(&["ALTER SINK out SET (authorization = 'hunter5')"]);
+    let shown = ["SHOW CREATE SINK out", "SELECT * FROM weir.sinks", "EXPLAIN out"].map(|sql| it.client.rows(sql));
+    assert!(!(shown.concat().concat() + &it.server.log()).contains("hunter"), "{shown:?}");
+}
