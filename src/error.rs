@@ -17,6 +17,7 @@ pub struct SqlState([u8; 5]);
 impl SqlState {
     pub const SUCCESSFUL_COMPLETION: Self = Self(*b"00000");
     pub const WARNING: Self = Self(*b"01000");
+    pub const UNABLE_TO_CONNECT: Self = Self(*b"08001");
     pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
@@ -111,6 +112,11 @@ impl SqlState {
     pub const SNAPSHOT_TOO_OLD: Self = Self(*b"72000");
     pub const INTERNAL_ERROR: Self = Self(*b"XX000");
     pub const DATA_CORRUPTED: Self = Self(*b"XX001");
+
+    /// One that another server gave.
+    pub fn of(code: &str) -> Self {
+        code.as_bytes().try_into().map_or(Self::PROTOCOL_VIOLATION, Self)
+    }
 
     pub fn code(&self) -> &str {
         std::str::from_utf8(&self.0).unwrap_or("XX000")

@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::Client;
+use crate::harness::{Client, Server};
 use crate::measure::{Bench, Row, postgres_with_table, quantile, timetable, weir_with_view};
 
 const ROWS: usize = 10_000;
@@ -23,15 +23,7 @@ pub fn run(bench: &Bench) -> Vec<Row> {
 
     let [weir_p50, weir_p99, postgres_p50, postgres_p99] = bench.medians(|| {
         let weir = weir_with_view();
-        let mut subscriber = weir.connect();
-        subscriber.send_query("SUBSCRIBE delays");
-        subscriber.reply_until("T");
-        let [weir_p50, weir_p99] = percentiles_ms(weir.port(), &inserts, || {
-            let row = subscriber.reply_until("D").rows.pop().expect("the subscription goes on");
-            let number = |column: usize| row[column].as_ref().unwrap().parse::<i64>().unwrap();
-            let (diff, flights) = (number(1), number(4));
-            diff * flights
-        });
+        let [weir_p50, weir_p99] = percentiles_ms(weir.port(), &inserts, changes_of_delays(&weir));
         drop(weir);
 
         let postgres = postgres_with_table();
@@ -51,8 +43,21 @@ pub fn run(bench: &Bench) -> Vec<Row> {
     [("p50", weir_p50, postgres_p50, "≤ 2 ms"), ("p99", weir_p99, postgres_p99, "≤ 10 ms")].map(row).into()
 }
 
+/// Subscribes, and gives a `next_change` for [`percentiles_ms`].
+pub fn changes_of_delays(weir: &Server) -> impl FnMut() -> i64 + Send + use<> {
+    let mut subscriber = weir.connect();
+    subscriber.send_query("SUBSCRIBE delays");
+    subscriber.reply_until("T");
+    move || {
+        let row = subscriber.reply_until("D").rows.pop().expect("the subscription goes on");
+        let number = |column: usize| row[column].as_ref().unwrap().parse::<i64>().unwrap();
+        let (diff, flights) = (number(1), number(4));
+        diff * flights
+    }
+}
+
 /// `next_change` waits for a message, and says by how much it changes the count of rows.
-fn percentiles_ms(port: u16, statements: &[String], mut next_change: impl FnMut() -> i64 + Send) -> [f64; 2] {
+pub fn percentiles_ms(port: u16, statements: &[String], mut next_change: impl FnMut() -> i64 + Send) -> [f64; 2] {
     let mut writers: Vec<_> = (0..CONNECTIONS).map(|_| Client::connect(port, &[]).unwrap()).collect();
     let latencies_ms: Vec<f64> = std::thread::scope(|scope| {
         let watcher = scope.spawn(|| {

@@ -20,6 +20,8 @@ mod fanout;
 mod flips;
 mod insert;
 mod joins;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod keys;
 mod latency;
 mod measure;
@@ -29,6 +31,7 @@ mod pace;
 mod patterns;
 mod picture;
 mod reach;
+mod replication;
 mod sessions;
 mod sharing;
 mod sinks;
@@ -48,6 +51,10 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
+    #[cfg(feature = "kafka")]
+    ("kafka", kafka::run),
+    ("replicated", replication::latency),
+    ("pgbench", replication::pgbench),
     ("hop", windows::hop),
     ("steady", windows::steady),
     ("sessions", sessions::run),

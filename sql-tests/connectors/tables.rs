@@ -100,10 +100,12 @@ fn a_group_commits_whole_transactions_and_is_told_of_its_last_drop() {
     run.commit(edits(&run, 1, &[(Put, "1,1")]).at(7));
     assert_eq!(counts(&mut theatre.client), "1|1");
 
-    // A change that cannot be applied takes its transaction with it.
+    // A change that cannot be applied takes its transaction with it, and stops only its own table.
     run.send(Piece { continues: true, ..edits(&run, 0, &[(Put, "2,2")]) });
     run.send(edits(&run, 1, &[(Put, "2,")]));
-    theatre.wait_for_status("failed|\"b\" cannot take a record: log: null value in column \"v\"");
+    assert_eq!(theatre.next_run().feed.members().len(), 1);
+    let failed = theatre.client.row("SELECT error FROM weir.sources WHERE status = 'failed'");
+    assert!(failed.starts_with("\"b\" cannot take a record: log: null value in column \"v\""));
     assert_eq!(counts(&mut theatre.client), "1|1");
 
     // A DROP does not wait for a transaction that never ends.

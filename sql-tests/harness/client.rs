@@ -80,6 +80,11 @@ impl Client {
         client.reply().error.map_or(Ok(client), |error| Err(error.into()))
     }
 
+    /// One more connection to the same server.
+    pub fn another(&self) -> Self {
+        Self::connect(self.stream.get_ref().peer_addr().unwrap().port(), &[]).unwrap()
+    }
+
     /// Connects, and sends nothing.
     pub fn open(port: u16) -> Self {
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();

@@ -1,6 +1,6 @@
 //! A PostgreSQL server of our own, with its default durability, and its client programs.
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, getuid, kill_process};
 use tempfile::TempDir;
 
-use super::{Client, eventually};
+use super::{Client, eventually, free_port};
 
 /// Where Debian keeps each release's programs; elsewhere they are on the PATH.
 const DEBIAN_RELEASES: &str = "/usr/lib/postgresql";
@@ -67,8 +67,28 @@ impl Postgres {
         initdb.args(["--username=weir", "--auth=trust", "--encoding=UTF8", "--lc-collate=C", "--no-sync"]);
         let output = initdb.output().expect("PostgreSQL is installed");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let (process, port) = launch(directory.path());
-        Self { process, port, directory }
+        // PostgreSQL cannot pick a free port itself.
+        let port = free_port();
+        Self { process: launch(directory.path(), port), port, directory }
+    }
+
+    /// With logical replication. Every user but `weir` needs a password.
+    pub fn logical() -> Self {
+        let mut postgres = Self::start();
+        postgres.connect().run("ALTER SYSTEM SET wal_level = logical");
+        postgres.stop();
+        let rules = "host all weir 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+        std::fs::write(postgres.data().join("pg_hba.conf"), rules).unwrap();
+        postgres.resume();
+        postgres
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://weir@127.0.0.1:{}/postgres", self.port)
     }
 
     /// Stops cleanly, on data that [`Self::resume`] starts from.
@@ -77,7 +97,7 @@ impl Postgres {
     }
 
     pub fn resume(&mut self) {
-        (self.process, self.port) = launch(self.directory.path());
+        self.process = launch(self.directory.path(), self.port);
     }
 
     fn signal(&mut self, signal: Signal) {
@@ -100,9 +120,7 @@ impl Postgres {
     }
 }
 
-fn launch(directory: &Path) -> (Child, u16) {
-    // PostgreSQL cannot pick a free port itself.
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+fn launch(directory: &Path, port: u16) -> Child {
     let log = directory.join("log");
     let mut command = unprivileged("postgres", directory);
     command.args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", "", "-c", "TimeZone=UTC"]);
@@ -111,7 +129,7 @@ fn launch(directory: &Path) -> (Child, u16) {
         assert!(process.try_wait().unwrap().is_none(), "{}", std::fs::read_to_string(&log).unwrap());
         TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok() && Client::connect(port, &[]).is_ok()
     });
-    (process, port)
+    process
 }
 
 impl Drop for Postgres {

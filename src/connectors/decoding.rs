@@ -35,29 +35,24 @@ pub fn lines_work(lines: Lines) -> Work {
 pub struct Registry {
     url: Url,
     client: Client,
-    decoder: Decoder,
 }
 
 impl Registry {
-    /// There is one if the format is Avro.
-    pub fn new(settings: &Settings, decoder: &Decoder) -> Result<Option<Self>> {
-        if !decoder.is_avro() {
-            return Ok(None);
-        }
+    pub fn new(settings: &Settings) -> Result<Self> {
         let web = |text: &str| Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = settings.read("schema_registry", "Give a URL such as 'http://localhost:8081'.", web)?;
         let url = url.ok_or_else(|| settings.missing("schema_registry"))?;
         let client = Client::builder().timeout(REGISTRY_TIMEOUT).redirect(reqwest::redirect::Policy::none()).build();
-        Ok(Some(Self { url, client: client.map_err(unreachable)?, decoder: decoder.clone() }))
+        Ok(Self { url, client: client.map_err(unreachable)? })
     }
 
     /// Fails if it cannot be reached, or refuses the login.
     pub async fn check(&self) -> Result<()> {
-        self.get(&["schemas", "ids", "1"]).await.map(drop)
+        self.ask(&["schemas", "ids", "1"], None).await.map(drop)
     }
 
     /// Gives the decoder the schemas that it needs for these messages. An error is an outage.
-    pub async fn load(&self, messages: &[&[u8]]) -> Result<()> {
+    pub async fn load(&self, decoder: &Decoder, messages: &[&[u8]]) -> Result<()> {
         #[derive(serde::Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Answer {
@@ -65,8 +60,8 @@ impl Registry {
             schema_type: Option<String>,
             references: Option<Vec<serde::de::IgnoredAny>>,
         }
-        for id in self.decoder.unknown_schemas(messages) {
-            let body = self.get(&["schemas", "ids", &id.to_string()]).await?;
+        for id in decoder.unknown_schemas(messages) {
+            let body = self.ask(&["schemas", "ids", &id.to_string()], None).await?;
             let answer = body.map(|body| serde_json::from_slice::<Answer>(&body)).transpose();
             let schema = match answer.map_err(|error| failed(format!("its answer is not a schema: {error}")))? {
                 None => Err(Error::new(SqlState::UNDEFINED_OBJECT, format!("the registry has no schema {id}"))),
@@ -78,16 +73,27 @@ impl Registry {
                 }
                 Some(answer) => Ok(answer.schema),
             };
-            self.decoder.add_schema(id, schema);
+            decoder.add_schema(id, schema);
         }
         Ok(())
     }
 
+    /// The id of a sink's schema, which is added to `subject` unless it is there.
+    pub async fn register(&self, subject: &str, schema: &str) -> Result<u32> {
+        let body = self.ask(&["subjects", subject, "versions"], Some(serde_json::json!({ "schema": schema }))).await?;
+        let id = || serde_json::from_slice::<serde_json::Value>(&body?).ok()?["id"].as_u64()?.try_into().ok();
+        id().ok_or_else(|| failed("its answer has no id".into()))
+    }
+
     /// Gives nothing if the registry itself says that there is no such thing, which a wrong address would not.
-    async fn get(&self, path: &[&str]) -> Result<Option<Vec<u8>>> {
+    async fn ask(&self, path: &[&str], posted: Option<serde_json::Value>) -> Result<Option<Vec<u8>>> {
         let mut url = self.url.clone();
         url.path_segments_mut().map_err(|()| Error::internal("a web URL has a path"))?.pop_if_empty().extend(path);
-        let (mut response, mut body) = (self.client.get(url).send().await.map_err(unreachable)?, Vec::new());
+        let request = match posted {
+            Some(posted) => self.client.post(url).json(&posted),
+            None => self.client.get(url),
+        };
+        let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             body.extend_from_slice(&chunk);
             if body.len() > SCHEMA_BYTES_MAX {
@@ -109,5 +115,5 @@ fn unreachable(error: reqwest::Error) -> Error {
 }
 
 fn failed(reason: String) -> Error {
-    Error::new(SqlState::IO_ERROR, format!("could not read from the schema registry: {reason}"))
+    Error::new(SqlState::IO_ERROR, format!("could not use the schema registry: {reason}"))
 }

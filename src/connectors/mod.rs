@@ -10,9 +10,12 @@ mod feed;
 mod file;
 mod file_sink;
 mod generator;
+#[cfg(feature = "kafka")]
+mod kafka;
 pub mod location;
 pub mod paths;
 mod piece;
+mod postgres;
 mod retry;
 mod settings;
 mod sink;
@@ -49,14 +52,28 @@ impl Connectors {
     pub fn new(files: Vec<PathBuf>) -> Self {
         let mut connectors = Self { sources: BTreeMap::new(), sinks: BTreeMap::new() };
         let roots = paths::Roots::new(files);
-        let for_sinks = roots.clone();
-        connectors.add_source("file", move |settings, context| file::FileSource::new(settings, context, &roots));
+        connectors.add_pair("postgres", &roots, postgres::PostgresSource::new, postgres::PostgresSink::new);
+        #[cfg(feature = "kafka")]
+        connectors.add_pair("kafka", &roots, kafka::KafkaSource::new, kafka::KafkaSink::new);
+        connectors.add_pair("file", &roots, file::FileSource::new, file_sink::FileSink::new);
         connectors.add_source("generator", generator::Generator::new);
         connectors.add_sink("blackhole", |_, _| Ok(blackhole::Blackhole));
-        connectors.add_sink("file", move |settings, context| file_sink::FileSink::new(settings, context, &for_sinks));
         connectors.add_sink("webhook", webhook::Webhook::new);
         connectors.add_source("socket", socket::Socket::new);
         connectors
+    }
+
+    /// A source and a sink that may read files.
+    fn add_pair<In: Source, Out: Sink>(
+        &mut self,
+        name: &str,
+        roots: &paths::Roots,
+        source: fn(&Settings, &SourceContext, &paths::Roots) -> Result<In>,
+        sink: fn(&Settings, &SinkContext, &paths::Roots) -> Result<Out>,
+    ) {
+        let (source_roots, sink_roots) = (roots.clone(), roots.clone());
+        self.add_source(name, move |settings, context| source(settings, context, &source_roots));
+        self.add_sink(name, move |settings, context| sink(settings, context, &sink_roots));
     }
 
     /// `factory` reads its options, and does no I/O. It is called at CREATE, and again at every start.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use crate::error::Error;
+use crate::error::{Error, SqlState};
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
@@ -18,6 +18,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// Begins another run, with nothing shown in the status.
+    pub fn start_over() -> Self {
+        Self::Retry(Error::new(SqlState::SERIALIZATION_FAILURE, "the source is starting over"))
+    }
+
     pub fn into_error(self) -> Error {
         let (Self::Retry(error) | Self::Stop(error)) = self;
         error

@@ -118,6 +118,17 @@ async fn dispatch(
     }
 }
 
+/// In a group, a piece that cannot be applied stops only its own member.
+fn confined(readers: &[Reader], member: usize, failure: Failure) -> Failure {
+    match (failure, readers.get(member)) {
+        (Failure::Stop(error), Some(reader)) if readers.len() > 1 => {
+            reader.report(readers, Phase::Failed, error);
+            Failure::start_over()
+        }
+        (failure, _) => failure,
+    }
+}
+
 fn is_bulk(piece: &Piece) -> bool {
     piece.bytes >= PIECE_BYTES / 8 && piece.backlog > 0
 }
@@ -140,7 +151,10 @@ impl Writer<'_> {
             let next = async {
                 let (message, job) = dispatched.recv().await.ok_or_else(|| Error::internal("a run has no end"))?;
                 let Some((job, _share)) = job else { return Ok((message, Prepared::default())) };
-                let prepared = job.await.map_err(panicked)??;
+                let prepared = job.await.map_err(panicked)?.map_err(|failure| match &message {
+                    Message::Piece(piece) => confined(readers, piece.member, failure),
+                    _ => failure,
+                })?;
                 if let Message::Piece(piece) = &message {
                     pace.admit(engine, readers, piece.member, prepared.records).await;
                 }
@@ -286,6 +300,7 @@ impl Writer<'_> {
         } else if piece.position != Position::Unchanged {
             self.commit_within(EMPTY_LINGER);
         }
-        self.draft.add(piece, prepared, reader.tap.abilities.is_exact).await
+        let added = self.draft.add(piece, prepared, reader.tap.abilities.is_exact).await;
+        added.map_err(|failure| confined(self.readers, member, failure))
     }
 }

@@ -61,7 +61,14 @@ impl Session {
         if was.given == is.given && old.columns.len() == new.columns.len() {
             return Ok(());
         }
-        let shown = Tap::new(&self.engine.connectors, new)?.shown.clone();
+        let tap = Tap::new(&self.engine.connectors, new)?;
+        if tap.abilities.is_exact
+            && tap.context.columns.len() != Tap::new(&self.engine.connectors, old)?.context.columns.len()
+        {
+            let hint = "The rows so far would lack its values. Drop the table and create it again.";
+            return Err(Error::unsupported("adding a column to a table that mirrors another", hint));
+        }
+        let shown = tap.shown.clone();
         let is_changed = |name: &&String| shown.get(*name) != old.options.written.get(*name);
         match was.given.keys().chain(is.given.keys()).find(is_changed) {
             Some(name) => Err(Error::unsupported(format!("changing {name}"), "Drop the source and create it again.")),

@@ -1,0 +1,55 @@
+//! What the tests of Kafka and PostgreSQL share.
+
+use crate::harness::{Client, Server, eventually};
+
+/// Waits until a query gives these rows, in any order.
+#[track_caller]
+pub fn await_rows(client: &mut Client, query: &str, expected: &[impl AsRef<str>]) {
+    let mut expected = Vec::from_iter(expected.iter().map(AsRef::as_ref));
+    expected.sort_unstable();
+    eventually(&format!("{query} gives {:?}", &expected[..expected.len().min(20)]), || {
+        client.sorted(query) == expected
+    });
+}
+
+/// Waits until a source or a sink has a status, and returns its error.
+#[track_caller]
+pub fn await_status(client: &mut Client, name: &str, status: &str) -> String {
+    let all = "SELECT name, status, error FROM weir.sources UNION ALL SELECT name, status, error FROM weir.sinks";
+    let query = format!("SELECT error FROM ({all}) AS every WHERE name = '{name}' AND status LIKE '{status}%'");
+    let mut errors = Vec::new();
+    eventually(&format!("{name} is {status}"), || (errors = client.rows(&query), !errors.is_empty()).1);
+    errors.remove(0)
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    assert!(text.to_string().contains(part), "{part:?} is not in: {}", text.to_string());
+}
+
+/// `shown` are such as `TABLE t`.
+pub fn assert_hidden(server: &Server, secret: &str, shown: &[&str]) {
+    let system = ["sources", "sinks", "errors"].map(|name| format!("SELECT * FROM weir.{name}"));
+    for query in shown.iter().map(|what| format!("SHOW CREATE {what}")).chain(system) {
+        assert!(!server.connect().rows(&query).concat().contains(secret), "{query}");
+    }
+    assert!(!server.log().contains(secret));
+}
+
+/// Makes `name.crt` and `name.key` for 127.0.0.1, signed by the authority `name-ca.crt`.
+#[cfg(feature = "peers")]
+pub fn make_certificate(directory: &std::path::Path, name: &str) {
+    std::fs::create_dir_all(directory).unwrap();
+    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2";
+    let extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    for rest in [
+        format!("-subj /CN={name}-ca -keyout {name}-ca.key -out {name}-ca.crt"),
+        format!(
+            "-subj /CN={name} -keyout {name}.key -out {name}.crt -CA {name}-ca.crt -CAkey {name}-ca.key {extensions}"
+        ),
+    ] {
+        let mut openssl = std::process::Command::new("openssl");
+        let output = openssl.args(new.split(' ').chain(rest.split(' '))).current_dir(directory).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
