@@ -17,6 +17,7 @@ pub mod harness;
 mod copy;
 mod duckdb;
 mod fanout;
+mod files;
 mod flips;
 mod insert;
 mod joins;
@@ -79,6 +80,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("flips", flips::run),
     ("overload", overload::run),
     ("sweep", sweep::run),
+    ("files", files::run),
     ("nexmark-csv", nexmark::csv),
     ("nexmark-json", nexmark::json),
     ("nexmark-arrow", nexmark::decoded),

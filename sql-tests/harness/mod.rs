@@ -5,6 +5,7 @@
 mod client;
 pub mod flights;
 mod postgres;
+pub mod s3;
 mod server;
 pub mod tpch;
 

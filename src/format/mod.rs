@@ -29,8 +29,6 @@ mod parquet;
 mod quotes;
 mod records;
 mod scan;
-#[cfg(test)]
-mod source_tests;
 mod splitter;
 #[cfg(test)]
 mod tests;
