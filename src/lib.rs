@@ -18,7 +18,7 @@
 //! | [`state`] | keyed state, in memory and on disk |
 //! | [`storage`] | the log, segments and the manifest |
 //! | [`plan`] | the operator graph as data |
-//! | [`format`] | COPY's formats |
+//! | [`format`] | the formats of COPY and of sources |
 //! | [`functions`] | PostgreSQL's functions, casts and aggregates |
 //! | [`data`], [`error`] | types, values and change batches; errors with SQLSTATEs |
 

@@ -28,7 +28,8 @@ impl S3 {
         let directory = TempDir::with_prefix("weir-s3-").unwrap();
         let login = serde_json::json!({"accessKey": "weir", "secretKey": SECRET});
         let identity = serde_json::json!({"name": "weir", "credentials": [login], "actions": ["Admin"]});
-        std::fs::write(directory.path().join("s3.json"), serde_json::json!({"identities": [identity]}).to_string()).unwrap();
+        std::fs::write(directory.path().join("s3.json"), serde_json::json!({"identities": [identity]}).to_string())
+            .unwrap();
         let listeners = PORTS.map(|_| [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()));
         let ports = listeners.map(|pair| pair.map(|listener| listener.local_addr().unwrap().port()));
         let mut command = Command::new("weed");
