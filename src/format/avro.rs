@@ -20,7 +20,6 @@ use super::decoder::Reading;
 use super::records::{Draft, Origin, kept};
 use super::typed::{self, Paths};
 use super::{Decoder, Records, bad_format};
-use crate::data::schema_of;
 use crate::error::{Error, Result};
 
 const PART_BYTES: usize = 512 << 10;
@@ -120,18 +119,19 @@ pub(super) fn decode_messages(
             }
         }
     }
-    let mut records = Draft { refused, ..merge(reading, drafts)? }.finish(reading, Origin::Rows { first: 0 })?;
+    let mut records =
+        Draft { refused, ..merge(reading, drafts, used)? }.finish(reading, Origin::Rows { first: 0 }, used)?;
     records.rejected.iter_mut().for_each(|it| it.bytes = kept(messages[it.number as usize]));
     Ok(records)
 }
 
 /// Puts the rows of drafts, each of which comes with its messages' indexes, in the order of those.
-fn merge(reading: &Reading, drafts: Vec<(Draft, &[u32])>) -> Result<Draft> {
+fn merge(reading: &Reading, drafts: Vec<(Draft, &[u32])>, used: &[bool]) -> Result<Draft> {
     let indexes = drafts.iter().flat_map(|(_, indexes)| indexes.iter().copied());
     let mut order = Vec::from_iter(indexes.zip(0u32..));
     order.sort_unstable();
-    let batches = drafts.iter().map(|(draft, _)| draft.rows(reading)).collect::<Result<Vec<_>>>()?;
-    let mut rows = concat_batches(&schema_of(&reading.columns), &batches)?;
+    let batches = drafts.iter().map(|(draft, _)| draft.rows(reading, used)).collect::<Result<Vec<_>>>()?;
+    let mut rows = concat_batches(&reading.schema(used), &batches)?;
     if drafts.len() > 1 {
         rows = take_record_batch(&rows, &UInt32Array::from_iter_values(order.iter().map(|(_, row)| *row)))?;
     }

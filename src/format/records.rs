@@ -9,16 +9,17 @@ use std::sync::OnceLock;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 
 use super::decoder::Reading;
-use crate::data::{ColumnBuilder, batch_of, schema_of};
+use crate::data::{Column, ColumnBuilder, batch_of};
 use crate::error::{Error, Result};
 
 const KEPT_BYTES_MAX: usize = 4096;
 
 pub struct Records {
-    /// Has all the columns.
+    /// Has all the columns. Those that are not in use have the type Null.
     pub rows: RecordBatch,
     /// For some of the columns that have a default, the rows that gave no value.
     pub absent: Vec<(usize, BooleanBuffer)>,
@@ -83,7 +84,11 @@ impl Records {
 
     /// No rows, and one rejection.
     pub(super) fn refusal(reading: &Reading, origin: Origin, span: Span, error: Error) -> Result<Self> {
-        Draft { refused: vec![(span, error)], ..Draft::default() }.finish(reading, origin)
+        Draft { refused: vec![(span, error)], ..Draft::default() }.finish(
+            reading,
+            origin,
+            &vec![true; reading.columns.len()],
+        )
     }
 }
 
@@ -122,6 +127,13 @@ pub(super) fn line_ends(bytes: &[u8]) -> memchr::Memchr<'_> {
 }
 
 impl Reading {
+    pub fn schema(&self, used: &[bool]) -> SchemaRef {
+        let field = |(column, is_used): (&Column, &bool)| {
+            Field::new(&column.name, if *is_used { column.sql_type.arrow() } else { DataType::Null }, true)
+        };
+        Schema::new(Vec::from_iter(self.columns.iter().zip(used).map(field))).into()
+    }
+
     pub fn builder(&self, column: usize, rows: usize) -> ColumnBuilder {
         ColumnBuilder::spelled(&self.columns[column].sql_type, self.zone, rows, Some(self.spelling))
     }
@@ -152,16 +164,21 @@ impl Draft {
         self.absent.extend(reading.has_default[column].then(|| (column, BooleanBuffer::new_set(self.spans.len()))));
     }
 
-    pub fn rows(&self, reading: &Reading) -> Result<RecordBatch> {
-        let (schema, count) = (schema_of(&reading.columns), self.spans.len());
+    pub fn rows(&self, reading: &Reading, used: &[bool]) -> Result<RecordBatch> {
+        let (schema, count) = (reading.schema(used), self.spans.len());
         let arrays = schema.fields().iter().enumerate().map(|(column, field)| {
-            self.arrays.get(column).cloned().flatten().unwrap_or_else(|| new_null_array(field.data_type(), count))
+            self.arrays
+                .get(column)
+                .filter(|_| used[column])
+                .cloned()
+                .flatten()
+                .unwrap_or_else(|| new_null_array(field.data_type(), count))
         });
         batch_of(&schema, arrays.collect(), count)
     }
 
-    pub fn finish(self, reading: &Reading, origin: Origin) -> Result<Records> {
-        let mut rows = self.rows(reading)?;
+    pub fn finish(self, reading: &Reading, origin: Origin, used: &[bool]) -> Result<Records> {
+        let mut rows = self.rows(reading, used)?;
         let Self { mut absent, mut spans, failed, mut refused, .. } = self;
         if !failed.is_empty() {
             let mut is_good = vec![true; spans.len()];

@@ -95,7 +95,7 @@ impl<'a> Text<'a> {
                 *error = error_in(span).unwrap_or_else(|| error.clone());
             }
         }
-        draft.finish(reading, origin)
+        draft.finish(reading, origin, used)
     }
 }
 

@@ -75,7 +75,7 @@ pub(super) fn records(
     used: &[bool],
     before: u64,
 ) -> Result<Records> {
-    draft(reading, paths, batch, used)?.finish(reading, Origin::Rows { first: before + 1 })
+    draft(reading, paths, batch, used)?.finish(reading, Origin::Rows { first: before + 1 }, used)
 }
 
 /// Stands for `rows` rows that could not be read at all.
