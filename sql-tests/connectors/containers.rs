@@ -84,15 +84,26 @@ fn columns_are_found_by_name_and_nothing_is_rounded() {
         };
         let tags = ("tags", Array(Box::new(BigInt)));
         let first = "1:{1,NULL}|2013-03-01 10:00:00.123+00|1";
-        check(&[tags, ("at", TimestampTz), ("id", Integer)], "", &[first, "2! …out of range", "3:{}|1970-01-01 00:00:01+00|3"]);
+        check(
+            &[tags, ("at", TimestampTz), ("id", Integer)],
+            "",
+            &[first, "2! …out of range", "3:{}|1970-01-01 00:00:01+00|3"],
+        );
         check(&[("price", Integer)], "", &["1:2", "2:∅", "3! …\"2.5\""]);
-        check(&[("user.city", Text), ("user", Json)], "", &["1:Oslo|{\"city\":\"Oslo\"}", "2:Lima|{\"city\":\"Lima\"}", "3! …0x00"]);
+        check(
+            &[("user.city", Text), ("user", Json)],
+            "",
+            &["1:Oslo|{\"city\":\"Oslo\"}", "2:Lima|{\"city\":\"Lima\"}", "3! …0x00"],
+        );
         check(&[("epoch", Timestamp)], "", &["1! …timestamp_unit", "2! …", "3! …"]);
         let times = ["1:2013-03-01 10:00:00", "2:1970-01-01 00:00:00", "3:1970-01-01 00:00:01"];
         check(&[("epoch", Timestamp)], "timestamp_unit=s", &times);
         assert_shown(&read(&bytes, &[("id", SmallInt)], &format, &[false]).unwrap(), &["1:∅", "2:∅", "3:∅"]);
         let error = read(&bytes, &[("prize", Text)], &format, &[true]).unwrap_err();
-        assert_eq!((error.message.as_str(), error.hint.as_deref()), ("the file has no column \"prize\"", Some("Did you mean \"price\"?")));
+        assert_eq!(
+            (error.message.as_str(), error.hint.as_deref()),
+            ("the file has no column \"prize\"", Some("Did you mean \"price\"?"))
+        );
     }
 }
 
@@ -135,7 +146,8 @@ fn avro_messages_are_read_by_their_own_schemas() {
     decoder.add_schema(3, Ok("\"int\"".into()));
     decoder.add_schema(4, Err(Error::internal("no such schema")));
     let records = decoder.decode_messages(&messages, &[true; 2]).unwrap();
-    let expected = ["0:1|∅", "1:2|a", "2:3|∅", "3! …whole", "4! …Avro", "5! …zero byte", "6:7|∅", "7! …no such", "8:9|∅"];
+    let expected =
+        ["0:1|∅", "1:2|a", "2:3|∅", "3! …whole", "4! …Avro", "5! …zero byte", "6:7|∅", "7! …no such", "8:9|∅"];
     assert_shown(&show(&records), &expected);
     assert_eq!(records.rejected[2].bytes, b"{}");
 }

@@ -60,7 +60,11 @@ fn check(options: &str, data: impl AsRef<[u8]>, expected: &[&str]) {
 fn csv_is_read_as_people_save_it() {
     check("", "\u{feff}1,a\r\n\r\n2,b\n  \n,\n3,c", &["1:1|a", "3:2|b", "6:3|c"]);
     check("", "1,a\r2,b\r", &["1:1|a", "2:2|b"]);
-    check("", "1,\"a,\"\"\nb\"\n\"\",\"\"\n3,5\" disk\n4,7\" tape\n", &["1:1|a,\"\nb", "3:∅|", "4:3|5\" disk", "5:4|7\" tape"]);
+    check(
+        "",
+        "1,\"a,\"\"\nb\"\n\"\",\"\"\n3,5\" disk\n4,7\" tape\n",
+        &["1:1|a,\"\nb", "3:∅|", "4:3|5\" disk", "5:4|7\" tape"],
+    );
     check("delimiter=\\t quote= null=NA", "NA\t\"a\" b\n\t\n2\t\n", &["1:∅|\"a\" b", "3:2|"]);
     check("escape=\\", "1,\"a\\\"b\\\\\"\n", &["1:1|a\"b\\"]);
     check("", "1, a \n2, \"b, c\" \n", &["1:1| a ", "2:2|b, c"]);
@@ -90,7 +94,11 @@ fn a_header_is_found_by_its_names() {
 
 #[test]
 fn a_bad_record_spoils_only_itself() {
-    check("", "x,a\n2\n3,a,b\n4;a\nNA,a\n6,a\n", &["1! …\"x\"", "2! …found 1", "3! …quotes", "4! …';'", "5! …null = 'NA'", "6:6|a"]);
+    check(
+        "",
+        "x,a\n2\n3,a,b\n4;a\nNA,a\n6,a\n",
+        &["1! …\"x\"", "2! …found 1", "3! …quotes", "4! …';'", "5! …null = 'NA'", "6:6|a"],
+    );
     check("", "1,\"cut\n2,b\n3,\"c\"\n4,\"cut", &["1! …closing quote", "2:2|b", "3:3|c", "4! …closing quote"]);
     check("", b"1,caf\xe9\n2,\0\n3,\xef\xbf\xbd\n", &["1! …encoding", "2! …NUL", "3:3|\u{fffd}"]);
     let long = format!("1,a\n2,{}\n3,c\n", "x".repeat(ROW_BYTES_MAX + 9));
@@ -98,7 +106,10 @@ fn a_bad_record_spoils_only_itself() {
     assert_shown(&shown, &["1:1|a", "2! …longer than 64 MB", "3:3|c"]);
 
     let decoder = decoder(&[("a", Integer), ("b", Integer)], "");
-    assert_shown(&show(&decoder.decode_messages(&[b"1,x", b"", b"\"2,3", b"4,\"5\""], &[true, false]).unwrap()), &["0:1|∅", "2! …quote", "3:4|∅"]);
+    assert_shown(
+        &show(&decoder.decode_messages(&[b"1,x", b"", b"\"2,3", b"4,\"5\""], &[true, false]).unwrap()),
+        &["0:1|∅", "2! …quote", "3:4|∅"],
+    );
 }
 
 #[test]
@@ -131,16 +142,26 @@ fn a_time_is_read_only_if_it_can_mean_one_thing() {
 fn json_is_one_object_a_record() {
     let data = "{\"id\":1,\"user_name\":\"\\u00e9\"}\r\n\n  { \"ID\" : 2e0, \"x\": [{}], \"User_Name\": 5 }\n{\"id\":3,\"ID\":4}\n{}";
     check("format=json", data, &["1:1|é", "3:2|5", "4:3|∅", "5:∅|∅"]);
-    check("format=json", "{\"id\":01}\n{\"id\":1\n}\n{\"id\":1,}\n7\n{}{}\n", &["1! …", "2! …", "3! …", "4! …", "5! …number", "6! …"]);
+    check(
+        "format=json",
+        "{\"id\":01}\n{\"id\":1\n}\n{\"id\":1,}\n7\n{}{}\n",
+        &["1! …", "2! …", "3! …", "4! …", "5! …number", "6! …"],
+    );
     check("format=json", "[{\"id\":1}]", &["! the data is a JSON array…jq"]);
 
     let columns = [("user.geo.city", Text), ("user", Jsonb), ("tags", Array(Box::new(Integer))), ("n", Integer)];
     let decoder = decoder(&columns, "format=json").with_defaults(&[false, false, false, true]);
-    let messages: [&[u8]; 3] =
-        [b"{\"user\":\n{\"Geo\":{\"city\":\"Oslo\"}},\"n\":null}\n", b"{\"tags\":[1,\"x\"]}", b"{\"user\":1,\"tags\":[2,null]}"];
+    let messages: [&[u8]; 3] = [
+        b"{\"user\":\n{\"Geo\":{\"city\":\"Oslo\"}},\"n\":null}\n",
+        b"{\"tags\":[1,\"x\"]}",
+        b"{\"user\":1,\"tags\":[2,null]}",
+    ];
     let records = decoder.decode_messages(&messages, &[true; 4]).unwrap();
     assert_shown(&show(&records), &["0:Oslo|{\"Geo\": {\"city\": \"Oslo\"}}|∅|∅", "1! …\"x\"", "2:∅|1|{2,NULL}|∅"]);
-    assert_eq!(Vec::from_iter(records.absent.iter().map(|(column, rows)| (*column, Vec::from_iter(rows)))), [(3, vec![false, true])]);
+    assert_eq!(
+        Vec::from_iter(records.absent.iter().map(|(column, rows)| (*column, Vec::from_iter(rows)))),
+        [(3, vec![false, true])]
+    );
 }
 
 fn soup(pieces: &[&str], count: usize, random: &mut StdRng) -> String {
@@ -149,7 +170,28 @@ fn soup(pieces: &[&str], count: usize, random: &mut StdRng) -> String {
 
 #[test]
 fn json_is_valid_exactly_when_serde_says_so() {
-    let pieces = ["\"a\"", "\"é and sixteen more bytes\"", "\"\\n\"", "\"", "\\", ":", ",", " ", "\t", "{", "}", "[", "]", "1", "0", "-", ".", "e", "null", "true"];
+    let pieces = [
+        "\"a\"",
+        "\"é and sixteen more bytes\"",
+        "\"\\n\"",
+        "\"",
+        "\\",
+        ":",
+        ",",
+        " ",
+        "\t",
+        "{",
+        "}",
+        "[",
+        "]",
+        "1",
+        "0",
+        "-",
+        ".",
+        "e",
+        "null",
+        "true",
+    ];
     let (decoder, mut random) = (decoder(&[("a", Json), ("b", Json)], "format=json"), StdRng::seed_from_u64(1));
     let lines = Vec::from_iter((0..30_000).map(|_| {
         let mut parts = ["{", "\"a\"", ":", "12.5", ",", "\"b\"", ":", "\"x\"", "}", ""].map(String::from);
@@ -158,7 +200,8 @@ fn json_is_valid_exactly_when_serde_says_so() {
     }));
     let records = decoder.decode_messages(&Vec::from_iter(lines.iter().map(String::as_bytes)), &[true; 2]).unwrap();
     let expected = lines.iter().enumerate().filter_map(|(number, line)| {
-        let object: std::collections::HashMap<String, &serde_json::value::RawValue> = serde_json::from_str(line).ok()?;
+        let object: std::collections::HashMap<String, &serde_json::value::RawValue> =
+            serde_json::from_str(line).ok()?;
         let value = |key: &str| object.get(key).map(|it| it.get()).filter(|it| *it != "null").unwrap_or("∅");
         Some(format!("{number}:{}|{}", value("a"), value("b")))
     });
@@ -169,14 +212,55 @@ fn json_is_valid_exactly_when_serde_says_so() {
 
 #[test]
 fn the_outcome_does_not_depend_on_where_the_input_is_cut() {
-    let pieces = ["1", "é", ",", ",", "\"", "\"", "\"\"", " ", "\\", "\n", "\n", "\r\n", "{}", "a piece that helps to fill a chunk of 64"];
+    let pieces = [
+        "1",
+        "é",
+        ",",
+        ",",
+        "\"",
+        "\"",
+        "\"\"",
+        " ",
+        "\\",
+        "\n",
+        "\n",
+        "\r\n",
+        "{}",
+        "a piece that helps to fill a chunk of 64",
+    ];
     let mut random = StdRng::seed_from_u64(2);
     for options in ["header=false", "header=false escape=\\", "format=json", "format=raw"] {
         let decoder = decoder(&[("a", Text), ("b", Text)][..if options == "format=raw" { 1 } else { 2 }], options);
         for _ in 0..2000 {
             let data = format!("x\n{}", soup(&pieces, 60, &mut random));
-            let [whole, cut] = [usize::MAX, random.random_range(1..9)].map(|it| read_in(&decoder, data.as_bytes(), it).unwrap());
+            let [whole, cut] =
+                [usize::MAX, random.random_range(1..9)].map(|it| read_in(&decoder, data.as_bytes(), it).unwrap());
             assert_eq!(whole, cut, "{options} {data:?}");
         }
     }
+}
+
+#[test]
+fn every_date_is_the_day_that_chrono_says() {
+    let years = [0, 1, 4, 100, 400, 1900, 1969, 1970, 2000, 2023, 2024, 9999];
+    for (year, month, day) in years.into_iter().flat_map(|year| (0..14 * 33).map(move |n| (year, n / 33, n % 33))) {
+        let expected = chrono::NaiveDate::from_ymd_opt(year, month, day).filter(|_| year > 0);
+        assert_eq!(
+            weir::data::calendar::days_of(year as u32, month as u8, day as u8),
+            expected.map(|it| it.to_epoch_days())
+        );
+    }
+}
+
+#[test]
+fn a_long_block_is_read_whole() {
+    let line =
+        |id: usize| format!("{id},\"{}\n\"\r\n", "x".repeat(if id.is_multiple_of(999) { 40_000 } else { id % 70 }));
+    let shown = read_in(
+        &decoder(&[("id", Integer), ("b", Text)], ""),
+        String::from_iter((0..5000).map(line)).as_bytes(),
+        usize::MAX,
+    );
+    let expected = (0..5000).map(|id| format!("{}:{}", 2 * id + 1, line(id).replace(",\"", "|").replace("\"\r\n", "")));
+    assert!(shown.unwrap().into_iter().eq(expected));
 }

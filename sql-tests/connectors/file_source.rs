@@ -45,7 +45,9 @@ pub fn file_of(kind: &str, ids: RangeInclusive<i64>) -> Vec<u8> {
         ("csv", _) => format!("other,id\n{}", String::from_iter(ids.map(|id| format!("\"a\nb\",{id}\n")))).into(),
         ("json", _) => String::from_iter(ids.map(|id| format!("{{\"id\":{id}}}\n"))).into(),
         (format, _) => {
-            let batch = |ids: &[i64]| RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef)]);
+            let batch = |ids: &[i64]| {
+                RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef)])
+            };
             encode(format, &Vec::from_iter(Vec::from_iter(ids).chunks(300).map(|ids| batch(ids).unwrap())))
         }
     }
@@ -74,7 +76,9 @@ fn records_that_cannot_be_decoded_are_listed() {
         );
         assert_eq!(client.rows("SELECT * FROM t"), ["2024-01-01 10:00:00.123456+00"]);
         assert_eq!(client.row("SELECT count(*) FROM weir.errors WHERE relation = 't'"), "3");
-        assert!(client.row("SELECT status FROM weir.sources WHERE name = 'wrong'").contains("every record was rejected"));
+        assert!(
+            client.row("SELECT status FROM weir.sources WHERE name = 'wrong'").contains("every record was rejected")
+        );
         server.kill();
         server.restart(2);
         client = server.connect();
@@ -168,7 +172,10 @@ fn files_are_partitions_for_the_watermark() {
     // More files than are kept open, each of which spans the whole time.
     fs::create_dir(files.join("many")).unwrap();
     for file in 0..140 {
-        append(&files.join(format!("many/{file}.csv")), String::from_iter((0..1500).map(|second| format!("{second}\n"))));
+        append(
+            &files.join(format!("many/{file}.csv")),
+            String::from_iter((0..1500).map(|second| format!("{second}\n"))),
+        );
     }
     client.run(
         "CREATE STREAM many (t timestamp, WATERMARK FOR t AS t)
@@ -272,7 +279,11 @@ fn a_killed_server_reads_each_record_once() {
         kill_repeatedly(&mut server, (random, rounds), |_| false, |_| write());
         let (mut client, count) = (server.connect(), written.into_inner());
         for index in 0..2 * KINDS.len() {
-            await_rows(&mut client, &format!("SELECT * FROM v{index} WHERE count >= {count}"), &[&format!("{count}|{}", count * (count + 1) / 2)]);
+            await_rows(
+                &mut client,
+                &format!("SELECT * FROM v{index} WHERE count >= {count}"),
+                &[&format!("{count}|{}", count * (count + 1) / 2)],
+            );
         }
     });
 }

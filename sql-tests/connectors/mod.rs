@@ -1,7 +1,10 @@
 //! Sources and sinks, against real files, sockets and servers.
 
+mod containers;
 pub mod crash;
+mod decoders;
 mod driver;
+mod file_source;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -9,6 +12,8 @@ mod kafka;
 mod peer;
 #[cfg(feature = "peers")]
 mod postgres;
+#[cfg(feature = "peers")]
+mod object_store;
 mod puppet;
 pub mod sinks;
 mod socket;

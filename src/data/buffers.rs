@@ -16,6 +16,8 @@ use crate::error::Result;
 const INLINE_BYTES_MAX: usize = 12;
 /// Keeps every offset within a view's 32 bits.
 const DATA_BYTES_MAX: usize = 1 << 30;
+const SAMPLE_VALUES: usize = 128;
+const GUESSED_BYTES_MAX: usize = 2 << 20;
 
 struct Slots<T> {
     values: Vec<T>,
@@ -106,14 +108,26 @@ impl Texts {
         self.views.values.push(inline << 32 | bytes.len() as u128);
     }
 
+    #[inline(always)]
     fn append_long(&mut self, bytes: &[u8]) {
-        if self.data.len() > DATA_BYTES_MAX {
-            self.seal();
+        if self.data.capacity() - self.data.len() < bytes.len() {
+            self.make_room(bytes.len());
         }
         let view = ByteView::new(bytes.len().try_into().expect("no message is that long"), &bytes[..4]);
         let view = view.with_buffer_index(self.full.len() as u32).with_offset(self.data.len() as u32);
         self.data.extend_from_slice(bytes);
         self.views.values.push(view.as_u128());
+    }
+
+    /// Once some values have shown their size, makes room for all that are expected, so that none is moved again.
+    #[cold]
+    fn make_room(&mut self, bytes: usize) {
+        if self.data.len() > DATA_BYTES_MAX {
+            self.seal();
+        }
+        let (count, expected) = (self.views.values.len(), self.views.values.capacity());
+        let guess = if count < SAMPLE_VALUES { 0 } else { self.data.len().saturating_mul(expected - count) / count };
+        self.data.reserve(bytes + guess.min(GUESSED_BYTES_MAX) / 16 * 17);
     }
 
     pub fn append_null(&mut self) {

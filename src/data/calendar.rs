@@ -58,6 +58,23 @@ pub fn check_date(days: i64) -> Result<i32> {
     if DATES.contains(&days) { Ok(days as i32) } else { Err(out_of_range("date")) }
 }
 
+/// Of a date in the years 1 to 9999, if there is such a date. Going through chrono doubles the time to read a timestamp.
+#[inline(always)]
+pub fn days_of(year: u32, month: u8, day: u8) -> Option<i32> {
+    const LENGTHS: [u8; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    // Counted from March, a leap day is the last of its year.
+    const SINCE_MARCH: [u32; 13] = [0, 306, 337, 0, 31, 61, 92, 122, 153, 184, 214, 245, 275];
+    const MARCH_OF_YEAR_0: i32 = -719_468;
+    let is_leap_day = || (month, day) == (2, 29) && NaiveDate::from_ymd_opt(year as i32, 2, 29).is_some();
+    if year == 0 || (day.wrapping_sub(1) >= *LENGTHS.get(usize::from(month))? && !is_leap_day()) {
+        return None;
+    }
+    let years = year - u32::from(month <= 2);
+    let days =
+        years * 365 + years / 4 - years / 100 + years / 400 + SINCE_MARCH[usize::from(month)] + u32::from(day) - 1;
+    Some(MARCH_OF_YEAR_0 + days as i32)
+}
+
 #[inline]
 pub fn check_timestamp(time_us: i64) -> Result<i64> {
     if TIMESTAMPS.contains(&time_us) { Ok(time_us) } else { Err(out_of_range("timestamp")) }

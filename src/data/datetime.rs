@@ -35,7 +35,7 @@ pub(super) fn parse_time(text: &str, spelling: Option<&Spelling>) -> Result<i64>
 
 /// With a zone, gives an instant, and the zone applies unless the text has its own. Without, gives the
 /// wall-clock time, whatever zone the text has.
-#[inline]
+#[inline(always)]
 pub(super) fn parse_timestamp(text: &str, zone: Option<Zone>, spelling: Option<&Spelling>) -> Result<i64> {
     match (iso_timestamp(text.as_bytes()), zone) {
         (Some((local_us, _)), None) => Ok(local_us),
@@ -58,7 +58,7 @@ fn spelled_timestamp(text: &str, zone: Option<Zone>) -> Result<i64> {
 
 /// Reads eight bytes of `shape`, where `0` stands for a digit. Byte `i` of the result is the
 /// two-digit number that starts at `i`.
-#[inline]
+#[inline(always)]
 fn digit_pairs(bytes: [u8; 8], shape: [u8; 8]) -> Option<[u8; 8]> {
     let digits = u64::from_le_bytes(bytes) ^ u64::from_le_bytes(shape);
     // Sets the high bit of a digit over 9, and of a separator that differs at all.
@@ -67,16 +67,15 @@ fn digit_pairs(bytes: [u8; 8], shape: [u8; 8]) -> Option<[u8; 8]> {
     fits.then(|| (digits * 10 + (digits >> 8)).to_le_bytes())
 }
 
-#[inline]
+#[inline(always)]
 fn iso_date(bytes: &[u8; 10]) -> Option<i32> {
     let [century, ..] = digit_pairs(*bytes.first_chunk()?, *b"0000-00-")?;
     let [year, _, _, month, _, _, day, _] = digit_pairs(*bytes.last_chunk()?, *b"00-00-00")?;
-    let year = i32::from(century) * 100 + i32::from(year);
-    NaiveDate::from_ymd_opt(year, month.into(), day.into()).filter(|_| year > 0).map(|date| date.to_epoch_days())
+    calendar::days_of(u32::from(century) * 100 + u32::from(year), month, day)
 }
 
 /// Returns what follows the time, too.
-#[inline]
+#[inline(always)]
 fn iso_time(bytes: &[u8]) -> Option<(i64, &[u8])> {
     let (clock, rest) = bytes.split_first_chunk()?;
     let [hour @ ..24, _, _, minute @ ..60, _, _, second @ ..60, _] = digit_pairs(*clock, *b"00:00:00")? else {
@@ -84,17 +83,24 @@ fn iso_time(bytes: &[u8]) -> Option<(i64, &[u8])> {
     };
     let time_us = (i64::from(hour) * 3600 + i64::from(minute) * 60 + i64::from(second)) * SECOND_US;
     let [b'.', rest @ ..] = rest else { return Some((time_us, rest)) };
+    let (mut fraction, mut count) = (0, 0);
+    while let Some(digit @ b'0'..=b'9') = rest.get(count).filter(|_| count < 7) {
+        (fraction, count) = (fraction * 10 + i64::from(digit - b'0'), count + 1);
+    }
+    if let Some(unit_us) = [100_000, 10_000, 1000, 100, 10, 1].get(count.wrapping_sub(1)) {
+        return Some((time_us + fraction * unit_us, &rest[count..]));
+    }
     let (digits, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
     Some((time_us + fraction_us(digits)?, rest))
 }
 
-#[inline]
+#[inline(always)]
 fn iso_timestamp(bytes: &[u8]) -> Option<(i64, Option<i32>)> {
     let (date, [b' ' | b'T', rest @ ..]) = bytes.split_first_chunk()? else { return None };
     let (time_us, rest) = iso_time(rest)?;
     let offset_s = match rest {
         [] => None,
-        [b'Z'] => Some(0),
+        b"Z" | b"+00" | b"+00:00" => Some(0),
         _ => Some(offset_s(rest).ok()?),
     };
     Some((i64::from(iso_date(date)?) * DAY_US + time_us, offset_s))

@@ -1,24 +1,18 @@
-//! Decodes a source's CSV.
-//!
-//! One pass finds where every field starts. Each line feed and each carriage return ends a record, and a record with
-//! nothing but delimiters is skipped, so line ends may be of any kind, even mixed.
+//! Decodes a source's CSV: its options, and how the fields of a run of records become values, a column at a time.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use super::decoder::{Given, Reading, invalid};
+use super::fields::Fields;
 use super::heading::{DELIMITERS, Heading, delimiter_hint};
 use super::hints::{self, NULL_SPELLINGS};
-use super::quotes::Quotes;
 use super::records::{Draft, Span, convert_all};
-use super::scan::{CHUNK_BYTES, Chunk, pop_lowest, quoted};
 use super::textual::Flaw;
 use super::{bad_format, delimited};
 use crate::data::SqlType;
 use crate::error::{Error, Result};
 
-/// The text of so many rows stays in the first-level cache.
-const RUN_ROWS: usize = 128;
 /// No UTF-8 has this byte.
 const NO_QUOTE: u8 = 0xff;
 
@@ -85,74 +79,6 @@ fn trimmed(field: &str) -> &str {
     }
 }
 
-pub(super) struct Fields<'a> {
-    text: &'a str,
-    /// A field ends one byte before the next starts.
-    starts: Vec<u32>,
-    has_quotes: bool,
-}
-
-impl<'a> Fields<'a> {
-    /// No quoted field goes beyond its message.
-    pub fn find(text: &'a str, messages: Option<&[Span]>, dialect: &Dialect, flaws: &mut Vec<(usize, Flaw)>) -> Self {
-        let bytes = text.as_bytes();
-        let (has_quotes, mut quotes) = (memchr::memchr(dialect.quote, bytes).is_some(), Vec::new());
-        if has_quotes {
-            quotes.resize(bytes.len().div_ceil(CHUNK_BYTES), 0u64);
-            for span in messages.unwrap_or(std::slice::from_ref(&(0..bytes.len() as u32))) {
-                let start = span.start as usize;
-                let mut set = |offset: usize| quotes[offset / CHUNK_BYTES] |= 1 << (offset % CHUNK_BYTES);
-                Quotes::default().advance(&bytes[start..span.end as usize], dialect, true, |open, close| match close {
-                    Some(close) => [open, close].into_iter().for_each(|offset| set(start + offset)),
-                    None => flaws.push((start + open, Flaw::Quote)),
-                });
-            }
-        }
-        let (mut starts, mut is_quoted) = (Vec::with_capacity(bytes.len() / 8), false);
-        starts.push(0);
-        for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
-            let protected = quoted(quotes.get(index).copied().unwrap_or(0), &mut is_quoted);
-            let mut ends = Chunk::new(chunk).find([dialect.delimiter, b'\n', b'\r']) & !protected;
-            let (after, count) = ((index * CHUNK_BYTES + 1) as u32, starts.len() + ends.count_ones() as usize);
-            // To take too many and drop the rest is quicker than to guess wrong at how many there are.
-            loop {
-                starts.extend_from_slice(&[(); 6].map(|()| after + pop_lowest(&mut ends)));
-                if ends == 0 {
-                    break;
-                }
-            }
-            starts.truncate(count);
-        }
-        starts.push(bytes.len() as u32 + 1);
-        Self { text, starts, has_quotes }
-    }
-
-    /// The fields of each record that is not blank.
-    pub fn records(&self, delimiter: u8) -> impl Iterator<Item = Range<usize>> {
-        let (mut firsts, mut count) = (vec![0u32; self.starts.len()], 1);
-        for (field, &start) in self.starts.iter().enumerate().skip(1) {
-            firsts[count] = field as u32;
-            count += usize::from(self.text.as_bytes().get(start as usize - 1) != Some(&delimiter));
-        }
-        let records = (1..count).map(move |next| firsts[next - 1] as usize..firsts[next] as usize);
-        records.filter(move |fields| {
-            let span = self.span(fields);
-            self.text.as_bytes()[span.start as usize..span.end as usize].iter().any(|&it| it != delimiter && it != b' ')
-        })
-    }
-
-    #[inline(always)]
-    pub fn span(&self, fields: &Range<usize>) -> Span {
-        self.starts[fields.start]..self.starts[fields.end] - 1
-    }
-
-    #[inline(always)]
-    pub fn get(&self, field: usize) -> &'a str {
-        let bounds = &self.starts[field..][..2];
-        &self.text[bounds[0] as usize..bounds[1] as usize - 1]
-    }
-}
-
 pub(super) fn decode(
     reading: &Reading,
     dialect: &Dialect,
@@ -162,40 +88,37 @@ pub(super) fn decode(
     used: &[bool],
     flaws: &mut Vec<(usize, Flaw)>,
 ) -> Draft {
-    let fields = Fields::find(text, messages, dialect, flaws);
     let width = heading.map_or(reading.columns.len(), |heading| heading.width);
-    let (mut draft, mut firsts) = (Draft::default(), Vec::with_capacity(fields.starts.len() / width));
-    draft.spans.reserve(firsts.capacity());
-    for record in fields.records(dialect.delimiter) {
-        let span = fields.span(&record);
-        if record.len() == width {
-            firsts.push(record.start as u32);
-            draft.spans.push(span);
-        } else {
-            let error = miscounted(&text[span.start as usize..span.end as usize], record.len(), width, dialect);
-            draft.refused.push((span, error));
-        }
-    }
-
+    let mut fields = Fields::new(text, messages, dialect, flaws);
+    let rows = messages.map_or_else(|| fields.likely_records(), <[Span]>::len).min(text.len() / width + 1);
+    let mut draft = Draft { spans: Vec::with_capacity(rows), ..Draft::default() };
     let place = |column| heading.map_or(Some(column), |heading| heading.fields.get(column).copied().flatten());
     let is_trimmed = dialect.trim.unwrap_or(heading.is_some_and(|heading| heading.is_padded));
     let mut wanted = Vec::new();
     for column in (0..reading.columns.len()).filter(|column| used[*column]) {
         let rules = Rules::new(dialect, &reading.columns[column].sql_type, is_trimmed);
-        match place(column) {
-            Some(field) => wanted.push((column, field, rules, reading.builder(column, firsts.len()))),
-            None => draft.lack(reading, column),
-        }
+        wanted.extend(place(column).map(|field| (column, field, rules, reading.builder(column, rows))));
     }
-    let (mut plain, mut rewritten) = (Vec::new(), Vec::new());
-    for (run, firsts) in firsts.chunks(RUN_ROWS).enumerate() {
+    let (mut firsts, mut plain, mut rewritten) = (Vec::new(), Vec::new(), Vec::new());
+    while fields.advance() {
+        let before = draft.spans.len();
+        firsts.clear();
+        for (record, span) in fields.records(width) {
+            if record.len() == width {
+                firsts.push(record.start);
+                draft.spans.push(span);
+            } else {
+                let error = miscounted(&text[span.start as usize..span.end as usize], record.len(), width, dialect);
+                draft.refused.push((span, error));
+            }
+        }
         for (column, field, rules, builder) in &mut wanted {
-            let written = |first: &u32| fields.get(*first as usize + *field);
+            let written = |first: &usize| fields.get(first + *field);
             let fail = |row: usize, error: Error| {
                 let error = hints::add(error, rules.hint(written(&firsts[row])));
-                draft.failed.push((run * RUN_ROWS + row, reading.blame(*column, error)));
+                draft.failed.push((before + row, reading.blame(*column, error)));
             };
-            if fields.has_quotes || rules.is_trimmed || rules.has_decimal_comma {
+            if fields.has_quotes() || rules.is_trimmed || rules.has_decimal_comma {
                 rewritten.clear();
                 rewritten.extend(firsts.iter().map(|first| rules.value(written(first))));
                 let values = |rows: Range<usize>| rewritten[rows].iter().map(Option::as_deref);
@@ -212,6 +135,7 @@ pub(super) fn decode(
             }
         }
     }
+    (0..reading.columns.len()).filter(|it| used[*it] && place(*it).is_none()).for_each(|it| draft.lack(reading, it));
     draft.arrays = vec![None; reading.columns.len()];
     wanted.iter_mut().for_each(|(column, .., builder)| draft.arrays[*column] = Some(builder.finish()));
     draft

@@ -6,8 +6,10 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::bad_format;
-use super::csv::{Dialect, Fields};
+use super::csv::Dialect;
 use super::decoder::Reading;
+use super::fields::Fields;
+use super::records::Span;
 use crate::data::clip;
 use crate::error::{Error, Result};
 
@@ -113,9 +115,9 @@ struct Line<'a> {
 }
 
 fn read<'a>(reading: &Reading, dialect: &Dialect, opening: &'a str) -> Vec<Line<'a>> {
-    let fields = Fields::find(opening, None, dialect, &mut Vec::new());
-    let line = |record: std::ops::Range<usize>| {
-        let (span, written) = (fields.span(&record), record.clone().map(|field| fields.get(field)));
+    let (mut fields, mut lines) = (Fields::new(opening, None, dialect, &mut Vec::new()), Vec::new());
+    let line = |fields: &Fields, (record, span): (std::ops::Range<usize>, Span)| {
+        let written = record.clone().map(|field| fields.get(field));
         let names =
             Vec::from_iter(written.clone().map(|field| dialect.unquoted(field).unwrap_or(Cow::Borrowed(field))));
         let names = Names::new(names.iter().map(AsRef::as_ref));
@@ -129,7 +131,10 @@ fn read<'a>(reading: &Reading, dialect: &Dialect, opening: &'a str) -> Vec<Line<
             is_padded: written.into_iter().any(|field| field.starts_with(' ') || field.ends_with(' ')),
         }
     };
-    fields.records(dialect.delimiter).take(OPENING_LINES as usize).map(line).collect()
+    while fields.advance() {
+        lines.extend(fields.records(1).take(OPENING_LINES as usize - lines.len()).map(|record| line(&fields, record)));
+    }
+    lines
 }
 
 impl Line<'_> {

@@ -13,7 +13,7 @@ use super::textual::{self, BYTE_ORDER_MARK, Text};
 use super::{ROW_BYTES_MAX, Records, bad_format, json, row_too_long};
 use crate::error::Result;
 
-const BLOCK_BYTES: usize = 1 << 20;
+const BLOCK_BYTES: usize = 2 << 20;
 /// A header is looked for in no more than this.
 const OPENING_BYTES_MAX: usize = 1 << 20;
 const SHOWN_BYTES: usize = 256;

@@ -183,7 +183,8 @@ impl<'a> Run<'a> {
         rows: Range<usize>,
     ) -> Result<(), (usize, Error)> {
         let (text, textual) = (self.text, self.textual[column]);
-        let values = self.values.chunks_exact(self.slots).take(rows.end).skip(rows.start).map(|row| row[column]);
+        let values = &self.values[rows.start * self.slots..rows.end * self.slots];
+        let values = values.chunks_exact(self.slots).map(|row| row[column]);
         if values.clone().any(|value| value.form > textual) {
             return values.enumerate().try_for_each(|(index, value)| {
                 let raw = if value.form == Form::Missing { "null" } else { self.raw(value) };

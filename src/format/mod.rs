@@ -17,6 +17,7 @@ mod csv;
 mod decoder;
 mod delimited;
 mod encoder;
+mod fields;
 mod heading;
 mod hints;
 mod intake;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use wide::u8x16;
 
-use super::scan::first;
+use super::scan::padded;
 use crate::data::json;
 
 const GAPS_MAX: usize = 2048;
@@ -113,7 +113,7 @@ impl<'a> Walker<'a> {
             None => self.lowercase.get(&name.to_lowercase()).map(|&slot| (slot, false)),
         });
         let bytes = &record.as_bytes()[..record.len() - rest.len()];
-        let gap = Gap { bytes, head: u8x16::from_array(first(bytes)), mask: (1 << bytes.len().min(16)) - 1, target };
+        let gap = Gap { bytes, head: u8x16::from_array(padded(bytes)), mask: (1 << bytes.len().min(16)) - 1, target };
         match self.gaps.get_mut(position) {
             Some(old) => *old = gap,
             None if position < GAPS_MAX => self.gaps.push(gap),
@@ -126,8 +126,8 @@ impl<'a> Walker<'a> {
 impl Gap<'_> {
     #[inline(always)]
     fn starts(&self, bytes: &[u8]) -> bool {
-        let same = u8x16::from_array(first(bytes)).simd_eq(self.head).to_bitmask();
-        same & self.mask == self.mask && (self.bytes.len() <= 16 || bytes.starts_with(self.bytes))
+        let fits = |head: &[u8; 16]| u8x16::from_array(*head).simd_eq(self.head).to_bitmask() & self.mask == self.mask;
+        bytes.first_chunk().is_some_and(fits) && (self.bytes.len() <= 16 || bytes.starts_with(self.bytes))
     }
 }
 
@@ -146,7 +146,7 @@ pub(super) fn value_at(text: &str, start: usize, end: usize) -> Option<Value> {
                 lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\')) | is_control
             };
             match length_until(inner, is_special) {
-                length if inner.get(length) == Some(&b'"') => (Form::Plain, length + 2),
+                Some(length) if inner.get(length) == Some(&b'"') => (Form::Plain, length + 2),
                 _ => return any_value(text, start, end),
             }
         }
@@ -162,7 +162,7 @@ pub(super) fn value_at(text: &str, start: usize, end: usize) -> Option<Value> {
     Some(Value { start: start as u32, end: (start + length) as u32, form, is_exact: false })
 }
 
-/// Of a valid number with no exponent.
+/// Of a valid number with no exponent. The first byte is a digit or a minus.
 #[inline(always)]
 fn number_length(bytes: &[u8]) -> Option<usize> {
     let digits = |from: usize| {
@@ -170,27 +170,29 @@ fn number_length(bytes: &[u8]) -> Option<usize> {
             let offset = lane - u8x16::splat(b'0');
             offset.max(u8x16::splat(10)).simd_eq(offset)
         };
-        Some(length_until(&bytes[from..], is_other)).filter(|count| *count > 0)
+        length_until(&bytes[from..], is_other)
     };
     let sign = usize::from(bytes[0] == b'-');
-    let mut length = sign + digits(sign).filter(|&count| bytes[sign] != b'0' || count == 1)?;
+    let mut length = digits(1)? + 1;
+    if length == sign || (bytes[sign] == b'0' && length > sign + 1) {
+        return None;
+    }
     if bytes.get(length) == Some(&b'.') {
-        length += 1 + digits(length + 1)?;
+        length += 1 + digits(length + 1).filter(|count| *count > 0)?;
     }
     (!matches!(bytes.get(length), Some(b'e' | b'E'))).then_some(length)
 }
 
-/// `stops` must pick NUL, which is what follows the last byte.
+/// Gives up within the last sixteen bytes.
 #[inline(always)]
-fn length_until(bytes: &[u8], stops: impl Fn(u8x16) -> u8x16) -> usize {
-    let mut length = 0;
-    loop {
-        let found = stops(u8x16::from_array(first(&bytes[length..]))).to_bitmask();
+fn length_until(bytes: &[u8], stops: impl Fn(u8x16) -> u8x16) -> Option<usize> {
+    for (index, lane) in bytes.as_chunks().0.iter().enumerate() {
+        let found = stops(u8x16::from_array(*lane)).to_bitmask();
         if found != 0 {
-            return length + found.trailing_zeros() as usize;
+            return Some(16 * index + found.trailing_zeros() as usize);
         }
-        length += 16;
     }
+    None
 }
 
 #[inline(never)]

@@ -63,8 +63,9 @@ pub(super) struct Draft {
     /// One that is not there is NULL.
     pub arrays: Vec<Option<ArrayRef>>,
     pub absent: Vec<(usize, BooleanBuffer)>,
-    /// For each row.
+    /// There is either a span for each row, or a count of rows whose spans are just their indexes.
     pub spans: Vec<Span>,
+    pub unspanned: usize,
     /// Rows, in any order. Of several errors for one, the first counts.
     pub failed: Vec<(usize, Error)>,
     /// Records that got no row.
@@ -74,12 +75,12 @@ pub(super) struct Draft {
 impl Records {
     /// The line or the row of a file that a row came from, counted from 1, or its message, counted from 0.
     pub fn number(&self, row: usize) -> u64 {
-        self.origin.number(&self.spans[row])
+        self.origin.number(&span_of(&self.spans, row))
     }
 
     /// For a row that fails later.
     pub fn reject(&self, row: usize, error: Error) -> Rejection {
-        self.origin.reject(&self.spans[row], error)
+        self.origin.reject(&span_of(&self.spans, row), error)
     }
 
     /// No rows, and one rejection.
@@ -158,14 +159,22 @@ pub(super) fn convert_all(
     }
 }
 
+fn span_of(spans: &[Span], row: usize) -> Span {
+    spans.get(row).cloned().unwrap_or(row as u32..row as u32)
+}
+
 impl Draft {
+    fn len(&self) -> usize {
+        self.spans.len() + self.unspanned
+    }
+
     /// Notes that no row has this column.
     pub fn lack(&mut self, reading: &Reading, column: usize) {
-        self.absent.extend(reading.has_default[column].then(|| (column, BooleanBuffer::new_set(self.spans.len()))));
+        self.absent.extend(reading.has_default[column].then(|| (column, BooleanBuffer::new_set(self.len()))));
     }
 
     pub fn rows(&self, reading: &Reading, used: &[bool]) -> Result<RecordBatch> {
-        let (schema, count) = (reading.schema(used), self.spans.len());
+        let (schema, count) = (reading.schema(used), self.len());
         let arrays = schema.fields().iter().enumerate().map(|(column, field)| {
             self.arrays
                 .get(column)
@@ -181,11 +190,11 @@ impl Draft {
         let mut rows = self.rows(reading, used)?;
         let Self { mut absent, mut spans, failed, mut refused, .. } = self;
         if !failed.is_empty() {
-            let mut is_good = vec![true; spans.len()];
+            let mut is_good = vec![true; rows.num_rows()];
             let firsts = failed.into_iter().filter(|(row, _)| std::mem::take(&mut is_good[*row]));
-            refused.extend(firsts.map(|(row, error)| (spans[row].clone(), error)));
+            refused.extend(firsts.map(|(row, error)| (span_of(&spans, row), error)));
             let kept = || (0..is_good.len()).filter(|row| is_good[*row]);
-            spans = kept().map(|row| spans[row].clone()).collect();
+            spans = kept().map(|row| span_of(&spans, row)).collect();
             absent.iter_mut().for_each(|(_, flags)| *flags = kept().map(|row| flags.value(row)).collect());
             rows = filter_record_batch(&rows, &BooleanArray::from(is_good))?;
         }

@@ -94,7 +94,11 @@ pub(super) struct Chunk([u8x16; 4]);
 impl Chunk {
     #[inline(always)]
     pub fn new(bytes: &[u8]) -> Self {
-        let chunk = first::<CHUNK_BYTES>(bytes);
+        Self::of(&bytes.first_chunk().copied().unwrap_or_else(|| padded(bytes)))
+    }
+
+    #[inline(always)]
+    pub fn of(chunk: &[u8; CHUNK_BYTES]) -> Self {
         Self(std::array::from_fn(|lane| u8x16::from_array(chunk.as_chunks().0[lane])))
     }
 
@@ -118,13 +122,8 @@ pub(super) fn quoted(quotes: u64, is_quoted: &mut bool) -> u64 {
 }
 
 /// The first bytes of a slice, with NULs for any that it lacks.
-#[inline(always)]
-pub(super) fn first<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    bytes.first_chunk().copied().unwrap_or_else(|| padded(bytes))
-}
-
 #[cold]
-fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+pub(super) fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
 }
 

@@ -73,6 +73,10 @@ impl<'a> Text<'a> {
             }
             format => {
                 let text = mended(origin.bytes(), &mut flaws);
+                // Valid JSON has none.
+                if !matches!(format, Format::Json) {
+                    flaws.extend(memchr::memchr_iter(0, origin.bytes()).map(|offset| (offset, Flaw::Nul)));
+                }
                 match format {
                     Format::Csv(dialect) => csv::decode(reading, dialect, heading, &text, messages, used, &mut flaws),
                     Format::Json => json::decode_records(reading, &text, spans(), used),
@@ -142,7 +146,6 @@ pub(super) fn transcode<'a>(
 
 /// The bytes as a string of the same length.
 pub(super) fn mended<'a>(bytes: &'a [u8], flaws: &mut Vec<(usize, Flaw)>) -> Cow<'a, str> {
-    flaws.extend(memchr::memchr_iter(0, bytes).map(|offset| (offset, Flaw::Nul)));
     if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
         return text.into();
     }

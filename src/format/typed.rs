@@ -10,6 +10,7 @@ use arrow::compute::{self, CastOptions, is_null, nullif};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use wide::u8x16;
 
 use super::bad_format;
 use super::decoder::Reading;
@@ -85,8 +86,7 @@ pub(super) fn lost(reading: &Reading, before: u64, rows: u64, error: Error) -> R
 }
 
 pub(super) fn draft(reading: &Reading, paths: &Paths, batch: &RecordBatch, used: &[bool]) -> Result<Draft> {
-    let spans = (0..batch.num_rows() as u32).map(|row| row..row).collect();
-    let mut draft = Draft { arrays: vec![None; paths.len()], spans, ..Draft::default() };
+    let mut draft = Draft { arrays: vec![None; paths.len()], unspanned: batch.num_rows(), ..Draft::default() };
     for column in (0..paths.len()).filter(|column| used[*column]) {
         let Some((top, inner)) = paths[column].as_ref().and_then(|path| path.split_first()) else {
             draft.lack(reading, column);
@@ -119,8 +119,8 @@ fn whole(reading: &Reading, array: &ArrayRef, to: &SqlType) -> Option<ArrayRef> 
     let assigned = |array: ArrayRef| cast(&array, to, Context::Assignment, reading.zone).ok();
     let within = |array: ArrayRef, range: std::ops::RangeInclusive<i64>| {
         let numbers = strictly(&array, &DataType::Int64)?;
-        let numbers = numbers.as_primitive::<Int64Type>();
-        [compute::min(numbers), compute::max(numbers)].iter().flatten().all(|it| range.contains(it)).then_some(array)
+        let gaps = |all: i64, it: &i64| all | it.wrapping_sub(*range.start()) | range.end().wrapping_sub(*it);
+        (numbers.as_primitive::<Int64Type>().values().iter().fold(0, gaps) >= 0).then_some(array)
     };
     let zoned = |array: ArrayRef, has_zone: bool| {
         let data_type = DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| UTC.into()));
@@ -159,16 +159,15 @@ fn whole(reading: &Reading, array: &ArrayRef, to: &SqlType) -> Option<ArrayRef> 
 }
 
 fn has_nul(array: &ArrayRef) -> bool {
-    const EACH_BYTE: u128 = u128::MAX / 0xff;
-    let texts = array.as_string_view();
-    texts.views().iter().enumerate().any(|(row, &view)| match view as u32 {
-        // A short value is in its view. Taking 1 from a byte sets a high bit that was clear only if the byte was 0.
-        length @ ..=12 => {
-            let bytes = view >> 32 | u128::MAX << (8 * length);
-            bytes.wrapping_sub(EACH_BYTE) & !bytes & (0x80 * EACH_BYTE) != 0
-        }
-        _ => memchr::memchr(0, texts.value(row).as_bytes()).is_some(),
-    })
+    let (texts, mut zeros, mut has_long) = (array.as_string_view(), 0, false);
+    // A view has four bytes of length, and then a value of up to twelve.
+    for view in texts.views().inner().as_chunks::<16>().0 {
+        let length = u32::from_le_bytes(view.as_chunks().0[0]);
+        let within = if length > 12 { 0 } else { (16 << length) - 16 };
+        zeros |= u8x16::from_array(*view).simd_eq(u8x16::ZERO).to_bitmask() & within;
+        has_long |= length > 12;
+    }
+    zeros != 0 || (has_long && texts.bytes_iter().any(|text| text.len() > 12 && memchr::memchr(0, text).is_some()))
 }
 
 fn by_value(reading: &Reading, column: usize, array: &ArrayRef, mut fail: impl FnMut(usize, Error)) -> ArrayRef {

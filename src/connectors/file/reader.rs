@@ -14,7 +14,8 @@ use crate::connectors::decoding::decoded;
 use crate::error::{Error, Result};
 use crate::format::{Container, Decoder, Input, Intake, Lines, Mark, Part, ReadAt, Records, unreadable};
 
-const READ_BYTES: u64 = 1 << 20;
+/// Handing a piece from thread to thread costs as much as decoding a tenth of a megabyte.
+const READ_BYTES: u64 = 2_000_000;
 
 type Stream = Box<dyn BufRead + Send>;
 
