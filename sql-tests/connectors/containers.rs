@@ -151,3 +151,17 @@ fn avro_messages_are_read_by_their_own_schemas() {
     assert_shown(&show(&records), &expected);
     assert_eq!(records.rejected[2].bytes, b"{}");
 }
+
+#[test]
+fn a_value_keeps_its_meaning() {
+    let spans =
+        RecordBatch::try_from_iter([("span", Arc::new(DurationMillisecondArray::from(vec![1500])) as ArrayRef)]);
+    let shown = read(&encode("parquet", &[spans.unwrap()]), &[("span", Interval)], "format=parquet", &[true]);
+    assert_shown(&shown.unwrap(), &["1:00:00:01.5"]);
+
+    let decoder = decoder(&[("n", Integer)], "format=avro");
+    decoder.add_schema(1, Ok(r#"["null", "int", "string"]"#.into()));
+    let messages: [&[u8]; 4] =
+        [b"\0\0\0\0\x01\x04\x02x", b"\0\0\0\0\x01\x02\x0e", b"\0\0\0\0\x01\0", b"\0\0\0\0\x01\x04\x028"];
+    assert_shown(&show(&decoder.decode_messages(&messages, &[true]).unwrap()), &["0! …\"x\"", "1:7", "2:∅", "3:8"]);
+}

@@ -21,7 +21,13 @@ pub fn decoder(settings: &Settings, context: &SourceContext, default_format: Opt
 /// `place` words a record's [number](Records::number).
 pub fn decoded(mut records: Records, place: impl Fn(u64) -> String + Send + 'static) -> Decoded {
     let rejected = std::mem::take(&mut records.rejected).into_iter();
-    let rejected = rejected.map(|it| Rejected { place: place(it.number), bytes: it.bytes, error: it.error }).collect();
+    // Only the message and the hint are listed.
+    let explained = |error: Error| match &error.detail {
+        Some(detail) => error.clone().with_hint(format!("{detail} {}", error.hint.as_deref().unwrap_or("")).trim_end()),
+        None => error,
+    };
+    let rejected =
+        rejected.map(|it| Rejected { place: place(it.number), bytes: it.bytes, error: explained(it.error) }).collect();
     let (rows, absent) = (records.rows.clone(), std::mem::take(&mut records.absent));
     Decoded { absent, rejected, place: Some(Box::new(move |row| place(records.number(row)))), ..rows.into() }
 }

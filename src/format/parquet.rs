@@ -59,11 +59,14 @@ impl File {
         let footer =
             file.read_at(end.checked_sub(u32::from_le_bytes([a, b, c, d]).into()).ok_or_else(unfinished)?..end)?;
         let metadata = guarded("Parquet", || {
-            let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+            let options = ArrowReaderOptions::new();
             let plain =
                 ArrowReaderMetadata::try_new(Arc::new(ParquetMetaDataReader::decode_metadata(&footer)?), options)?;
             let viewed = |field: &FieldRef| match field.data_type() {
-                DataType::Utf8 => Field::clone(field).with_data_type(DataType::Utf8View),
+                DataType::Dictionary(_, values) if values.is_string() => {
+                    Field::clone(field).with_data_type(DataType::Utf8View)
+                }
+                DataType::Utf8 | DataType::LargeUtf8 => Field::clone(field).with_data_type(DataType::Utf8View),
                 _ => Field::clone(field),
             };
             let schema = Arc::new(Schema::new(Vec::from_iter(plain.schema().fields().iter().map(viewed))));

@@ -10,6 +10,7 @@ use arrow::compute::{self, CastOptions, is_null, nullif};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use hashbrown::HashMap;
 use wide::u8x16;
 
 use super::bad_format;
@@ -93,16 +94,36 @@ pub(super) fn draft(reading: &Reading, paths: &Paths, batch: &RecordBatch, used:
             continue;
         };
         let descend = |outer: ArrayRef, index: &usize| nullif(outer.as_struct().column(*index), &is_null(&outer)?);
-        let mut array = inner.iter().try_fold(batch.column(*top).clone(), descend)?;
-        if let DataType::Dictionary(_, values) = array.data_type() {
-            array = compute::cast(&array, values)?;
-        }
-        let array = whole(reading, &array, &reading.columns[column].sql_type).unwrap_or_else(|| {
-            by_value(reading, column, &array, |row, error| draft.failed.push((row, reading.blame(column, error))))
-        });
-        draft.arrays[column] = Some(array);
+        let array = inner.iter().try_fold(batch.column(*top).clone(), descend)?;
+        let mut fail = |row, error| draft.failed.push((row, reading.blame(column, error)));
+        draft.arrays[column] = Some(convert(reading, column, &array, &mut fail)?);
     }
     Ok(draft)
+}
+
+fn convert(reading: &Reading, column: usize, array: &ArrayRef, fail: &mut dyn FnMut(usize, Error)) -> Result<ArrayRef> {
+    match array.data_type() {
+        DataType::Dictionary(_, values) => convert(reading, column, &compute::cast(array, values)?, fail),
+        DataType::Union(fields, _) => {
+            let (union, mut children, mut errors) = (array.as_union(), Vec::new(), HashMap::new());
+            let ids = Vec::from_iter(fields.iter().map(|(id, _)| id));
+            for (child, id) in ids.iter().enumerate() {
+                children.push(convert(reading, column, union.child(*id), &mut |row, error| {
+                    _ = errors.insert((child, row), error)
+                })?);
+            }
+            let place =
+                |row: usize| (ids.iter().take_while(|id| **id != union.type_id(row)).count(), union.value_offset(row));
+            let places = Vec::from_iter((0..union.len()).map(place));
+            places
+                .iter()
+                .enumerate()
+                .for_each(|(row, place)| errors.get(place).into_iter().for_each(|it| fail(row, it.clone())));
+            Ok(compute::interleave(&Vec::from_iter(children.iter().map(AsRef::as_ref)), &places)?)
+        }
+        _ => Ok(whole(reading, array, &reading.columns[column].sql_type)
+            .unwrap_or_else(|| by_value(reading, column, array, fail))),
+    }
 }
 
 fn strictly(array: &dyn Array, to: &DataType) -> Option<ArrayRef> {
@@ -131,7 +152,7 @@ fn whole(reading: &Reading, array: &ArrayRef, to: &SqlType) -> Option<ArrayRef> 
         (DataType::Boolean, Boolean) | (DataType::Float32, Real | Double) | (DataType::Float64, Double) => {
             strictly(array, &to.arrow())
         }
-        (DataType::FixedSizeBinary(16), Uuid) => Some(array.clone()),
+        (DataType::FixedSizeBinary(16), Uuid | Text | Varchar(_)) => assigned(array.clone()),
         (_, SmallInt | Integer | BigInt | Real | Double) if from.is_integer() => strictly(array, &to.arrow()),
         (DataType::Decimal128(precision, 0..), Numeric { .. } | Double) => {
             array.as_primitive::<arrow::datatypes::Decimal128Type>().validate_decimal_precision(*precision).ok()?;
