@@ -8,12 +8,12 @@ mod file_source;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "peers")]
+mod object_store;
 #[cfg(feature = "kafka")]
 mod peer;
 #[cfg(feature = "peers")]
 mod postgres;
-#[cfg(feature = "peers")]
-mod object_store;
 mod puppet;
 pub mod sinks;
 mod socket;

@@ -14,6 +14,9 @@ use super::{ROW_BYTES_MAX, Records, bad_format, json, row_too_long};
 use crate::error::Result;
 
 const BLOCK_BYTES: usize = 2 << 20;
+/// A block is cut by its lines if its first bytes suggest more than this, as each may take an error's memory.
+const BLOCK_RECORDS: usize = 64 << 10;
+const DENSE_BYTES: usize = 4096;
 /// A header is looked for in no more than this.
 const OPENING_BYTES_MAX: usize = 1 << 20;
 const SHOWN_BYTES: usize = 256;
@@ -122,7 +125,10 @@ impl Intake {
         // A block's worth that comes after the rest of a record is cut as one.
         let bytes_max = (BLOCK_BYTES + BLOCK_BYTES / 4).min(json::block_bytes_max(reading.columns.len()));
         let mut window = pending.len().min(bytes_max);
-        if records_max < window / 64 {
+        let is_dense =
+            line_ends(&pending[..window.min(DENSE_BYTES)]).nth(DENSE_BYTES * BLOCK_RECORDS / BLOCK_BYTES).is_some();
+        let records_max = if is_dense { records_max.min(BLOCK_RECORDS) } else { records_max };
+        if records_max < window {
             window = line_ends(&pending[..window]).nth(records_max.max(1) - 1).map_or(window, |end| end + 2);
         }
         loop {
