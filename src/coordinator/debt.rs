@@ -40,8 +40,12 @@ impl Debt {
 
     pub fn add_rows(&self, rows: &Rows) {
         if let Rows::Memory(_) = rows {
-            self.add(&self.bytes, rows.bytes() as u64, self.bytes_max);
+            self.add_bytes(rows.bytes());
         }
+    }
+
+    pub fn add_bytes(&self, bytes: usize) {
+        self.add(&self.bytes, bytes as u64, self.bytes_max);
     }
 
     pub fn add_work(&self, work: Duration) {

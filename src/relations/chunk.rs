@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::{max, min};
 use arrow::datatypes::{Field as ArrowField, Int64Type, Schema, TimestampMicrosecondType};
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +44,9 @@ impl Commit {
     pub fn pending(changes: &Changes, shape: &Shape) -> Self {
         let event = shape.event_time.map(|column| {
             let times = changes.rows.column(column).as_primitive::<TimestampMicrosecondType>();
-            let (earliest_us, latest_us) = (min(times).unwrap_or(i64::MAX), max(times).unwrap_or(i64::MIN));
+            // An event time is never NULL.
+            let widen = |(earliest, latest): (i64, i64), time: &i64| (earliest.min(*time), latest.max(*time));
+            let (earliest_us, latest_us) = times.values().iter().fold((i64::MAX, i64::MIN), widen);
             EventTimes { earliest_us, latest_us, stamp_us: NO_WATERMARK, watermark_us: NO_WATERMARK }
         });
         Self { position: 0, time_us: 0, rows: changes.len(), event }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-const REJECTIONS_KEPT: usize = 10_000;
+pub const REJECTIONS_KEPT: usize = 10_000;
 const DELIVERIES_KEPT: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -62,9 +62,10 @@ pub struct Advance {
 }
 
 impl Advance {
-    pub fn reject(&mut self, rejection: Rejection) {
-        self.rows_rejected += 1;
-        self.rejections.push_back(Arc::new(rejection));
+    /// The `listed` ones, and some `others` before them.
+    pub fn reject(&mut self, listed: Vec<Rejection>, others: usize) {
+        self.rows_rejected += (listed.len() + others) as u64;
+        self.rejections.extend(listed.into_iter().map(Arc::new));
         self.rejections.drain(..self.rejections.len().saturating_sub(REJECTIONS_KEPT));
     }
 }

@@ -28,7 +28,7 @@ pub use self::contents::{Contents, ContentsScan};
 pub use self::delta::{Delta, net};
 pub use self::failures::{FailedRow, Failures};
 pub use self::history::{History, Hold, Parked, SavedHistory, Sealing, too_old};
-pub use self::intake::{Advance, Delivery, Intake, Progress, Rejection};
+pub use self::intake::{Advance, Delivery, Intake, Progress, REJECTIONS_KEPT, Rejection};
 pub use self::scan::HistoryScan;
 pub use self::shape::{IndexShape, Shape};
 pub use self::staged::{Encoded, Extent, Rows, Staged};

@@ -83,7 +83,7 @@ impl Draft {
     /// After an error the draft must be dropped. `is_exact` makes one of a rejected record.
     pub async fn add(&mut self, piece: Piece, prepared: Prepared, is_exact: bool) -> Result<(), Failure> {
         let Piece { member, partition, position, body, range, .. } = piece;
-        let Prepared { was_work, batches, mut rejections, rows, bytes, checksum, took, .. } = prepared;
+        let Prepared { was_work, batches, mut rejections, unlisted, rows, bytes, checksum, took, .. } = prepared;
         let (engine, part) = (&self.engine, &mut self.parts[member]);
         let (definition, truncates) = (part.preparer.definition().clone(), matches!(body, Body::Truncate));
         let is_table = !definition.shape().indexes.is_empty();
@@ -124,7 +124,7 @@ impl Draft {
         }
         if was_work || truncates || position != Position::Unchanged {
             let advance = self.advance(member);
-            rejections.into_iter().for_each(|rejection| advance.reject(rejection));
+            advance.reject(rejections, unlisted);
             match position {
                 Position::Unchanged => None,
                 Position::At(place) => advance.positions.insert(partition, Some(place)),

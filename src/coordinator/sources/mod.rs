@@ -121,6 +121,9 @@ impl Taken {
     /// `lateness_us` is that of the rows that came with it.
     pub fn apply(&self, engine: &Engine, position: u64, lateness_us: i64) {
         let Some(Entry { relation, .. }) = engine.registry.get(self.relation) else { return };
+        let Advance { positions, rejections, .. } = &self.advance;
+        let places = positions.iter().map(|(partition, place)| partition.len() + place.as_ref().map_or(0, String::len));
+        engine.debt.add_bytes(places.chain(rejections.iter().map(|it| it.reason.len() + it.data.len())).sum());
         let mut status = relation.status.lock();
         let intake = Arc::make_mut(&mut status.intake);
         intake.apply(&self.advance, position);

@@ -17,7 +17,7 @@ use crate::coordinator::stamp::credible_us;
 use crate::data::{Changes, Zone, display_row};
 use crate::error::{Error, Result};
 use crate::functions::Environment;
-use crate::relations::{Chunk, Commit, Encoded, Rejection};
+use crate::relations::{Chunk, Commit, Encoded, REJECTIONS_KEPT, Rejection};
 use crate::sql::target::Target;
 
 const DATA_BYTES_MAX: usize = 1000;
@@ -35,7 +35,9 @@ pub struct Preparer {
 pub struct Prepared {
     pub was_work: bool,
     pub batches: Vec<Batch>,
+    /// The last of the records that are left out, and how many came before those.
     pub rejections: Vec<Rejection>,
+    pub unlisted: usize,
     /// Those that could be decoded, and all.
     pub rows: usize,
     pub records: usize,
@@ -96,12 +98,13 @@ impl Preparer {
     pub fn prepare(&self, work: Work, partition: &str, is_bulk: bool) -> Result<Prepared, Failure> {
         let (started, definition) = (Instant::now(), self.definition());
         let mut prepared = Prepared { was_work: true, ..Prepared::default() };
+        let mut rejected = Vec::new();
         for mut decoded in work(&Vec::from_iter(self.given.iter().map(|column| self.used[*column])))? {
             self.check(&decoded)?;
             prepared.checksum = prepared.checksum.rotate_left(1) ^ decoded.checksum;
             prepared.rows += decoded.rows.num_rows();
             prepared.records += decoded.rows.num_rows() + decoded.rejected.len();
-            let mut rejected = std::mem::take(&mut decoded.rejected);
+            rejected.append(&mut decoded.rejected);
             if definition.object_kind() == ObjectKind::Table {
                 prepared.bytes += decoded.rows.get_array_memory_size();
                 prepared.batches.push(Batch::Edits(decoded));
@@ -112,8 +115,9 @@ impl Preparer {
                 rejected.extend(failed.into_iter().map(|(row, error)| self.rejected(&decoded, row, error)));
                 self.add_rows(&mut prepared, rows, is_bulk)?;
             }
-            prepared.rejections.extend(rejected.into_iter().map(|rejected| rejection(partition, rejected)));
         }
+        prepared.unlisted = rejected.len().saturating_sub(REJECTIONS_KEPT);
+        prepared.rejections = rejected.into_iter().skip(prepared.unlisted).map(|it| rejection(partition, it)).collect();
         Ok(Prepared { took: started.elapsed(), ..prepared })
     }
 
