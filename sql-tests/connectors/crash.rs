@@ -36,9 +36,10 @@ pub fn kill_repeatedly(
                 }
             });
             std::thread::sleep(life);
+            // Nothing new is sent to a port that is about to be free.
+            is_dead.store(true, SeqCst);
             let pid = rustix::process::Pid::from_raw(shared.pid() as i32).unwrap();
             rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
-            is_dead.store(true, SeqCst);
         });
         server.restart(random.random_range(1..=3));
         verify(&mut server.connect());

@@ -7,6 +7,7 @@
 
 mod disk;
 mod engine;
+mod sources;
 
 use std::path::Path;
 

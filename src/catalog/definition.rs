@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEFAULT_SCHEMA, Options};
 use crate::data::{Column, SqlType, Zone, display_time, parse_value, schema_of};
-use crate::plan::{Plan, RelationId, Scalar, ScalarOperation, Shedding, Watermark};
+use crate::plan::{LATEST_US, Plan, RelationId, Scalar, ScalarOperation, Shedding, Watermark};
 use crate::relations::{IndexShape, Shape};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -246,6 +246,9 @@ impl Definition {
 
     /// A time, as the stream's event time column would show it.
     pub fn display_time(&self, time_us: i64, zone: Zone) -> String {
+        if time_us == LATEST_US {
+            return "the end of time".into();
+        }
         let sql_type = self.event_time().map_or(&SqlType::TimestampTz, |it| &self.columns[it.column].column.sql_type);
         display_time(time_us, &sql_type.arrow(), zone)
     }

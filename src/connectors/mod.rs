@@ -12,6 +12,7 @@ mod file_sink;
 mod generator;
 #[cfg(feature = "kafka")]
 mod kafka;
+pub(crate) mod listener;
 pub mod location;
 pub mod paths;
 mod piece;

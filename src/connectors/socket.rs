@@ -18,17 +18,16 @@ use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, mpsc};
-use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::decoding::{decoded, decoder};
+use super::listener::attend_each;
 use super::{Decoded, Failure, Feed, Piece, Positions, Rejected, Settings, Source, SourceContext};
 use crate::error::{Error, Result, SqlState};
 use crate::format::{Decoder, Lines};
 
 const CONNECTIONS_MAX: usize = 256;
 const READ_BYTES: usize = 512 << 10;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Socket {
     address: SocketAddr,
@@ -150,16 +149,7 @@ struct Reader {
 }
 
 async fn accept(listener: Arc<TcpListener>, reader: Reader) {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => match accepted {
-                Ok((stream, peer)) => drop(connections.spawn(reader.clone().read(stream, peer))),
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-            },
-            Some(_) = connections.join_next() => {}
-        }
-    }
+    attend_each(&listener, CONNECTIONS_MAX, |stream, peer| reader.clone().read(stream, peer)).await
 }
 
 impl Reader {

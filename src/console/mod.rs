@@ -15,17 +15,17 @@ use axum::{Extension, Json, Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::net::{TcpListener, TcpStream};
+use tower_layer::Layer;
 
 pub use self::guard::Access;
+use crate::connectors::listener::attend_each;
 use crate::coordinator::Database;
 use crate::error::Error;
 
 const CONNECTIONS_MAX: usize = 1000;
 /// For a request's head, and so for a connection that is idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, database: Database, access: Access) {
@@ -39,21 +39,15 @@ pub async fn serve(listener: TcpListener, database: Database, access: Access) {
         .fallback(closing(StatusCode::NOT_FOUND, "Only GET /health and POST /ingest/NAME are served.\n"));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            accepted = listener.accept(), if connections.len() < CONNECTIONS_MAX => {
-                match accepted.and_then(|(stream, _)| stream.set_nodelay(true).and(Ok((stream.local_addr()?, stream)))) {
-                    Ok((local, stream)) => {
-                        let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(local), router.clone()));
-                        connections.spawn(http.serve_connection(TokioIo::new(stream), service));
-                    }
-                    Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-                }
-            }
-            Some(_) = connections.join_next() => {}
+    let attend = |stream: TcpStream, _| {
+        let (http, router) = (http.clone(), router.clone());
+        async move {
+            stream.set_nodelay(true).ok()?;
+            let service = TowerToHyperService::new(Extension(stream.local_addr().ok()?).layer(router));
+            http.serve_connection(TokioIo::new(stream), service).await.ok()
         }
-    }
+    };
+    attend_each(&listener, CONNECTIONS_MAX, attend).await
 }
 
 /// An error, as JSON with the fields that the wire has.

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::run::{Reader, attempt};
 use super::tap::{Phase, Tap, reading};
 use super::{Dropped, ranges};
+use crate::catalog::Definition;
 use crate::connectors::{Backoff, Failure};
 use crate::coordinator::engine::Engine;
 use crate::coordinator::registry::Entry;
@@ -72,7 +73,7 @@ pub async fn supervise(engine: Arc<Engine>) {
 }
 
 fn groups(engine: &Engine) -> BTreeMap<Key, Group> {
-    let key = |definition: &crate::catalog::Definition, tap: Option<&Arc<Tap>>| match definition
+    let key = |definition: &Definition, tap: Option<&Arc<Tap>>| match definition
         .options
         .source
         .as_ref()
@@ -113,8 +114,8 @@ fn groups(engine: &Engine) -> BTreeMap<Key, Group> {
 /// Tells each source with a watermark which others it meets in a view.
 fn introduce_peers(engine: &Engine) {
     let catalog = engine.catalog();
-    let is_timed = |it: &&Arc<crate::catalog::Definition>| it.options.source.is_some() && it.event_time().is_some();
-    let downstream = |it: &Arc<crate::catalog::Definition>| {
+    let is_timed = |it: &&Arc<Definition>| it.options.source.is_some() && it.event_time().is_some();
+    let downstream = |it: &Arc<Definition>| {
         let mut views = catalog.dependents(&BTreeSet::from([it.id]));
         views.retain(|view| catalog.get(*view).is_some_and(|view| view.materialized().is_some()));
         Some((engine.registry.get(it.id)?.activity.source.clone(), views))
