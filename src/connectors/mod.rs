@@ -8,7 +8,6 @@ pub mod decoding;
 mod encoding;
 mod feed;
 mod file;
-mod file_sink;
 mod generator;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -56,7 +55,7 @@ impl Connectors {
         connectors.add_pair("postgres", &roots, postgres::PostgresSource::new, postgres::PostgresSink::new);
         #[cfg(feature = "kafka")]
         connectors.add_pair("kafka", &roots, kafka::KafkaSource::new, kafka::KafkaSink::new);
-        connectors.add_pair("file", &roots, file::FileSource::new, file_sink::FileSink::new);
+        connectors.add_pair("file", &roots, file::FileSource::new, file::FileSink::new);
         connectors.add_source("generator", generator::Generator::new);
         connectors.add_sink("blackhole", |_, _| Ok(blackhole::Blackhole));
         connectors.add_sink("webhook", webhook::Webhook::new);

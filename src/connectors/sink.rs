@@ -30,6 +30,7 @@ use super::Settings;
 pub use crate::catalog::SinkMode;
 use crate::data::{Changes, Column, Keys, SqlType, Zone, batch_of, canonical, schema_of};
 use crate::error::{Error, Result, SqlState};
+use crate::storage::{FileSystem, LocalDisk};
 
 /// The name of the weights, where they are written as a column.
 pub const DIFF_COLUMN: &str = "_diff";
@@ -93,11 +94,16 @@ pub struct SinkContext {
     pub says_snapshot: bool,
     /// For times that are written as text.
     pub zone: Zone,
-    /// A directory that is the sink's own until it is dropped. It has to make it.
+    /// A directory that is the sink's own until it is dropped. See [`Self::make_scratch`].
     pub scratch: PathBuf,
 }
 
 impl SinkContext {
+    /// Makes the sink's directory, durably, if it is missing.
+    pub fn make_scratch(&self) -> std::io::Result<()> {
+        [&self.scratch.with_file_name(""), &self.scratch].into_iter().try_for_each(|it| LocalDisk.create_directory(it))
+    }
+
     fn has_weights(&self) -> bool {
         matches!(self.mode, SinkMode::Diff | SinkMode::Upsert)
     }

@@ -164,12 +164,8 @@ impl Sink for Webhook {
         if let Some(position) = prepared.and_then(<[u8]>::first_chunk) {
             self.send(u64::from_le_bytes(*position)).await?;
         }
-        let scratch = &self.context.scratch;
-        _ = fs::remove_dir_all(scratch);
-        fs::create_dir_all(scratch).map_err(spool_failed)?;
-        let mut above = scratch.ancestors().skip(1).take(2);
-        above.try_for_each(|directory| File::open(directory.join("."))?.sync_all()).map_err(spool_failed)?;
-        Ok(None)
+        _ = fs::remove_dir_all(&self.context.scratch);
+        self.context.make_scratch().map(|()| None).map_err(spool_failed)
     }
 
     async fn begin(&mut self) -> Result<()> {

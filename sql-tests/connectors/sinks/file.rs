@@ -149,7 +149,7 @@ fn a_wrong_path_or_option_fails_the_create() {
         ("path = 'link/x'", "42501"),
         ("path = 'plain/x'", "58030"),
         ("path = 'plain'", "58030"),
-        ("path = 's3://bucket/x'", "0A000"),
+        ("path = 'ftp://bucket/x'", "22023"),
         ("format = 'csv'", "22023"),
         ("path = 'x', format = 'raw'", "22023"),
         ("path = 'x', format = 'parquet', delimiter = ';'", "22023"),

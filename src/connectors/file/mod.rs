@@ -2,9 +2,11 @@
 
 mod blob;
 mod reader;
+mod sink;
 mod source;
 mod store;
 mod tracked;
 mod watch;
 
+pub use sink::FileSink;
 pub use source::FileSource;

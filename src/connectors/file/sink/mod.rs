@@ -1,24 +1,24 @@
 //! A sink that writes files, each of which is whole or absent, and none of which repeats a change.
 //!
 //! Rows go to hidden *drafts*. A delivery's drafts are synced, the server saves their list, and only then are they
-//! renamed. After a crash, those on the list are renamed and all others removed. No draft's name is used twice, and
+//! published. After a crash, those on the list are published and all others removed. No draft's name is used twice, and
 //! nothing looks at a finished file again, so those can be moved away.
 
 mod draft;
 mod partition;
+mod shelf;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 
 use self::draft::Draft;
-use super::paths::{Confined, Roots};
-use super::{Encoding, Format, Settings, Sink, SinkContext, SinkMode};
+use self::shelf::{Receipt, Shelf};
+use crate::connectors::paths::Roots;
+use crate::connectors::{Encoding, Format, Settings, Sink, SinkContext, SinkMode};
 use crate::data::Changes;
 use crate::error::{Error, Result};
 
@@ -31,8 +31,7 @@ const FORMATS: [Format; 6] = [Format::Csv, Format::Json, Format::Raw, Format::Pa
 pub struct FileSink {
     context: SinkContext,
     encoding: Encoding,
-    roots: Roots,
-    path: String,
+    shelf: Shelf,
     partition_by: Vec<usize>,
     roll_bytes: u64,
     roll_interval: Duration,
@@ -45,19 +44,10 @@ pub struct FileSink {
     receipt: Receipt,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Receipt {
-    /// The option may have been altered by the time that this is read.
-    path: String,
-    renames: Vec<(String, String)>,
-}
-
 impl FileSink {
     pub fn new(settings: &Settings, context: &SinkContext, roots: &Roots) -> Result<Self> {
-        let (path, format) = (settings.required("path")?, Format::chosen(settings, &FORMATS)?.unwrap_or(Format::Csv));
-        if path.contains("://") {
-            return Err(Error::unsupported("a file sink to a URL", "Give a directory under --files."));
-        }
+        let shelf = Shelf::new(settings, context, roots)?;
+        let format = Format::chosen(settings, &FORMATS)?.unwrap_or(Format::Csv);
         context.refuse_unused_key()?;
         let (partition_by, roll_bytes, roll_interval) = match context.mode {
             SinkMode::Complete => (Vec::new(), u64::MAX, Duration::ZERO),
@@ -71,8 +61,7 @@ impl FileSink {
         Ok(Self {
             encoding: Encoding::of_files(format, settings, &context.flat_columns(), context.zone)?,
             context: context.clone(),
-            roots: roots.clone(),
-            path: path.into(),
+            shelf,
             partition_by,
             roll_bytes,
             roll_interval,
@@ -82,10 +71,6 @@ impl FileSink {
             finished,
             receipt,
         })
-    }
-
-    fn place(&self) -> Confined {
-        self.roots.resolve(&self.path)
     }
 
     fn draft_prefix(&self) -> String {
@@ -103,7 +88,7 @@ impl FileSink {
 
     /// A draft does not know where it is.
     fn located(&self, error: Error) -> Error {
-        let message = format!("{error}, in \"{}\"", self.place().path().display());
+        let message = format!("{error}, in \"{}\"", self.shelf.drafts.path().display());
         error.with_message(message)
     }
 
@@ -134,58 +119,31 @@ impl FileSink {
 
     fn remove_drafts(&mut self) -> Result<()> {
         (self.drafts, self.finished, self.memory_bytes) = Default::default();
-        let (place, prefix) = (self.place(), self.draft_prefix());
+        let (place, prefix) = (&self.shelf.drafts, self.draft_prefix());
         let names = place.list().map_err(|error| place.failed("list", error))?;
         let drafts = names.iter().filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
         drafts
             .map(|name| place.join(name))
             .try_for_each(|it| it.remove_file().map_err(|error| it.failed("remove", error)))
     }
-
-    /// A draft that is gone has been renamed already.
-    fn publish(&self, Receipt { path, renames }: &Receipt) -> Result<()> {
-        let (place, mut directories) = (self.roots.resolve(path), BTreeMap::new());
-        for (draft, name) in renames {
-            let (draft, file) = (place.join(draft), place.join(name));
-            let directory = file.parent();
-            if directories.insert(directory.path().to_owned(), directory.clone()).is_none() {
-                directory.make_directories().map_err(|error| directory.failed("make the directory", error))?;
-            }
-            match draft.rename_to(&file) {
-                Err(error) if error.kind() == ErrorKind::NotFound && draft.open().is_err() => {}
-                other => other.map_err(|error| file.failed("write", error))?,
-            }
-        }
-        directories.values().try_for_each(sync)
-    }
-}
-
-fn sync(directory: &Confined) -> Result<()> {
-    directory.open().and_then(|it| it.sync_all()).map_err(|error| directory.failed("sync", error))
 }
 
 #[async_trait]
 impl Sink for FileSink {
-    /// Tries to write in the nearest directory that exists.
     async fn check(&mut self) -> Result<()> {
-        let mut nearest = self.place();
-        while nearest.open().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            nearest = nearest.parent();
-        }
-        let probe = nearest.join(self.draft_name());
-        probe.create().and_then(|_| probe.remove_file()).map_err(|error| self.place().failed("write in", error))
+        self.shelf.check(&self.draft_name()).await
     }
 
     async fn open(&mut self, prepared: Option<&[u8]>) -> Result<Option<u64>> {
         if let Some(receipt) = prepared {
-            self.publish(&postcard::from_bytes(receipt).map_err(Error::internal)?)?;
+            self.shelf.publish(&postcard::from_bytes(receipt).map_err(Error::internal)?).await?;
         }
-        self.place().make_directories().map_err(|error| self.place().failed("make the directory", error))?;
+        self.shelf.make(&self.context)?;
         self.remove_drafts().map(|()| None)
     }
 
     async fn begin(&mut self) -> Result<()> {
-        self.directory = Some(Arc::new(self.place().open().map_err(|error| self.place().failed("open", error))?));
+        self.directory = Some(Arc::new(self.shelf.drafts.open().map_err(|error| self.shelf.drafts.failed("open", error))?));
         if self.context.mode == SinkMode::Complete {
             self.drafts.insert(String::new(), self.new_draft().map_err(|error| self.located(error))?);
         }
@@ -206,19 +164,17 @@ impl Sink for FileSink {
 
     async fn prepare(&mut self, position: u64) -> Result<Option<Vec<u8>>> {
         self.finish_drafts().map_err(|error| self.located(error))?;
-        sync(&self.place())?;
         let (SinkContext { id, mode, .. }, extension) = (&self.context, self.encoding.format.extension());
         let rename = |(number, (draft, partition)): (usize, (String, String))| match mode {
             SinkMode::Complete => (draft, format!("result-{id}.{extension}")),
             _ => (draft, format!("{partition}part-{position:016}-{number:06}-{id}.{extension}")),
         };
-        let renames = self.finished.drain(..).enumerate().map(rename).collect();
-        self.receipt = Receipt { path: self.path.clone(), renames };
+        self.receipt = self.shelf.prepare(self.finished.drain(..).enumerate().map(rename).collect())?;
         postcard::to_stdvec(&self.receipt).map(Some).map_err(Error::internal)
     }
 
     async fn commit(&mut self, _: u64) -> Result<()> {
-        self.publish(&self.receipt)
+        self.shelf.publish(&self.receipt).await
     }
 
     async fn remove(&mut self) -> Result<()> {
