@@ -87,6 +87,17 @@ impl Encoding {
             let message = format!("the format raw takes one column, and there are {}", columns.len());
             return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
         }
+        let is_avro_name = |name: &str| {
+            !name.starts_with(|it: char| it.is_ascii_digit())
+                && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+        };
+        if let Some(Column { name, .. }) = columns.iter().find(|it| format == Format::Avro && !is_avro_name(&it.name)) {
+            return Err(Error::new(
+                SqlState::INVALID_PARAMETER_VALUE,
+                format!("Avro cannot have a field named \"{name}\""),
+            )
+            .with_hint("Give the column a name of ASCII letters, digits and underscores, with AS."));
+        }
         let mut options = vec![("format", format.extension())];
         if format == Format::Csv {
             options.extend(["delimiter", "quote", "null"].iter().filter_map(|it| Some((*it, settings.text(it)?))));

@@ -143,7 +143,8 @@ impl Sink for FileSink {
     }
 
     async fn begin(&mut self) -> Result<()> {
-        self.directory = Some(Arc::new(self.shelf.drafts.open().map_err(|error| self.shelf.drafts.failed("open", error))?));
+        self.directory =
+            Some(Arc::new(self.shelf.drafts.open().map_err(|error| self.shelf.drafts.failed("open", error))?));
         if self.context.mode == SinkMode::Complete {
             self.drafts.insert(String::new(), self.new_draft().map_err(|error| self.located(error))?);
         }

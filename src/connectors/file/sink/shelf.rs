@@ -116,7 +116,8 @@ async fn upload(draft: &Confined, remote: &Remote, name: &str) -> Result<()> {
         other => other.map_err(|error| draft.failed("open", error))?,
     };
     let key = key_of(remote, name).map_err(|error| remote.failed("write", name, error))?;
-    let failed = |error| Error::new(SqlState::IO_ERROR, format!("could not write \"{}/{key}\": {error}", remote.bucket));
+    let failed =
+        |error| Error::new(SqlState::IO_ERROR, format!("could not write \"{}/{key}\": {error}", remote.bucket));
     let mut reader = tokio::io::BufReader::with_capacity(READ_BYTES, tokio::fs::File::from_std(file));
     let mut writer = BufWriter::new(remote.store.clone(), key.clone());
     tokio::io::copy_buf(&mut reader, &mut writer).await.map_err(failed)?;
