@@ -6,6 +6,8 @@ mod file;
 mod own;
 mod receiver;
 mod subscriptions;
+#[cfg(feature = "peers")]
+mod uploads;
 mod webhook;
 
 use std::path::{Path, PathBuf};
