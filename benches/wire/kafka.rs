@@ -16,6 +16,7 @@ use crate::measure::{Bench, Row, assert_view_counts, timetable, weir_with};
 
 const MESSAGES: usize = 3_000_000;
 const PARTITION_MESSAGES: usize = 60_000;
+const BATCH_MESSAGES: usize = 2000;
 const TOPIC: &str = "departures";
 
 pub fn run(bench: &Bench) -> Vec<Row> {
@@ -50,10 +51,11 @@ pub fn run(bench: &Bench) -> Vec<Row> {
 
 fn fill(address: &str, messages: usize, partitions: usize) {
     let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", address).set("compression.type", "lz4").set("linger.ms", "10000");
+    config.set("bootstrap.servers", address).set("compression.type", "lz4").set("linger.ms", "300");
+    config.set("batch.num.messages", BATCH_MESSAGES.to_string());
     let producer: BaseProducer = config.set("queue.buffering.max.messages", "0").create().unwrap();
     let (server, mut flights) = (weir_with(&format!("CREATE TABLE rows ({COLUMNS})")), timetable());
-    let (mut client, round) = (server.connect(), partitions * 2000);
+    let (mut client, round) = (server.connect(), partitions * BATCH_MESSAGES);
     for start in (0..messages).step_by(round) {
         let mut data = Vec::new();
         flights.write_binary(round.min(messages - start), &mut data).unwrap();

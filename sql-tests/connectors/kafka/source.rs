@@ -59,7 +59,7 @@ fn it_finishes_though_the_last_offset_is_a_transaction_marker() {
     it.client.run("WAIT FOR s");
     assert_eq!(it.client.rows("SELECT * FROM s"), ["1"]);
     it.create("STREAM following (v int)", "");
-    await_rows(&mut it.client, "SELECT offsets, backlog FROM weir.sources", &[r#"{"0":"2"}|0"#; 2]);
+    await_rows(&mut it.client, "SELECT offsets, backlog FROM weir.sources", &[r#"{"0":"2","1":"0"}|0"#; 2]);
 }
 
 #[test]
@@ -187,6 +187,17 @@ fn expired_offsets_stop_the_source() {
     it.restart();
     assert_has(await_status(&mut it.client, "s", "failed"), "Partition 0 was to be read from offset 1, but begins at");
     assert_eq!(it.client.rows("SELECT * FROM s"), ["1"]);
+}
+
+#[test]
+fn expiry_is_noticed_in_a_partition_that_was_empty() {
+    let mut it = Setup::new(1, 1);
+    it.create(NUMBERS, "");
+    await_rows(&mut it.client, "SELECT offsets FROM weir.sources", &[r#"{"0":"0"}"#]);
+    it.server.kill();
+    expire(&it);
+    it.restart();
+    assert_has(await_status(&mut it.client, "s", "failed"), "have expired");
 }
 
 #[test]

@@ -49,6 +49,33 @@ fn updates_keep_large_values_also_when_the_key_changes() {
 }
 
 #[test]
+fn the_key_may_be_another_index_and_itself_large() {
+    let mut it = Setup::new(
+        "CREATE TABLE t (id int PRIMARY KEY, code text NOT NULL, v int); ALTER TABLE t ALTER code SET STORAGE EXTERNAL;
+         CREATE UNIQUE INDEX by_code ON t (code) INCLUDE (v); ALTER TABLE t REPLICA IDENTITY USING INDEX by_code;
+         INSERT INTO t VALUES (1, repeat('a', 2200), 0), (2, repeat('b', 2200), 0)",
+    );
+    it.mirror("t", "id int, code text PRIMARY KEY, v int");
+    for statement in ["SELECT", "UPDATE t SET v = 1, id = id + 2", "DELETE FROM t WHERE id = 3"] {
+        it.there.run(statement);
+        it.agree("SELECT * FROM t");
+    }
+}
+
+#[test]
+fn a_snapshot_waits_for_an_open_transaction_and_says_so() {
+    let mut it = Setup::new(&format!("CREATE TABLE t ({PAIR})"));
+    it.there.run("BEGIN; INSERT INTO t VALUES (1, 1)");
+    it.mirror("t", PAIR);
+    await_rows(&mut it.here, "SELECT note LIKE 'taking a snapshot of public.t%' FROM weir.sources", &["t"]);
+    await_rows(&mut it.postgres.connect(), "SELECT count(*) FROM pg_replication_slots", &["1"]);
+    it.restart();
+    it.there.run("INSERT INTO t VALUES (2, 2); COMMIT");
+    it.agree("SELECT * FROM t");
+    await_rows(&mut it.here, "SELECT status, backlog, note FROM weir.sources", &["running|0|NULL"]);
+}
+
+#[test]
 fn a_table_without_a_key_is_followed_by_its_whole_rows() {
     let mut it = Setup::new("CREATE TABLE t (a int, b text); INSERT INTO t VALUES (1, 'x'), (1, 'x'), (NULL, 'y')");
     let refusal = it.here.error(&format!("CREATE TABLE t (a int, b text) {}", it.with("t", "")));

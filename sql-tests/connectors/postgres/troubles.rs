@@ -43,10 +43,18 @@ fn a_change_that_cannot_be_followed_stops_only_its_table() {
 
 #[test]
 fn a_slot_that_is_lost_or_moved_stops_the_table() {
+    const OUTRUN: &str =
+        "SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal(); CHECKPOINT";
     let mut it = Setup::new(&format!("CREATE TABLE t ({COLUMNS})"));
+    it.there.run("ALTER SYSTEM SET max_slot_wal_keep_size = '16MB'");
+    it.there.run("SELECT pg_reload_conf()");
     for (harm, reason) in [
-        ("pg_drop_replication_slot(slot_name)", "is gone"),
-        ("pg_replication_slot_advance(slot_name, pg_current_wal_flush_lsn())", "has moved on"),
+        ("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots", "is gone"),
+        (
+            "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots",
+            "has moved on",
+        ),
+        (OUTRUN, "is gone or invalid"),
     ] {
         it.there.run("TRUNCATE t; INSERT INTO t VALUES (1, 1)");
         it.mirror("t", COLUMNS);
@@ -54,7 +62,7 @@ fn a_slot_that_is_lost_or_moved_stops_the_table() {
         it.server.kill();
         await_rows(&mut it.there, "SELECT active FROM pg_replication_slots", &["f"]);
         it.there.run("INSERT INTO t VALUES (2, 2)");
-        it.there.run(&format!("SELECT {harm} FROM pg_replication_slots"));
+        harm.split(';').for_each(|statement| _ = it.there.run(statement));
         it.restart();
         assert_has(await_status(&mut it.here, "t", "failed"), reason);
         it.here.run(&format!("CREATE TABLE again ({COLUMNS}) {}", it.with("t", "")));

@@ -85,6 +85,27 @@ impl KafkaSink {
         config.create_with_context(Complaints::default()).map_err(|error| self.topic.failed(error))
     }
 
+    /// Aborts any transaction that was left open. Gives the position of the last that committed.
+    async fn connect(&mut self) -> Result<(Session, Option<u64>)> {
+        let (topic, name, producer) = (self.topic.clone(), self.name.clone(), self.producer()?);
+        let earlier = self.session.take();
+        aside(move || {
+            drop(earlier);
+            let consumer = topic.consumer(&name, 1)?;
+            topic.discover(&consumer)?;
+            let settled = || -> KafkaResult<Option<i64>> {
+                producer.init_transactions(PATIENCE)?;
+                let committed = consumer.committed_offsets(topic.list([(0, Offset::Invalid)])?, PATIENCE)?;
+                let Some(element) = committed.find_partition(&topic.name, 0) else { return Ok(None) };
+                element.error().map(|()| element.offset().to_raw())
+            };
+            let position = settled().map_err(|error| topic.failed(error))?.and_then(|it| u64::try_from(it).ok());
+            let group = consumer.group_metadata().ok_or_else(|| Error::internal("a consumer has no group"))?;
+            Ok((Session { producer, group }, position))
+        })
+        .await
+    }
+
     fn session(&self) -> Result<&Arc<Session>> {
         self.session.as_ref().ok_or_else(|| Error::internal("the sink is not open"))
     }
@@ -112,12 +133,7 @@ impl KafkaSink {
 #[async_trait]
 impl Sink for KafkaSink {
     async fn check(&mut self) -> Result<()> {
-        let (topic, name, producer) = (self.topic.clone(), self.name.clone(), self.producer()?);
-        aside(move || {
-            topic.discover(&topic.consumer(&name, 1)?)?;
-            producer.init_transactions(PATIENCE).map_err(|error| topic.failed(error))
-        })
-        .await?;
+        self.connect().await?;
         match &self.registry {
             Some(registry) => registry.check().await,
             None => Ok(()),
@@ -132,23 +148,7 @@ impl Sink for KafkaSink {
                 encoding.schema_id = registry.register(&subject, &encoding.avro_schema()?).await?;
             }
         }
-        let (topic, name, producer) = (self.topic.clone(), self.name.clone(), self.producer()?);
-        let earlier = self.session.take();
-        let (session, position) = aside(move || {
-            drop(earlier);
-            let consumer = topic.consumer(&name, 1)?;
-            topic.discover(&consumer)?;
-            let settled = || -> KafkaResult<Option<i64>> {
-                producer.init_transactions(PATIENCE)?;
-                let committed = consumer.committed_offsets(topic.list([(0, Offset::Invalid)])?, PATIENCE)?;
-                let Some(element) = committed.find_partition(&topic.name, 0) else { return Ok(None) };
-                element.error().map(|()| element.offset().to_raw())
-            };
-            let position = settled().map_err(|error| topic.failed(error))?.and_then(|it| u64::try_from(it).ok());
-            let group = consumer.group_metadata().ok_or_else(|| Error::internal("a consumer has no group"))?;
-            Ok((Session { producer, group }, position))
-        })
-        .await?;
+        let (session, position) = self.connect().await?;
         self.session = Some(Arc::new(session));
         Ok(position)
     }
@@ -196,5 +196,10 @@ impl Sink for KafkaSink {
             commit().map_err(|error| topic.failed(error))
         })
         .await
+    }
+
+    /// An open transaction would hold consumers up until it timed out.
+    async fn remove(&mut self) -> Result<()> {
+        self.connect().await.map(drop)
     }
 }

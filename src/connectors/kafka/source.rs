@@ -167,6 +167,10 @@ impl Source for KafkaSource {
             match heard.recv().await.ok_or_else(|| Error::internal("Kafka's poller has ended"))? {
                 Event::Survey(survey) => {
                     for (partition, (start, end)) in survey {
+                        // An empty one needs a position too, or what expires in it during a stop would go unnoticed.
+                        if start == end && !partitions.contains_key(&partition) {
+                            feed.send(Piece::new(partition.to_string()).at(start)).await?;
+                        }
                         let new = Progress { next: start, end: -1, is_drained: start == end };
                         let progress = partitions.entry(partition).or_insert(new);
                         if end > std::mem::replace(&mut progress.end, end).max(progress.next) {

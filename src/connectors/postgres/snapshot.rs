@@ -58,7 +58,9 @@ impl Snapshot {
     async fn copy(&self, mirror: &Mirror, feed: &Feed) -> Result<()> {
         let piece = |partition| Piece { member: mirror.member, continues: true, ..Piece::new(partition) };
         let rows = |block: Block| {
-            piece(LSN).with_work(BLOCK_BYTES, move |_| Ok(vec![block.decode().map_err(Failure::Stop)?.into()]))
+            piece(LSN)
+                .with_backlog(1)
+                .with_work(BLOCK_BYTES, move |_| Ok(vec![block.decode().map_err(Failure::Stop)?.into()]))
         };
         let mut splitter = Splitter::new(CopyOptions::new(Direction::From, &mirror.context.columns, Zone::UTC, &[])?);
         let mut chunks = pin!(self.client.copy_out(&format!("COPY ({}) TO STDOUT", mirror.query())).await?);

@@ -52,6 +52,7 @@ impl PostgresSource {
     async fn follow(&self, client: Client, feed: Feed) -> Result<(), Failure> {
         let (slot, members) = (&self.slot, feed.members());
         let position = |member: usize| members[member].positions.get(LSN).map(|text| parse_lsn(text)).transpose();
+        feed.note(None).await?;
         let start = slot.start(&client).await?;
         let (mut followers, mut newcomers) = (Vec::new(), Vec::new());
         for mirror in self.mirrors(&client, &feed, Vec::from_iter(0..members.len())).await? {
@@ -68,6 +69,8 @@ impl PostgresSource {
         slot.publish(&client, &all).await?;
         let mut snapshot = None;
         if !newcomers.is_empty() {
+            let names = Vec::from_iter(newcomers.iter().map(|mirror| &*mirror.table.name)).join(", ");
+            feed.note(Some(format!("taking a snapshot of {names}, once PostgreSQL's open transactions end"))).await?;
             if start.is_none() {
                 slot.create(&client).await?;
             }

@@ -54,6 +54,8 @@ pub struct Stream<'a> {
     reached: Lsn,
     /// Where the open transaction commits.
     transaction: Option<Lsn>,
+    /// More had arrived than the last commit could take.
+    is_behind: bool,
     whole_bytes: usize,
     open_bytes: usize,
 }
@@ -78,7 +80,6 @@ impl<'a> Stream<'a> {
         let config = config.with_status_interval(HEARTBEAT / 4).with_buffer_size(MESSAGES_AHEAD);
         let mut replication = ReplicationClient::connect(config).await?;
         promptly(async { Ok(replication.wait_started().await?) }).await?;
-        let (transaction, whole_bytes, open_bytes) = (None, 0, 0);
         Ok(Self {
             slot,
             client,
@@ -88,9 +89,10 @@ impl<'a> Stream<'a> {
             by_table,
             joining,
             reached,
-            transaction,
-            whole_bytes,
-            open_bytes,
+            transaction: None,
+            is_behind: false,
+            whole_bytes: 0,
+            open_bytes: 0,
         })
     }
 
@@ -116,7 +118,8 @@ impl<'a> Stream<'a> {
                 inspection_due = Instant::now() + INSPECTION;
             }
             if Instant::now() >= heartbeat_due && self.transaction.is_none() {
-                if self.joining.is_none() && logged < self.reached {
+                if self.joining.is_none() && (logged < self.reached || self.is_behind) {
+                    self.is_behind &= logged < self.reached;
                     let (confirm, lsn) = (confirm.clone(), self.reached);
                     self.send_whole(Some(Box::new(move || _ = confirm.send(lsn)))).await?;
                     logged = lsn;
@@ -161,6 +164,7 @@ impl<'a> Stream<'a> {
                 None => break,
             }
         }
+        self.is_behind = self.whole_bytes >= PIECE_BYTES;
         if self.whole_bytes > 0 || self.transaction.is_none() {
             self.send_whole(None).await?;
         }
@@ -175,6 +179,7 @@ impl<'a> Stream<'a> {
             snapshot.send(&self.feed).await?;
             self.followers.iter_mut().for_each(|follower| follower.is_in_commit = true);
             self.send_whole(None).await?;
+            self.feed.note(None).await?;
         }
         Ok(())
     }
@@ -264,7 +269,7 @@ impl<'a> Stream<'a> {
 
     async fn send(&mut self, pieces: Vec<Piece>) -> Result<()> {
         for piece in pieces {
-            self.feed.send(piece).await?;
+            self.feed.send(piece.with_backlog(self.is_behind.into())).await?;
         }
         Ok(())
     }
