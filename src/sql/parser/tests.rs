@@ -247,7 +247,7 @@ fn refusals_name_what_they_refuse() {
         ("CREATE TABLE t (ts timestamp, WATERMARK FOR ts AS ts)", "WATERMARK on a table"),
         ("CREATE VIEW v AS SELECT 1 EMIT CHANGES", "CREATE VIEW … EMIT"),
         ("CREATE OR REPLACE TABLE t (n int)", "CREATE OR REPLACE of a table"),
-        ("DROP SINK k", "DROP SINK"),
+        ("DROP PUBLICATION k", "DROP PUBLICATION"),
         ("UPDATE t SET a[1] = 1", "assignment to a part of a column"),
         ("DELETE FROM t WHERE CURRENT OF c", "WHERE CURRENT OF"),
         ("SAVEPOINT p", "SAVEPOINT"),
