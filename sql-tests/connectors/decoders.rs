@@ -264,3 +264,13 @@ fn a_long_block_is_read_whole() {
     let expected = (0..5000).map(|id| format!("{}:{}", 2 * id + 1, line(id).replace(",\"", "|").replace("\"\r\n", "")));
     assert!(shown.unwrap().into_iter().eq(expected));
 }
+
+#[test]
+fn blocks_stay_small_after_a_quote_that_is_never_closed() {
+    let mut intake = decoder(&[("id", Integer)], "").intake();
+    intake.push(format!("\"1\n{}", "2\n".repeat(2_000_000)).as_bytes());
+    let blocks = Vec::from_iter(std::iter::from_fn(|| intake.cut(true).unwrap()));
+    assert!(blocks.iter().all(|lines| lines.len() < 1 << 20));
+    assert_eq!(blocks.iter().map(|lines| lines.len()).sum::<usize>(), 4_000_003);
+    assert_shown(&show(&blocks[0].decode(&[true]).unwrap())[..2], &["1! …closing quote", "2:2"]);
+}

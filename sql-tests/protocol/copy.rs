@@ -79,3 +79,12 @@ fn many_rows_come_back_as_they_went_in() {
     assert!(client.run("COPY (SELECT * FROM b ORDER BY seq) TO STDOUT BINARY").copy_data == binary);
     assert!(client.rows("SELECT * FROM a ORDER BY seq") == client.rows("SELECT * FROM b ORDER BY seq"));
 }
+
+#[test]
+fn a_title_above_the_rows_gets_a_hint() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE STREAM s (name text, n int)");
+    let error = client.copy_in("COPY s FROM STDIN (FORMAT csv)", b"Sales in March\nann,1\n").error.unwrap();
+    assert!(error.hint.contains("title"), "{error:?}");
+}

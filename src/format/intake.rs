@@ -131,6 +131,8 @@ impl Intake {
         if records_max < window {
             window = line_ends(&pending[..window]).nth(records_max.max(1) - 1).map_or(window, |end| end + 2);
         }
+        // A quote that is never closed takes the search far ahead, and the block should not follow it there.
+        self.quotes.enough = Some(window);
         loop {
             window = window.max(self.searched).min(pending.len());
             let is_all = is_last && window == pending.len();

@@ -17,6 +17,8 @@ pub(super) struct Quotes {
     open: Option<usize>,
     /// Of the last whole record.
     pub end: usize,
+    /// It stops soon after a record ends beyond this.
+    pub enough: Option<usize>,
 }
 
 impl Quotes {
@@ -50,7 +52,7 @@ impl Quotes {
                 (self.at, self.open) = (open + 1, None);
             }
             let (start, mut escaped) = (self.at, 0);
-            if start >= bytes.len() {
+            if start >= bytes.len() || self.enough.is_some_and(|enough| self.end > enough) {
                 return;
             }
             self.at = bytes.len().min(start + CHUNK_BYTES);
