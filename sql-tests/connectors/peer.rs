@@ -1,5 +1,9 @@
 //! What the tests of Kafka and PostgreSQL share.
 
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+
+use super::crash::kill_repeatedly;
 use crate::harness::{Client, Server, eventually};
 
 /// Waits until a query gives these rows, in any order.
@@ -20,6 +24,20 @@ pub fn await_status(client: &mut Client, name: &str, status: &str) -> String {
     let mut errors = Vec::new();
     eventually(&format!("{name} is {status}"), || (errors = client.rows(&query), !errors.is_empty()).1);
     errors.remove(0)
+}
+
+/// Kills the server over and over, while rising numbers are inserted into `s`.
+pub fn kill_amid_inserts(server: &mut Server, rounds: (&mut StdRng, usize), mut verify: impl FnMut(&mut Client)) {
+    let writer = Mutex::new((server.connect(), 0));
+    let insert = |_: &Server| {
+        let (client, count) = &mut *writer.lock();
+        *count += 1;
+        client.query(&format!("INSERT INTO s VALUES ({count})")).messages.ends_with('Z')
+    };
+    kill_repeatedly(server, rounds, insert, |client| {
+        verify(client);
+        writer.lock().0 = client.another();
+    });
 }
 
 #[track_caller]

@@ -1,10 +1,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use parking_lot::Mutex;
 use rdkafka::producer::BaseRecord;
 
 use super::super::crash::kill_repeatedly;
-use super::super::peer::await_rows;
+use super::super::peer::{await_rows, kill_amid_inserts};
 use super::front::Front;
 use super::{Setup, TOPIC, flush};
 use crate::harness::Client;
@@ -44,19 +43,7 @@ fn a_sink_commits_each_row_once() {
         let front = Front::before(&mut it);
         it.client.run("CREATE STREAM s (n int)");
         it.create("SINK out FROM s", ", format = 'raw'");
-        let (next, writer) = (AtomicU64::new(0), Mutex::new(it.server.connect()));
-        let traffic = |_: &_| {
-            writer
-                .lock()
-                .query(&format!("INSERT INTO s VALUES ({})", next.fetch_add(1, SeqCst)))
-                .messages
-                .ends_with('Z')
-        };
-        let verify = |client: &mut Client| {
-            client.run("WAIT FOR out");
-            *writer.lock() = client.another();
-        };
-        kill_repeatedly(&mut it.server, (random, rounds), traffic, verify);
+        kill_amid_inserts(&mut it.server, (random, rounds), |client| _ = client.run("WAIT FOR out"));
         assert_eq!(it.committed(&front), it.server.connect().rows("SELECT 'NULL=' || n FROM s ORDER BY n"));
     });
 }

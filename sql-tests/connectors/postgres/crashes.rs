@@ -1,8 +1,7 @@
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-
 use parking_lot::Mutex;
 
 use super::super::crash::kill_repeatedly;
+use super::super::peer::kill_amid_inserts;
 use super::Setup;
 use crate::harness::Client;
 use crate::workload::for_each_seed;
@@ -55,14 +54,6 @@ fn sinks_deliver_each_change_once() {
         {
             it.here.run(&format!("CREATE SINK {name} FROM {from} {}", it.with(name, options)));
         }
-        let (next, writer) = (AtomicU64::new(0), Mutex::new(it.server.connect()));
-        let traffic = |_: &_| {
-            writer
-                .lock()
-                .query(&format!("INSERT INTO s VALUES ({})", next.fetch_add(1, SeqCst)))
-                .messages
-                .ends_with('Z')
-        };
         let verify = |client: &mut Client| {
             client.run("WAIT FOR log, sums, whole");
             for (theirs, ours) in [("log", "s"), ("sums", "v"), ("whole", "v")] {
@@ -71,8 +62,7 @@ fn sinks_deliver_each_change_once() {
                     client.sorted(&format!("SELECT * FROM {ours}"))
                 );
             }
-            *writer.lock() = client.another();
         };
-        kill_repeatedly(&mut it.server, (random, rounds), traffic, verify);
+        kill_amid_inserts(&mut it.server, (random, rounds), verify);
     });
 }
