@@ -8,7 +8,8 @@
 //! fsync is on, and a table with no index and no view. It needs Linux, psql, pgbench and PostgreSQL.
 //!
 //! `WEIR_BENCH_SCALE` multiplies every row count and duration (default 1), and `WEIR_BENCH_REPEATS` is
-//! the number of runs behind each median (default 3). The data goes under `TMPDIR`, which must be on a
+//! the number of runs behind each median (default 3). `WEIR_BENCH_CASES` picks some cases of `nexmark-*`, `sweep` or
+//! `overload` by words of their names, as in `q3,q5`. The data goes under `TMPDIR`, which must be on a
 //! real disk, with 30 GB free at full scale.
 
 #[path = "../../sql-tests/harness/mod.rs"]
@@ -85,6 +86,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("nexmark-json", nexmark::json),
     ("nexmark-arrow", nexmark::decoded),
     ("nexmark-modes", nexmark::modes),
+    ("nexmark-together", nexmark::together),
     ("nexmark-check", nexmark::check),
 ];
 

@@ -26,6 +26,14 @@ impl Bench {
         }
     }
 
+    /// Whether a case's name has one of the phrases that `WEIR_BENCH_CASES` lists, as whole words.
+    pub fn wants(&self, name: &str) -> bool {
+        let words = |text: &str| format!(" {} ", text.replace([',', ':', '`'], "").trim());
+        std::env::var("WEIR_BENCH_CASES")
+            .ok()
+            .is_none_or(|all| all.split(',').any(|it| words(name).contains(&words(it))))
+    }
+
     pub fn scaled(&self, count: usize) -> usize {
         (count as f64 * self.scale).ceil() as usize
     }

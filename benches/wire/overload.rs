@@ -166,12 +166,15 @@ fn margins(rig: &mut Rig, times: f64) -> Vec<Row> {
     ["even", "skewed"].into_iter().flat_map(of_column).collect()
 }
 
-fn steps(capacity: f64, seconds: f64) -> Vec<Row> {
+fn steps(bench: &Bench, capacity: f64, seconds: f64) -> Vec<Row> {
     let sampled = ["tuples", "keys"].into_iter().flat_map(|mode| [2.0, 5.0, 10.0].map(|times| (mode, 1000, times)));
     let mut rows = Vec::new();
     for (mode, window_ms, times) in sampled.chain([("windows", 50, 2.0), ("windows", 20, 5.0)]) {
-        let mut rig = Rig::with_mode(mode, window_ms);
         let work = format!("`{mode}` at {times}× capacity, windows of {window_ms} ms");
+        if !bench.wants(&work) {
+            continue;
+        }
+        let mut rig = Rig::with_mode(mode, window_ms);
         rows.push(latency_row(work.clone(), rig.step_p99_ms(capacity, times, seconds)));
         if times == 2.0 {
             let rate = (times * capacity * seconds - rig.rows_shed()) / seconds;
@@ -259,7 +262,10 @@ pub fn run(bench: &Bench) -> Vec<Row> {
         ("a plain view", plain),
         "≥ 0.98×",
     )];
-    rows.extend(steps(capacity, seconds));
+    rows.extend(steps(bench, capacity, seconds));
+    if !bench.wants("the rest") {
+        return rows;
+    }
 
     let mut rig = Rig::with_mode("tuples", 1000);
     let p99_ms = rig.step_p99_ms(capacity, 0.79, seconds);

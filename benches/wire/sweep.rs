@@ -1,8 +1,7 @@
 //! What a row costs the workers in each operator, aggregate, family of functions and type, at three sizes of commit.
 //!
 //! Each case is a blackhole sink over a stream, and the figure is the workers' busy time. Beside it is DuckDB on one thread,
-//! answering the same query once over a table of the same rows. `WEIR_BENCH_QUERIES` picks the cases whose names have one of
-//! its words.
+//! answering the same query once over a table of the same rows.
 
 use crate::duckdb;
 use crate::harness::{Client, Server, weir};
@@ -31,7 +30,6 @@ const DIMENSION: &str =
 /// A case is a line of `sweep.sql`: its name, its query, and DuckDB's if that differs, with ` | ` between them. An expression
 /// or an aggregate stands for a query of it. One that has `$key` is run with each kind of key.
 fn cases() -> Vec<(String, [String; 2])> {
-    let wanted = std::env::var("WEIR_BENCH_QUERIES").unwrap_or_default();
     let mut cases = Vec::new();
     for line in include_str!("sweep.sql").lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
         let parts = Vec::from_iter(line.split(" | "));
@@ -46,7 +44,6 @@ fn cases() -> Vec<(String, [String; 2])> {
             cases.push((name, queries.clone().map(|query| query.replace("$key", key))));
         }
     }
-    cases.retain(|(name, _)| wanted.split(',').any(|word| name.contains(word)));
     cases
 }
 
@@ -101,7 +98,7 @@ pub fn run(bench: &Bench) -> Vec<Row> {
         let work = format!("{name}; {:.0} µs in commits of 1, {hundred:.0} ns of 100", one / 1000.0);
         Row { work, unit: "ns", weir: large, beside: ("DuckDB", duckdb), target: "≤ 3×" }
     };
-    let mut rows = Vec::from_iter(cases().into_iter().map(measure));
+    let mut rows = Vec::from_iter(cases().into_iter().filter(|(name, _)| bench.wants(name)).map(measure));
     rows.sort_by(|a, b| (b.weir / b.beside.1).total_cmp(&(a.weir / a.beside.1)));
     rows
 }

@@ -149,7 +149,7 @@ fn beside_peers(bench: &Bench, format: &'static str, queries: &[Query]) -> (Vec<
 
 /// CSV files, and Arrow files beside Flink on CSV.
 pub fn csv(bench: &Bench) -> Vec<Row> {
-    let (queries, decoded) = (queries::chosen(), Setup::new(bench, "arrow"));
+    let (queries, decoded) = (queries::chosen(bench), Setup::new(bench, "arrow"));
     let (mut rows, flink) = beside_peers(bench, "csv", &queries);
     if flink.iter().any(Option::is_some) {
         let ours = decoded.times(bench, &queries);
@@ -159,12 +159,12 @@ pub fn csv(bench: &Bench) -> Vec<Row> {
 }
 
 pub fn json(bench: &Bench) -> Vec<Row> {
-    beside_peers(bench, "json", &queries::chosen()).0
+    beside_peers(bench, "json", &queries::chosen(bench)).0
 }
 
 /// Each query by itself on Arrow files, where operators take most of the time, beside CSV files.
 pub fn decoded(bench: &Bench) -> Vec<Row> {
-    let (queries, [arrow, csv]) = (queries::chosen(), ["arrow", "csv"].map(|format| Setup::new(bench, format)));
+    let (queries, [arrow, csv]) = (queries::chosen(bench), ["arrow", "csv"].map(|format| Setup::new(bench, format)));
     arrow.compare(
         "arrow",
         &queries,
@@ -176,7 +176,7 @@ pub fn decoded(bench: &Bench) -> Vec<Row> {
 
 /// With every row logged, and with two workers beside one.
 pub fn modes(bench: &Bench) -> Vec<Row> {
-    let (queries, unlogged) = (queries::chosen(), Setup::new(bench, "csv"));
+    let (queries, unlogged) = (queries::chosen(bench), Setup::new(bench, "csv"));
     let (base, logged) = (unlogged.times(bench, &queries), Setup { options: "", ..unlogged.clone() });
     let mut rows =
         logged.compare("logged", &queries, &logged.times(bench, &queries), ("unlogged", &some(&base)), ["", "≥ 0.7×"]);
@@ -184,6 +184,23 @@ pub fn modes(bench: &Bench) -> Vec<Row> {
         .map(|flags| Setup { flags, ..unlogged.clone() }.times(bench, &queries));
     rows.extend(unlogged.compare("two workers", &queries, &two, ("one", &some(&one)), ["", "≥ 1.7×"]));
     rows
+}
+
+/// The CPU time of all the queries at once, beside that of one full decode and of the workers for each by itself.
+pub fn together(bench: &Bench) -> Vec<Row> {
+    let (queries, setup) = (queries::chosen(bench), Setup::new(bench, "csv"));
+    let copies = STREAMS.map(|(stream, _)| Query::copy_of(stream));
+    let [_, decode_s] = setup.time(bench, &copies.each_ref());
+    let operators_s = |query: &Query| {
+        let mut run = setup.prepare(&[query], into_blackhole);
+        run.finish();
+        [run.client.row("SELECT sum(cpu_ms) / 1000 FROM weir.workers").parse().unwrap()]
+    };
+    let apart_s = decode_s + queries.iter().map(|query| bench.least(|| operators_s(query))[0]).sum::<f64>();
+    let ([_, weir], work) = (setup.time(bench, &Vec::from_iter(&queries)), "CPU for all the queries at once".into());
+    vec![Row {
+        work, unit: "s", weir, beside: ("one decode and their workers' times apart", apart_s), target: "≤ 1×"
+    }]
 }
 
 /// The values of a row, with numbers cut to the digits that both engines have.
@@ -215,7 +232,7 @@ pub fn check(bench: &Bench) -> Vec<Row> {
         let work = format!("{} {} from {format}, the same rows", query.name, query.title);
         Row { work, unit: "rows", weir: ours.0 as f64, beside: ("DuckDB", theirs.0 as f64), target: "1×" }
     };
-    let queries = queries::chosen();
+    let queries = queries::chosen(bench);
     ["csv", "json", "arrow"]
         .into_iter()
         .flat_map(|format| queries.iter().map(move |query| (format, query)))

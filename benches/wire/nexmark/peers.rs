@@ -14,7 +14,7 @@ const LAUNCHER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/wire/nexmar
 /// Statements that make a view of each relation.
 pub fn duckdb_views(directory: &Path, format: &str) -> String {
     let view = |relation: &str, columns: &str, files: &str| {
-        let columns = Vec::from_iter(columns.split(", ").map(|column| column.replace(' ', ": "))).join(", ");
+        let columns = Vec::from_iter(columns.split(", ").map(|column| column.replace(' ', ": '") + "'")).join(", ");
         let reader = match files.ends_with("csv") {
             true => format!("read_csv('{}/{files}', header = false, auto_detect = false", directory.display()),
             false => format!("read_json('{}/{files}', format = 'newline_delimited'", directory.display()),

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::measure::Bench;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Weir,
@@ -44,8 +46,7 @@ pub struct Query {
     texts: [&'static str; 3],
 }
 
-/// All, or those that `WEIR_BENCH_QUERIES` lists, such as `q3,q5`.
-pub fn chosen() -> Vec<Query> {
+pub fn chosen(bench: &Bench) -> Vec<Query> {
     let mut queries = Vec::<Query>::new();
     for section in include_str!("queries.sql").split("\n-- q").skip(1) {
         let (heading, text) = section.split_once('\n').unwrap_or((section, ""));
@@ -57,12 +58,16 @@ pub fn chosen() -> Vec<Query> {
             (None, None) => panic!("{heading} comes before Weir's text"),
         }
     }
-    let wanted = std::env::var("WEIR_BENCH_QUERIES").ok();
-    queries.retain(|query| wanted.as_ref().is_none_or(|wanted| wanted.split(',').any(|name| name == query.name)));
+    queries.retain(|query| bench.wants(query.name));
     queries
 }
 
 impl Query {
+    pub fn copy_of(stream: &'static str) -> Self {
+        let (name, text) = (format!("all_of_{stream}").leak(), format!("SELECT * FROM {stream}").leak());
+        Self { name, title: "", texts: [text; 3] }
+    }
+
     pub fn text(&self, engine: Engine) -> Option<String> {
         static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$bands\((count\(.*?\)), (\w+)\)").unwrap());
         let text = Some(self.texts[engine as usize]).filter(|text| !text.is_empty())?;
