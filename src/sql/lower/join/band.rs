@@ -7,7 +7,8 @@ use super::Sides;
 use crate::data::calendar::DAY_US;
 use crate::data::{SqlType, Zone, parse_value};
 use crate::functions::comparison;
-use crate::plan::{Comparison, Scalar, ScalarOperation};
+use crate::plan::{Comparison, Scalar, ScalarOperation, Window};
+use crate::sql::lower::{Source, Tree};
 
 /// A thousand years, which keeps every sum of a time and an offset within 64 bits.
 const OFFSET_US_MAX: i128 = 1000 * 366 * DAY_US as i128;
@@ -24,6 +25,18 @@ pub struct Bounds {
 
 /// The least and the greatest that is added to a time. They differ for months, and for days in a zone.
 type Offset = [i128; 2];
+
+/// If an input shows both edges of windows of one size: the end, the start and the size. Columns are numbered from `first`.
+pub fn window_ends(input: &Tree, first: usize) -> Option<(Scalar, Scalar, i64)> {
+    let (start, window) = match &input.source {
+        Source::Assign { window, .. } => (input.source_columns.len() - 2, *window),
+        Source::Aggregate(aggregation) => (0, aggregation.windows.as_ref()?.1.window),
+        _ => return None,
+    };
+    let place = |column| input.mapping.outputs.iter().position(|output| output.as_column() == Some(column));
+    let [start, end] = [place(start)?, place(start + 1)?].map(|column| Scalar::Column(first + column));
+    (window.is_uniform() && window != Window::INSTANT).then_some((end, start, window.size_us))
+}
 
 /// The most useful bounds: those that release rows, then those with two ends. Takes out the conjuncts that they replace.
 pub fn choose(sides: &Sides, conjuncts: &mut Vec<Scalar>, is_watermarked: impl Fn(&Scalar) -> bool) -> Option<Bounds> {
@@ -52,6 +65,12 @@ fn bounds(sides: &Sides, conjunct: &Scalar) -> Option<(Bounds, bool)> {
     let [(a, a_offset), (b, b_offset)] = difference(&both[0], &both[1])
         .or_else(|| difference(&both[1], &both[0]).map(|[b, a]| [a, b]))
         .unwrap_or_else(|| [shifted(&both[0]), shifted(&both[1])]);
+    // An equality is a key too, and so stays on the column that it names.
+    let from_start = |time, offset: Offset| match sides.window_ends.iter().find(|(end, ..)| end == time) {
+        Some((_, start, size_us)) if *test != Comparison::Equal => (start, offset.map(|it| it + i128::from(*size_us))),
+        _ => (time, offset),
+    };
+    let [(a, a_offset), (b, b_offset)] = [from_start(a, a_offset), from_start(b, b_offset)];
     let (operands, exchanged) = sides.opposed(a, b)?;
     let is_ordered = sides.type_of(a).arrow().is_primitive() && sides.type_of(a) != SqlType::Interval;
     // The operands are computed for every row, even one that meets no other.

@@ -28,6 +28,8 @@ struct Sides {
     columns: Vec<Column>,
     left_width: usize,
     computed: [Vec<Scalar>; 2],
+    /// See [`band::window_ends`].
+    window_ends: Vec<(Scalar, Scalar, i64)>,
 }
 
 impl Sides {
@@ -186,7 +188,10 @@ impl Lowering<'_> {
         mut conjuncts: Vec<Scalar>,
     ) -> Result<(Tree, usize)> {
         let columns = inputs.iter().flat_map(|input| input.columns.clone()).collect();
-        let mut sides = Sides { columns, left_width: inputs[LEFT].columns.len(), computed: Default::default() };
+        let left_width = inputs[LEFT].columns.len();
+        let window_ends =
+            inputs.iter().zip([0, left_width]).filter_map(|(input, first)| band::window_ends(input, first));
+        let mut sides = Sides { columns, left_width, computed: Default::default(), window_ends: window_ends.collect() };
         let inputs =
             if matching == Matching::All { sides.filter_by_time(kind, inputs, &mut conjuncts)? } else { inputs };
         if let Some(function) = conjuncts.iter().find_map(Scalar::volatile_name) {
