@@ -1,16 +1,16 @@
 //! Growing arrays of fixed-width values and of text.
 //!
-//! They stand in for Arrow's builders on the path of `COPY`, where those cost more than the parsing does:
+//! They stand in for Arrow's builders in decoders and functions, where those cost more than the work itself:
 //! here a value that is not NULL is one inlined push, with no call and no validity bit.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ArrowPrimitiveType, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray};
 use arrow::buffer::{Buffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::DataType;
 
 use super::text;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A view holds a value of up to this length itself.
 const INLINE_BYTES_MAX: usize = 12;
@@ -19,26 +19,26 @@ const DATA_BYTES_MAX: usize = 1 << 30;
 const SAMPLE_VALUES: usize = 128;
 const GUESSED_BYTES_MAX: usize = 2 << 20;
 
-struct Slots<T> {
-    values: Vec<T>,
+pub struct Slots<T> {
+    pub values: Vec<T>,
     /// Goes only as far as the last NULL.
     nulls: NullBufferBuilder,
 }
 
-impl<T: ArrowNativeType> Slots<T> {
-    fn new(capacity: usize) -> Self {
+impl<T: Default> Slots<T> {
+    pub fn new(capacity: usize) -> Self {
         Self { values: Vec::with_capacity(capacity), nulls: NullBufferBuilder::new(capacity) }
     }
 
-    fn append_null(&mut self) {
+    pub fn append_null(&mut self) {
         self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
         self.nulls.append_null();
         self.values.push(T::default());
     }
 
-    fn finish(&mut self) -> (ScalarBuffer<T>, Option<arrow::buffer::NullBuffer>) {
+    pub fn finish(&mut self) -> (Vec<T>, Option<arrow::buffer::NullBuffer>) {
         self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
-        (std::mem::take(&mut self.values).into(), self.nulls.finish())
+        (std::mem::take(&mut self.values), self.nulls.finish())
     }
 }
 
@@ -63,12 +63,12 @@ impl<T: ArrowPrimitiveType> Fixed<T> {
 
     pub fn finish(&mut self) -> ArrayRef {
         let (values, nulls) = self.slots.finish();
-        Arc::new(PrimitiveArray::<T>::new(values, nulls).with_data_type(self.data_type.clone()))
+        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.data_type.clone()))
     }
 }
 
 /// Bytes that are valid text.
-pub(super) struct Utf8<'a>(&'a [u8]);
+pub struct Utf8<'a>(&'a [u8]);
 
 impl<'a> Utf8<'a> {
     #[inline(always)]
@@ -86,7 +86,7 @@ impl<'a> Utf8<'a> {
     }
 }
 
-pub(super) struct Texts {
+pub struct Texts {
     views: Slots<u128>,
     /// The values that are too long for their views.
     full: Vec<Buffer>,
@@ -96,6 +96,23 @@ pub(super) struct Texts {
 impl Texts {
     pub fn new(capacity: usize) -> Self {
         Self { views: Slots::new(capacity), full: Vec::new(), data: Vec::new() }
+    }
+
+    /// Of values that should be text. The long ones are checked all together, which is several times as quick.
+    pub fn checked<'a>(values: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Result<ArrayRef> {
+        let mut texts = Self::new(values.len());
+        for value in values {
+            match value {
+                None => texts.append_null(),
+                // It does not start within a character, and so neither does the one before it end in one.
+                Some(bytes @ [..0x80 | 0xc0.., ..]) if bytes.len() > INLINE_BYTES_MAX => texts.append_long(bytes),
+                Some(bytes) if bytes.is_ascii() => texts.append_value(Utf8(bytes)),
+                Some(bytes) => texts.append_value(Utf8::new(str::from_utf8(bytes).map_err(Error::internal)?)),
+            }
+        }
+        texts.seal();
+        texts.full.iter().try_for_each(|data| simdutf8::basic::from_utf8(data).map(drop).map_err(Error::internal))?;
+        Ok(texts.finish())
     }
 
     #[inline(always)]
@@ -143,9 +160,10 @@ impl Texts {
     pub fn finish(&mut self) -> ArrayRef {
         self.seal();
         let ((views, nulls), data) = (self.views.finish(), std::mem::take(&mut self.full));
+        let views = ScalarBuffer::from(views);
         debug_assert!(StringViewArray::try_new(views.clone(), data.clone(), nulls.clone()).is_ok());
-        // SAFETY: every view is empty, or was made above from a `Utf8`: either with its bytes and zero padding,
-        // or with their place in `data`. `Slots` gives a validity bit for each. Checking all that again would
+        // SAFETY: every view is empty, or was made above from a `Utf8` or from what `checked` has checked: either
+        // with its bytes and zero padding, or with their place in `data`. `Slots` gives a validity bit for each. Checking all that again would
         // add half to the time that binary COPY takes to decode.
         Arc::new(unsafe { StringViewArray::new_unchecked(views, data, nulls) })
     }

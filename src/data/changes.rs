@@ -97,6 +97,10 @@ impl Changes {
         Self { rows, weights: self.weights.clone() }
     }
 
+    pub fn columns(&self, columns: &[usize]) -> Vec<ArrayRef> {
+        columns.iter().map(|column| self.rows.column(*column).clone()).collect()
+    }
+
     pub fn negated(&self) -> Self {
         Self::weighted(self.rows.clone(), (0..self.len()).map(|row| -self.weight(row)).collect())
     }

@@ -13,13 +13,13 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BooleanArray, LargeBinaryArray, LargeStringArray, ListArray,
-    NullBufferBuilder, make_array,
+    make_array,
 };
-use arrow::buffer::{MutableBuffer, NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType, Float32Type, Float64Type};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Strings;
+use super::{Slots, Strings, Texts};
 use crate::error::Result;
 
 /// The top bits of a key's hash are its key group. State is split into these groups for ever, so
@@ -46,9 +46,41 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
         }
 }
 
+/// `a.cmp(b)`, without a call where they differ early, as most do.
+#[inline(always)]
+pub fn order_of(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    match (a.first_chunk::<16>(), b.first_chunk::<16>()) {
+        (Some(x), Some(y)) if x != y => u128::from_be_bytes(*x).cmp(&u128::from_be_bytes(*y)),
+        _ => a.cmp(b),
+    }
+}
+
 #[inline]
 pub fn key_group(hash: u64) -> u16 {
     (hash >> (64 - KEY_GROUP_BITS)) as u16
+}
+
+/// The numbers of `hashes` in order of key group, and otherwise as they come. A store is in that order too, so a stretch of
+/// these touches little of it.
+pub fn by_key_group(hashes: impl ExactSizeIterator<Item = u64> + Clone) -> Vec<u32> {
+    if hashes.len() < 64 {
+        let mut order = Vec::from_iter(hashes.map(key_group).zip(0..));
+        order.sort_unstable();
+        return order.into_iter().map(|(_, number)| number).collect();
+    }
+    grouped(hashes.map(|hash| key_group(hash).into()), 1 << KEY_GROUP_BITS).0
+}
+
+/// Numbers in order of their `groups`, of which there are so many, and where each group ends among them.
+pub fn grouped(groups: impl ExactSizeIterator<Item = u32> + Clone, count: usize) -> (Vec<u32>, Vec<u32>) {
+    let (mut order, mut ends, mut total) = (vec![0; groups.len()], vec![0u32; count], 0);
+    groups.clone().for_each(|group| ends[group as usize] += 1);
+    ends.iter_mut().for_each(|end| total += std::mem::replace(end, total));
+    for (group, number) in groups.zip(0..) {
+        order[ends[group as usize] as usize] = number;
+        ends[group as usize] += 1;
+    }
+    (order, ends)
 }
 
 /// Which of `workers` owns the key with this hash.
@@ -84,25 +116,12 @@ pub type Keys = Strings;
 
 impl Keys {
     pub fn new(columns: &[ArrayRef], rows: usize) -> Self {
-        let columns: Vec<Source> = columns.iter().map(Source::new).collect();
-        let fixed_bytes: usize = columns.iter().map(|column| 1 + column.width().unwrap_or(0)).sum();
-        let mut bounds = vec![fixed_bytes; rows + 1];
-        bounds[0] = 0;
-        for column in &columns {
-            column.for_each_variable(|row, value| {
-                bounds[row + 1] += value.map_or(0, |value| value.len() + if value.len() < 254 { 0 } else { 4 });
-            });
-        }
-        // Each entry becomes its row's start, and is then pushed along to the row's end by the writes.
-        let mut total = 0;
-        for bound in &mut bounds[1..] {
-            total += std::mem::replace(bound, total);
-        }
-        let mut bytes = vec![0; total];
-        for column in &columns {
-            column.write(&mut bytes, &mut bounds[1..]);
-        }
-        Self { bytes, bounds }
+        let (encoder, mut keys) = (KeyEncoder::new(columns), Self::default());
+        let mut lengths = vec![0; rows];
+        encoder.measure(&mut lengths);
+        let mut cursors = keys.add_zeroed(lengths);
+        encoder.write(&mut keys.bytes, &mut cursors);
+        keys
     }
 
     /// Drops one column of `data_type` from the front of every row.
@@ -118,7 +137,7 @@ impl Keys {
         }
         let values = rows.iter_mut().map(split_variable);
         Ok(match data_type {
-            DataType::Utf8View => Arc::new(BinaryViewArray::from_iter(values).to_string_view()?),
+            DataType::Utf8View => Texts::checked(values)?,
             DataType::BinaryView => Arc::new(BinaryViewArray::from_iter(values)),
             DataType::LargeUtf8 => Arc::new(LargeStringArray::try_from_binary(LargeBinaryArray::from_iter(values))?),
             DataType::List(field) => {
@@ -141,6 +160,31 @@ fn width_of(data_type: &DataType) -> Option<usize> {
         DataType::Boolean => Some(1),
         DataType::FixedSizeBinary(width) => Some(*width as usize),
         other => other.primitive_width(),
+    }
+}
+
+/// Encodes rows a column at a time, into places that the caller makes for them.
+pub struct KeyEncoder<'a>(Vec<Source<'a>>);
+
+impl<'a> KeyEncoder<'a> {
+    pub fn new(columns: &'a [ArrayRef]) -> Self {
+        Self(columns.iter().map(Source::new).collect())
+    }
+
+    /// Adds each row's length.
+    pub fn measure(&self, lengths: &mut [usize]) {
+        let fixed_bytes: usize = self.0.iter().map(|column| 1 + column.width().unwrap_or(0)).sum();
+        lengths.iter_mut().for_each(|length| *length += fixed_bytes);
+        for column in &self.0 {
+            column.for_each_variable(|row, value| {
+                lengths[row] += value.map_or(0, |value| value.len() + if value.len() < 254 { 0 } else { 4 });
+            });
+        }
+    }
+
+    /// Writes each row over the zeros at its cursor, and moves that on.
+    pub fn write(&self, bytes: &mut [u8], cursors: &mut [usize]) {
+        self.0.iter().for_each(|column| column.write(bytes, cursors));
     }
 }
 
@@ -247,20 +291,40 @@ fn write_fixed<const WIDTH: usize>(values: &[u8], nulls: Option<&NullBuffer>, by
 }
 
 fn decode_fixed(rows: &mut [&[u8]], data_type: &DataType, width: usize) -> Result<ArrayRef> {
-    let mut values = MutableBuffer::new(rows.len() * width);
-    let mut nulls = NullBufferBuilder::new(rows.len());
-    for row in rows.iter_mut() {
-        nulls.append(row[0] == 1);
-        values.extend_from_slice(&row[1..=width]);
-        *row = &row[1 + width..];
+    #[inline(always)]
+    fn read<T: Default, const WIDTH: usize>(
+        rows: &mut [&[u8]],
+        value: fn([u8; WIDTH]) -> T,
+    ) -> (Vec<T>, Option<NullBuffer>) {
+        let mut slots = Slots::new(rows.len());
+        for row in rows {
+            let (bytes, rest) = row[1..].split_first_chunk().expect("a row has all its columns");
+            if row[0] == 1 {
+                slots.values.push(value(*bytes))
+            } else {
+                slots.append_null()
+            }
+            *row = rest;
+        }
+        slots.finish()
     }
-    if data_type == &DataType::Boolean {
-        return Ok(Arc::new(BooleanArray::new(values.iter().map(|byte| *byte == 1).collect(), nulls.finish())));
+    fn buffer<T: ArrowNativeType>((values, nulls): (Vec<T>, Option<NullBuffer>)) -> (Buffer, Option<NullBuffer>) {
+        (values.into(), nulls)
     }
-    let data = ArrayData::builder(data_type.clone()).len(rows.len()).add_buffer(values.into()).nulls(nulls.finish());
-    Ok(make_array(data.build()?))
+    let (values, nulls) = match width {
+        1 => {
+            let (values, nulls) = read(rows, |[byte]| byte == 1);
+            return Ok(Arc::new(BooleanArray::new(values.into(), nulls)));
+        }
+        2 => buffer(read(rows, u16::from_ne_bytes)),
+        4 => buffer(read(rows, u32::from_ne_bytes)),
+        8 => buffer(read(rows, u64::from_ne_bytes)),
+        _ => buffer(read(rows, i128::from_ne_bytes)),
+    };
+    Ok(make_array(ArrayData::builder(data_type.clone()).len(rows.len()).add_buffer(values).nulls(nulls).build()?))
 }
 
+#[inline]
 fn split_variable<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (len, start) = match row[0] {
         0 => (None, 1),

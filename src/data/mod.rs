@@ -15,6 +15,7 @@ mod keys;
 pub mod numeric;
 mod oid;
 mod ordinals;
+mod repeats;
 mod spelling;
 mod strings;
 #[cfg(test)]
@@ -24,16 +25,19 @@ mod types;
 mod writer;
 mod zone;
 
+pub use buffers::{Slots, Texts, Utf8};
 pub use builder::{ColumnBuilder, parse_value};
 pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
 pub use display::{ARRIVAL, display_named_row, display_row, display_span, display_time};
 pub use integer::{parse_boolean, write_padded};
 pub use keys::{
-    KEY_GROUP_BITS, Keys, canonical, for_each_bytes, hash_key, key_group, key_groups_of, owner, same_bytes,
+    KEY_GROUP_BITS, KeyEncoder, Keys, by_key_group, canonical, for_each_bytes, grouped, hash_key, key_group,
+    key_groups_of, order_of, owner, same_bytes,
 };
 pub use ordinals::ordinals;
+pub use repeats::Repeats;
 pub use spelling::{DateOrder, Spelling, Unit};
-pub use strings::Strings;
+pub use strings::{Strings, find_byte};
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};
 pub use zone::Zone;

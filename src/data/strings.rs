@@ -4,6 +4,22 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, LargeBinaryArray};
 use arrow::buffer::OffsetBuffer;
+use wide::u8x16;
+
+/// As `memchr`, for a byte that is usually so near that a call would be most of the cost.
+#[inline(always)]
+pub fn find_byte(byte: u8, bytes: &[u8]) -> Option<usize> {
+    const NEAR: usize = 128;
+    let Some(last) = bytes.len().min(NEAR).checked_sub(16) else { return bytes.iter().position(|it| *it == byte) };
+    // The last two may overlap.
+    for start in (0..last).step_by(16).chain([last]) {
+        let found = u8x16::from_array(*bytes[start..].first_chunk()?).simd_eq(u8x16::splat(byte)).to_bitmask();
+        if found != 0 {
+            return Some(start + found.trailing_zeros() as usize);
+        }
+    }
+    memchr::memchr(byte, bytes.get(NEAR..)?).map(|at| NEAR + at)
+}
 
 pub struct Strings {
     pub bytes: Vec<u8>,
@@ -18,6 +34,17 @@ impl Default for Strings {
 }
 
 impl Strings {
+    /// Adds a string for each of `lengths`, of zeros, and returns where they start.
+    pub fn add_zeroed(&mut self, mut lengths: Vec<usize>) -> Vec<usize> {
+        let mut end = self.bytes.len();
+        self.bounds.extend(lengths.iter_mut().map(|length| {
+            end += std::mem::replace(length, end);
+            end
+        }));
+        self.bytes.resize(end, 0);
+        lengths
+    }
+
     /// Ends the string that has been added to `bytes`.
     #[inline]
     pub fn end(&mut self) {

@@ -11,13 +11,13 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, BooleanArray, Datum, FixedSizeBinaryArray,
     FixedSizeBinaryBuilder, LargeBinaryArray, LargeBinaryBuilder, LargeStringArray, LargeStringBuilder,
-    NullBufferBuilder, StringViewArray, StringViewBuilder, UInt32Array, make_array,
+    StringViewArray, UInt32Array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 
-use crate::data::{SqlType, Zone};
+use crate::data::{Slots, SqlType, Texts, Utf8, Zone};
 use crate::error::{Error, Result, SqlState};
 
 /// The longest text, bytea or array that a function builds.
@@ -229,30 +229,6 @@ pub trait Output: Sized {
     fn finish(builder: Self::Builder, result: &SqlType) -> Result<ArrayRef>;
 }
 
-/// Only a NULL costs anything beside its value.
-pub struct Values<T> {
-    values: Vec<T>,
-    /// Up to the last NULL.
-    nulls: NullBufferBuilder,
-}
-
-impl<T: Default> Values<T> {
-    fn with_capacity(rows: usize) -> Self {
-        Self { values: Vec::with_capacity(rows), nulls: NullBufferBuilder::new(rows) }
-    }
-
-    fn push_null(&mut self) {
-        self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
-        self.nulls.append_null();
-        self.values.push(T::default());
-    }
-
-    fn finish(mut self) -> (Vec<T>, Option<NullBuffer>) {
-        self.nulls.append_n_non_nulls(self.values.len() - self.nulls.len());
-        (self.values, self.nulls.finish())
-    }
-}
-
 macro_rules! fixed_width {
     ($($native:ty),*) => {$(
         impl Input<'_> for $native {
@@ -271,10 +247,10 @@ macro_rules! fixed_width {
         }
 
         impl Output for $native {
-            type Builder = Values<$native>;
+            type Builder = Slots<$native>;
 
             fn builder(_: &SqlType, rows: usize) -> Self::Builder {
-                Values::with_capacity(rows)
+                Slots::new(rows)
             }
 
             #[inline(always)]
@@ -285,10 +261,10 @@ macro_rules! fixed_width {
 
             #[inline]
             fn push_null(builder: &mut Self::Builder) {
-                builder.push_null();
+                builder.append_null();
             }
 
-            fn finish(builder: Self::Builder, result: &SqlType) -> Result<ArrayRef> {
+            fn finish(mut builder: Self::Builder, result: &SqlType) -> Result<ArrayRef> {
                 let (values, nulls) = builder.finish();
                 let data = ArrayData::builder(result.arrow()).len(values.len()).nulls(nulls);
                 Ok(make_array(data.add_buffer(Buffer::from_vec(values)).build()?))
@@ -313,10 +289,10 @@ impl<'a> Input<'a> for bool {
 }
 
 impl Output for bool {
-    type Builder = Values<bool>;
+    type Builder = Slots<bool>;
 
     fn builder(_: &SqlType, rows: usize) -> Self::Builder {
-        Values::with_capacity(rows)
+        Slots::new(rows)
     }
 
     #[inline(always)]
@@ -326,10 +302,10 @@ impl Output for bool {
     }
 
     fn push_null(builder: &mut Self::Builder) {
-        builder.push_null();
+        builder.append_null();
     }
 
-    fn finish(builder: Self::Builder, _: &SqlType) -> Result<ArrayRef> {
+    fn finish(mut builder: Self::Builder, _: &SqlType) -> Result<ArrayRef> {
         let (values, nulls) = builder.finish();
         Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |row| values[row]), nulls)))
     }
@@ -388,7 +364,7 @@ impl<'a> Input<'a> for &'a [u8] {
 
 /// Builds any of the types that are held as bytes.
 pub enum BytesBuilder {
-    Text(StringViewBuilder),
+    Text(Texts),
     Jsonb(LargeStringBuilder),
     Bytea(BinaryViewBuilder),
     Uuid(FixedSizeBinaryBuilder),
@@ -402,7 +378,7 @@ impl BytesBuilder {
             SqlType::Bytea => Self::Bytea(BinaryViewBuilder::with_capacity(rows)),
             SqlType::Uuid => Self::Uuid(FixedSizeBinaryBuilder::with_capacity(rows, 16)),
             SqlType::Json => Self::Json(LargeBinaryBuilder::with_capacity(rows, 0)),
-            _ => Self::Text(StringViewBuilder::with_capacity(rows)),
+            _ => Self::Text(Texts::new(rows)),
         }
     }
 
@@ -410,7 +386,7 @@ impl BytesBuilder {
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         let text = || simdutf8::basic::from_utf8(bytes).map_err(Error::internal);
         match self {
-            Self::Text(builder) => builder.try_append_value(text()?)?,
+            Self::Text(builder) => builder.append_value(Utf8::check(bytes).or_else(|_| text().map(Utf8::new))?),
             Self::Jsonb(builder) => builder.append_value(text()?),
             Self::Bytea(builder) => builder.try_append_value(bytes)?,
             Self::Uuid(builder) => builder.append_value(bytes)?,
@@ -422,7 +398,10 @@ impl BytesBuilder {
     #[inline]
     pub fn push_text(&mut self, text: &str) -> Result<()> {
         match self {
-            Self::Text(builder) => Ok(builder.try_append_value(text)?),
+            Self::Text(builder) => {
+                builder.append_value(Utf8::new(text));
+                Ok(())
+            }
             _ => self.push(text.as_bytes()),
         }
     }
@@ -439,7 +418,7 @@ impl BytesBuilder {
 
     pub fn finish(self) -> ArrayRef {
         match self {
-            Self::Text(mut builder) => Arc::new(builder.finish()),
+            Self::Text(mut builder) => builder.finish(),
             Self::Jsonb(mut builder) => Arc::new(builder.finish()),
             Self::Bytea(mut builder) => Arc::new(builder.finish()),
             Self::Uuid(mut builder) => Arc::new(builder.finish()),

@@ -14,9 +14,9 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, Float64Type};
 
-use super::order::sort_keys;
+use super::order::{OrderEncoder, sort_keys};
 use super::{Call, Overload, Parameter};
-use crate::data::{Keys, SqlType, Strings, canonical, compacted};
+use crate::data::{KeyEncoder, Keys, SqlType, Strings, canonical, compacted};
 use crate::error::Result;
 
 /// Takes a value, the [`direction`]s of the first keys, and the keys. Any further keys ascend.
@@ -37,12 +37,16 @@ const TAG_KEY_BYTES: usize = 32;
 
 /// Adds the rows of `keys` and `values` to `out`.
 pub fn pack(keys: &[(ArrayRef, SortOptions)], values: &[ArrayRef], rows: usize, out: &mut Strings) {
-    for (key, value) in sort_keys(keys, rows).iter().zip(Keys::new(values, rows).iter()) {
-        out.bytes.extend_from_slice(key);
-        out.bytes.push(0);
-        out.bytes.extend_from_slice(value);
-        out.bytes.extend_from_slice(&(key.len() as u32).to_le_bytes());
-        out.end();
+    let (keys, values, mut key_lengths) = (OrderEncoder::new(keys), KeyEncoder::new(values), vec![0; rows]);
+    keys.measure(&mut key_lengths);
+    let mut lengths = Vec::from_iter(key_lengths.iter().map(|length| length + 1 + size_of::<u32>()));
+    values.measure(&mut lengths);
+    let mut cursors = out.add_zeroed(lengths);
+    keys.write(&mut out.bytes, &mut cursors);
+    cursors.iter_mut().for_each(|cursor| *cursor += 1);
+    values.write(&mut out.bytes, &mut cursors);
+    for (cursor, length) in cursors.into_iter().zip(key_lengths) {
+        out.bytes[cursor..][..size_of::<u32>()].copy_from_slice(&(length as u32).to_le_bytes());
     }
 }
 

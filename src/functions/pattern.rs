@@ -304,6 +304,24 @@ fn like_escape((source, escape): (&str, &str)) -> Result<String> {
     Ok(rewritten)
 }
 
+/// None for a pattern that ends in its escape character.
+pub fn regex_for_like(pattern: &str) -> Option<String> {
+    let (mut characters, mut parts) = (pattern.chars(), vec!["^".to_owned()]);
+    while let Some(character) = characters.next() {
+        parts.push(match character {
+            '%' => ".*".into(),
+            '_' => ".".into(),
+            '\\' => regex::escape(&characters.next()?.to_string()),
+            _ => regex::escape(&character.to_string()),
+        });
+    }
+    parts.push("$".into());
+    // Without them, the search can look for a word first, and stop at its first match.
+    let start = if parts[1] == ".*" { 2 } else { 0 };
+    let end = parts.len() - if parts[parts.len() - 2] == ".*" { 2 } else { 0 };
+    Some(parts.get(start..end).unwrap_or_default().concat())
+}
+
 /// The regular expression for a SIMILAR TO pattern.
 fn similar_to((source, escape): (&str, &str)) -> Result<String> {
     let (escape, mut characters, mut regex) = (escape_character(escape)?, source.chars(), String::from("^(?:"));

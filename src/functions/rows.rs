@@ -10,7 +10,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, filter_record_batch};
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 use super::lazy::Lazy;
 use crate::error::{Error, Result};
@@ -116,6 +116,15 @@ pub(super) fn decide(
         // rows, so that the retries of one level are not multiplied by those of the next.
         if operand.exists(|node| Ok(node.is::<Lazy>())).unwrap_or(true) {
             postponed.push((operand, usize::MAX));
+            continue;
+        }
+        let reads_text = |node: &Arc<dyn PhysicalExpr>| {
+            let is_text = |it: &&Arc<dyn PhysicalExpr>| it.data_type(batch.schema_ref()).is_ok_and(|it| it.is_string());
+            Ok(node.is::<ScalarFunctionExpr>() && node.children().iter().any(is_text))
+        };
+        // Copying the rows that are open costs less than such a function of the others.
+        if 4 * open.count_set_bits() <= 3 * rows && operand.exists(reads_text).unwrap_or(false) {
+            postponed.push((operand, 2));
             continue;
         }
         let Ok(values) = operand.evaluate(batch).and_then(|value| value.into_array(rows)) else {

@@ -15,11 +15,10 @@ use datafusion::config::ConfigOptions;
 use datafusion::functions::{crypto, string, unicode};
 use datafusion::logical_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
 use memchr::memmem::Finder;
-use wide::u8x16;
 
 use super::call::{Parsed, VALUE_BYTES_MAX, check_size};
 use super::{Argument, Call, Overload, Parameter, cast};
-use crate::data::{ColumnWriter, SqlType};
+use crate::data::{ColumnWriter, SqlType, find_byte};
 use crate::error::{Error, Result, SqlState};
 
 /// One of DataFusion's functions, between conversions from our layouts and to them.
@@ -129,16 +128,9 @@ fn split_part(call: &Call<'_>) -> Result<ArrayRef> {
     })
 }
 
-/// A byte is usually near, and then a call to search for it would be most of the cost.
 #[inline(always)]
 fn find(finder: &Finder, text: &str) -> Option<usize> {
-    if let (&[byte], Some(near)) = (finder.needle(), text.as_bytes().first_chunk::<16>()) {
-        let found = u8x16::from_array(*near).simd_eq(u8x16::splat(byte)).to_bitmask();
-        if found != 0 {
-            return Some(found.trailing_zeros() as usize);
-        }
-    }
-    finder.find(text.as_bytes())
+    if let &[byte] = finder.needle() { find_byte(byte, text.as_bytes()) } else { finder.find(text.as_bytes()) }
 }
 
 fn replace(call: &Call<'_>) -> Result<ArrayRef> {
@@ -150,6 +142,16 @@ fn replace(call: &Call<'_>) -> Result<ArrayRef> {
             text = &text[at + from.len()..];
         }
         append(out, &[text])
+    })
+}
+
+fn recase(call: &Call<'_>, of_ascii: impl Fn(&u8) -> u8, of_any: fn(&str) -> String) -> Result<ArrayRef> {
+    call.write(|text: &str, out| {
+        match text.is_ascii() {
+            true => out.extend(text.as_bytes().iter().map(&of_ascii)),
+            false => out.extend(of_any(text).bytes()),
+        }
+        Ok(true)
     })
 }
 
@@ -345,8 +347,8 @@ pub(super) fn overloads() -> Vec<Overload> {
     let octets = |call: &Call<'_>| call.map(|bytes: &[u8]| Ok(bytes.len() as i32));
     let bits = |call: &Call<'_>| call.map(|bytes: &[u8]| Ok(bytes.len().saturating_mul(8) as i32));
     let mut overloads = vec![
-        borrowed("lower", &[Text], Text, string::lower()),
-        borrowed("upper", &[Text], Text, string::upper()),
+        Overload::new("lower", [Text], Text, |call| recase(call, u8::to_ascii_lowercase, str::to_lowercase)),
+        Overload::new("upper", [Text], Text, |call| recase(call, u8::to_ascii_uppercase, str::to_uppercase)),
         borrowed("initcap", &[Text], Text, unicode::initcap()),
         borrowed("reverse", &[Text], Text, unicode::reverse()),
         borrowed("ascii", &[Text], Integer, string::ascii()),

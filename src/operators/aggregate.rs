@@ -19,7 +19,7 @@ use super::map::succeeded;
 use super::partials::{self, Builder, Partial};
 use super::states::States;
 use super::{Operator, Output, Port, Start, Watermarks};
-use crate::data::{BATCH_ROWS, Changes, Keys, batch_of};
+use crate::data::{BATCH_ROWS, Changes, Keys, batch_of, by_key_group, key_group};
 use crate::error::Result;
 use crate::functions::aggregates::{Slot, evaluate_each};
 use crate::functions::rows::Failures;
@@ -28,6 +28,9 @@ use crate::state::{Key, Store};
 
 /// Without retractions any prefix of a step is a state that can be shown, so this much is enough to hold.
 const PENDING_ROWS_MAX: usize = 65_536;
+
+/// So few groups are still in the processor's cache when they are written back.
+const PIECE_ROWS: usize = 1024;
 
 pub struct Aggregate {
     groups: GroupStore,
@@ -82,14 +85,28 @@ impl Aggregate {
             return Ok(());
         }
         let partials: Vec<Partial> = pending.iter().flat_map(partials::read).collect();
-        let touched = self.groups.load(&partials)?;
+        let (order, mut piece) = (by_key_group(partials.iter().map(|it| it.key.place.hash)), Vec::<Partial>::new());
+        for partial in order.into_iter().map(|number| partials[number as usize]) {
+            let group_of = |partial: &Partial| key_group(partial.key.place.hash);
+            if piece.len() >= PIECE_ROWS && piece.last().map(group_of) != Some(group_of(&partial)) {
+                self.add(&piece, out)?;
+                piece.clear();
+            }
+            piece.push(partial);
+        }
+        self.add(&piece, out)
+    }
+
+    /// They are all that have come for their groups.
+    fn add(&mut self, partials: &[Partial], out: &mut Output) -> Result<()> {
+        let touched = self.groups.load(partials)?;
         self.emit(&touched, |group| touched.existed[group], (-1, None), out)?;
-        self.groups.add(&touched, &partials)?;
+        self.groups.add(&touched, partials)?;
         let counts = self.groups.states.row_counts(&touched.slots)?;
         let global = self.key_columns == 0;
         let alive = |group: usize| counts[group] > 0 || global;
         self.emit(&touched, alive, (1, None), out)?;
-        self.groups.save(touched, &partials, alive)
+        self.groups.save(touched, partials, alive)
     }
 
     /// Those of `groups` that are shown, by their marks or else by `mark`, and the greatest weight in each.

@@ -3,11 +3,10 @@
 //!
 //! Nothing is kept from step to step.
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, Int64Array};
 use arrow::compute::is_not_null;
 use arrow::datatypes::TimestampMicrosecondType;
 
-use super::exchange::keys_of;
 use super::partials::{Builder, GroupIndex};
 use super::states::States;
 use super::{Operator, Output, Port, Watermarks};
@@ -15,7 +14,6 @@ use crate::data::Changes;
 use crate::error::Result;
 use crate::functions::aggregates::Slot;
 use crate::plan::{Grouping, Window};
-use crate::state::Key;
 
 /// Past this the table falls out of cache, and there is little left to combine.
 const GROUPS_MAX: usize = 32_768;
@@ -27,29 +25,27 @@ pub struct Combine {
     /// By group.
     slots: Vec<Slot>,
     states: States,
+    /// How many groups it last passed on.
+    expected: usize,
 }
 
 impl Combine {
     pub fn new(grouping: &Grouping, keys: &[usize], slices: Option<(usize, Window)>) -> Result<Self> {
         let states = States::new(grouping)?;
-        Ok(Self { keys: keys.to_vec(), slices, groups: GroupIndex::default(), slots: Vec::new(), states })
+        Ok(Self { keys: keys.to_vec(), slices, groups: GroupIndex::default(), slots: Vec::new(), states, expected: 0 })
     }
 
-    fn groups_of(&mut self, rows: &Changes) -> Vec<Slot> {
-        let Some((time, window)) = self.slices else {
-            if self.keys.is_empty() {
-                return vec![self.groups.number(Key::new(0, &[])); rows.len()];
-            }
-            return keys_of(rows, &self.keys).iter().map(|key| self.groups.number(Key::new(0, key))).collect();
-        };
-        let mut slice_of = window.time_slicer();
-        let times = rows.rows.column(time).as_primitive::<TimestampMicrosecondType>().values();
-        let keys = keys_of(rows, &self.keys);
-        keys.iter().zip(times).map(|(key, time)| self.groups.number(Key::new(slice_of(*time), key))).collect()
+    fn groups_of(&mut self, rows: &Changes) -> Result<Vec<Slot>> {
+        let slices = self.slices.map(|(time, window)| {
+            let times = rows.rows.column(time).as_primitive::<TimestampMicrosecondType>().values();
+            Int64Array::from_iter_values(times.iter().copied().map(window.time_slicer()))
+        });
+        self.groups.number_rows(&rows.columns(&self.keys), slices, rows.len())
     }
 
     fn flush(&mut self, out: &mut Output) -> Result<()> {
         let mut partials = Builder::default();
+        self.expected = if self.slots.is_empty() { self.expected } else { self.slots.len() };
         for (key, slot) in std::mem::take(&mut self.groups).keys().zip(&self.slots) {
             partials.push(key, out, |states| self.states.write(*slot, states))?;
         }
@@ -63,7 +59,10 @@ impl Operator for Combine {
         if let Some(times) = self.slices.map(|(time, _)| rows.rows.column(time)).filter(|it| it.null_count() > 0) {
             rows = rows.filter(&is_not_null(times)?)?;
         }
-        let mut slots = self.groups_of(&rows);
+        if self.slots.is_empty() {
+            self.groups = GroupIndex::with_capacity(self.expected.min(4 * rows.len()));
+        }
+        let mut slots = self.groups_of(&rows)?;
         self.slots.resize_with(self.groups.len(), || self.states.take());
         slots.iter_mut().for_each(|group| *group = self.slots[*group as usize]);
         self.states.update(&slots, &rows);

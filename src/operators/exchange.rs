@@ -1,15 +1,12 @@
 //! Shares changes out among the workers, so that each key's go to the worker that has its state.
 
-use arrow::array::ArrayRef;
-
 use super::partials;
 use crate::data::{Changes, Keys, canonical, hash_key, owner};
 use crate::error::Result;
 
 /// The encoded key of each row: what decides its worker, and what an operator files it under.
 pub fn keys_of(changes: &Changes, columns: &[usize]) -> Keys {
-    let columns: Vec<ArrayRef> = columns.iter().map(|column| canonical(changes.rows.column(*column))).collect();
-    Keys::new(&columns, changes.len())
+    Keys::new(&Vec::from_iter(changes.columns(columns).iter().map(canonical)), changes.len())
 }
 
 /// Each worker's share, for those that have one. Without `key` columns, the changes are partials.

@@ -71,7 +71,7 @@ impl GroupStore {
 
     /// Reads the totals, as they are before `partials`, of the groups that those touch.
     pub fn load(&mut self, partials: &[Partial]) -> Result<Touched> {
-        let mut groups = GroupIndex::default();
+        let mut groups = GroupIndex::with_capacity(partials.len());
         let group_of = partials.iter().map(|partial| groups.number(partial.key)).collect();
         let mut slots: Vec<Slot> = (0..groups.len()).map(|_| self.states.take()).collect();
         let (mut existed, mut heads) = (vec![false; groups.len()], vec![None; groups.len()]);

@@ -5,16 +5,20 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array, UInt64Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt64Type};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::Output;
-use crate::data::{BATCH_ROWS, Changes, Strings, batch_of, same_bytes};
+use crate::data::{BATCH_ROWS, Changes, Keys, Repeats, Strings, batch_of, canonical, same_bytes};
 use crate::error::{Error, Result};
 use crate::functions::aggregates::Slot;
 use crate::state::{Key, Place};
+
+const REPEATS_ROWS_MIN: usize = 128;
+const REST_BATCHES: u8 = 8;
 
 static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let types = [DataType::Int64, DataType::UInt64, DataType::LargeBinary, DataType::LargeBinary];
@@ -96,16 +100,22 @@ pub struct GroupIndex {
     table: HashTable<Slot>,
     places: Vec<Place>,
     keys: Strings,
+    /// For so many more batches, it does not look for repeats.
+    resting: u8,
 }
 
 impl GroupIndex {
+    pub fn with_capacity(groups: usize) -> Self {
+        Self { table: HashTable::with_capacity(groups), places: Vec::with_capacity(groups), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.places.len()
     }
 
     #[inline]
     pub fn number(&mut self, key: Key) -> Slot {
-        let Self { table, places, keys } = self;
+        let Self { table, places, keys, .. } = self;
         let matches =
             |group: &Slot| places[*group as usize] == key.place && same_bytes(keys.get(*group as usize), key.bytes);
         match table.entry(key.place.mixed(), matches, |group| places[*group as usize].mixed()) {
@@ -119,11 +129,33 @@ impl GroupIndex {
         }
     }
 
+    /// The group of each row, by the columns of its key and by its time, which is 0 if there are none.
+    pub fn number_rows(&mut self, columns: &[ArrayRef], times: Option<Int64Array>, rows: usize) -> Result<Vec<Slot>> {
+        let is_worth_a_look = rows >= REPEATS_ROWS_MIN && self.resting == 0;
+        let mut all = Vec::from_iter(columns.iter().cloned().chain(times.map(|times| Arc::new(times) as _)));
+        let repeats =
+            is_worth_a_look.then(|| Repeats::among(&all, rows)).flatten().filter(|it| 3 * it.firsts.len() < 2 * rows);
+        self.resting = if is_worth_a_look && repeats.is_none() { REST_BATCHES } else { self.resting.saturating_sub(1) };
+        let (rows, first_of) = match repeats {
+            Some(Repeats { firsts, first_of }) => {
+                let firsts = UInt32Array::from(firsts);
+                all = take_arrays(&all, &firsts, None)?;
+                (firsts.len(), Some(first_of))
+            }
+            None => (rows, None),
+        };
+        let keys = Keys::new(&Vec::from_iter(all[..columns.len()].iter().map(canonical)), rows);
+        let times = all.get(columns.len()).map(|times| times.as_primitive::<Int64Type>().values());
+        let number = |(row, key)| self.number(Key::new(times.map_or(0, |times| times[row]), key));
+        let groups = Vec::from_iter(keys.iter().enumerate().map(number));
+        Ok(first_of.map(|all| all.into_iter().map(|first| groups[first as usize]).collect()).unwrap_or(groups))
+    }
+
     pub fn key(&self, group: usize) -> Key<'_> {
         Key { place: self.places[group], bytes: self.keys.get(group) }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Key<'_>> + Clone {
         (0..self.len()).map(|group| self.key(group))
     }
 }

@@ -16,13 +16,16 @@ use super::exchange::keys_of;
 use super::partials::GroupIndex;
 use super::sorted_rows::RowForm;
 use super::{Operator, Output, Port, Start, Watermarks};
-use crate::data::{BATCH_ROWS, Changes, Keys, Strings};
+use crate::data::{Changes, Keys, Strings, by_key_group, grouped, order_of};
 use crate::error::Result;
 use crate::plan::Sorting;
 use crate::state::{Bag, Item, Key, Layers, Store};
 
 /// So many changes are worth applying before the step ends, or before the rest of their partition's.
 const PENDING_ROWS_MAX: usize = 65_536;
+
+/// The partitions of so many changes are still in the processor's cache when they are written back.
+const PIECE_ROWS: usize = 1024;
 
 /// One partition as it was, and its changes in order.
 pub struct Part<'a> {
@@ -133,13 +136,17 @@ impl<R: Ranker> Partitions<R> {
     }
 
     fn flush(&mut self, out: &mut Output) -> Result<()> {
-        let Pending { groups, items, mut changes, .. } = std::mem::take(&mut self.pending);
-        changes.sort_unstable_by_key(|change| change.0);
+        let Pending { groups, items, changes, .. } = std::mem::take(&mut self.pending);
+        let mut places = vec![0; groups.len()];
+        let order = by_key_group(groups.keys().map(|key| key.place.hash));
+        order.into_iter().zip(0..).for_each(|(group, place)| places[group as usize] = place);
+        let (order, _) = grouped(changes.iter().map(|change| places[change.0 as usize]), groups.len());
+        let mut changes = Vec::from_iter(order.into_iter().map(move |change| changes[change as usize]));
         let (mut netted, mut lots) = (Vec::with_capacity(changes.len()), Vec::with_capacity(groups.len()));
         for own in changes.chunk_by_mut(|a, b| a.0 == b.0) {
             let start = netted.len();
-            own.sort_unstable_by_key(|change| items.get(change.1));
-            for same in own.chunk_by(|a, b| items.get(a.1) == items.get(b.1)) {
+            own.sort_unstable_by(|a, b| order_of(items.get(a.1), items.get(b.1)));
+            for same in own.chunk_by(|a, b| order_of(items.get(a.1), items.get(b.1)).is_eq()) {
                 let weight = same.iter().map(|change| change.2).sum();
                 netted.extend((weight != 0).then(|| Item { bytes: items.get(same[0].1), weight, note: &[] }));
             }
@@ -149,7 +156,7 @@ impl<R: Ranker> Partitions<R> {
 
         let (first_hidden, mut rest, mut scratch) = (self.first_hidden(), &mut lots[..], Vec::new());
         while let Some((_, first)) = rest.first() {
-            let count = rest.partition_point(|(_, lot)| lot.start < first.start + BATCH_ROWS);
+            let count = rest.partition_point(|(_, lot)| lot.start < first.start + PIECE_ROWS);
             let (mut roots, mut places) = (Vec::new(), vec![0..0; count]);
             let layers = self.store.read();
             layers.get(rest[..count].iter().map(|(key, _)| *key), |index, root| {

@@ -9,7 +9,6 @@ use std::collections::BinaryHeap;
 use arrow::array::BooleanArray;
 
 use super::clock::Clock;
-use super::exchange::keys_of;
 use super::partials::GroupIndex;
 use super::partitions::times_of;
 use super::{Operator, Output, Port, Start, Watermarks};
@@ -17,7 +16,6 @@ use crate::data::Changes;
 use crate::error::Result;
 use crate::functions::order::sort_keys;
 use crate::plan::{Numbering, Sorting, Top};
-use crate::state::Key;
 
 const CACHE_BYTES_MAX: usize = 8 << 20;
 /// About what a partition costs beside its key and its prefixes.
@@ -44,9 +42,14 @@ struct Cache {
 }
 
 fn prefix(key: &[u8]) -> u128 {
-    let (mut bytes, len) = ([0; 16], key.len().min(16));
-    bytes[..len].copy_from_slice(&key[..len]);
-    u128::from_be_bytes(bytes)
+    match (key.first_chunk(), key.last_chunk()) {
+        // The two may overlap, which is quicker than a copy of any length.
+        (Some(first), Some(last)) if key.len() <= 16 => {
+            u128::from(u64::from_be_bytes(*first)) << 64
+                | u128::from(u64::from_be_bytes(*last)) << (8 * (16 - key.len()))
+        }
+        _ => key.iter().zip((0..16).rev()).fold(0, |prefix, (byte, place)| prefix | u128::from(*byte) << (8 * place)),
+    }
 }
 
 impl Prune {
@@ -68,16 +71,9 @@ impl Operator for Prune {
         let first = sorting.order.iter().take(1).map(|key| (rows.rows.column(key.column).clone(), key.options()));
         let prefixes: Vec<u128> = sort_keys(&first.collect::<Vec<_>>(), rows.len()).iter().map(prefix).collect();
         let time_of = times_of(sorting, &rows);
-        let groups: Vec<u32> = match sorting.partition[..] {
-            [] => vec![cache.groups.number(Key::new(0, &[])); rows.len()],
-            _ => {
-                let keys = keys_of(&rows, &sorting.partition);
-                let known = cache.groups.len();
-                let groups = keys.iter().map(|key| cache.groups.number(Key::new(0, key))).collect();
-                cache.bytes += (known..cache.groups.len()).map(|it| cache.groups.key(it).bytes.len()).sum::<usize>();
-                groups
-            }
-        };
+        let groups = cache.groups.number_rows(&rows.columns(&sorting.partition), None, rows.len())?;
+        cache.bytes +=
+            (cache.least.len()..cache.groups.len()).map(|it| cache.groups.key(it).bytes.len()).sum::<usize>();
         cache.bytes += (cache.groups.len() - cache.least.len()) * GROUP_BYTES;
         cache.least.resize_with(cache.groups.len(), BinaryHeap::new);
 

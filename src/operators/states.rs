@@ -9,7 +9,7 @@ use crate::functions::aggregates::{Accumulator, Function, Move, Slot};
 use crate::plan::Grouping;
 
 /// Room for this many slots is kept even while none is in use.
-const IDLE_SLOTS_MAX: usize = 1024;
+const IDLE_SLOTS_MAX: usize = 2048;
 
 pub struct States {
     grouping: Grouping,

@@ -173,6 +173,7 @@ impl Scalar {
             Self::Literal(sql_type, Some(text)) => {
                 return Ok(physical::lit(ScalarValue::try_from_array(&parse_value(text, sql_type, Zone::UTC)?, 0)?));
             }
+            _ if let Some(matching) = self.like_as_regex() => return matching.compile_in(input, environment),
             Self::Apply(operation, operands) => (operation, operands),
         };
         let operands =
@@ -206,6 +207,20 @@ impl Scalar {
             }
             _ => return Err(Error::internal(format!("{operation:?} has {} operands", operands.len()))),
         })
+    }
+
+    /// Arrow compiles all but the simplest LIKE patterns for each batch anew, which costs more than a small batch does.
+    fn like_as_regex(&self) -> Option<Self> {
+        let Self::Apply(Operation::Compare(test @ (Comparison::Like | Comparison::ILike)), operands) = self else {
+            return None;
+        };
+        let [text, Self::Literal(SqlType::Text, Some(pattern))] = &operands[..] else { return None };
+        let (is_exact, inner) = (*test == Comparison::Like, pattern.trim_matches('%'));
+        let regex =
+            (!is_exact || inner.contains(['%', '_', '\\'])).then(|| functions::pattern::regex_for_like(pattern))??;
+        let (name, parameters) = (if is_exact { "~" } else { "~*" }.into(), vec![SqlType::Text.into(); 2]);
+        let matches = Operation::Function { name, parameters, result: SqlType::Boolean, zone: Zone::UTC };
+        Some(Self::Apply(matches, vec![text.clone(), Self::Literal(SqlType::Text, Some(regex))]))
     }
 
     /// This expression with column `i` replaced by `columns[i]`.

@@ -225,14 +225,13 @@ impl Window {
         }
     }
 
-    /// The same for a time. A calendar is consulted only when the slice is another than the last.
+    /// The same for a time. It is worked out only when the slice is another than the last.
     pub fn time_slicer(self) -> impl FnMut(i64) -> i64 {
-        let (slice_of, mut times, mut slice) = (self.slicer(), 0..0, 0);
+        let (mut times, mut slice) = (0..0, 0);
         move |time| {
-            let Some(calendar) = &self.calendar else { return slice_of(time) };
             if !times.contains(&time) {
-                let Range { start, end } = self.slice_around(calendar.reading(time));
-                (times, slice) = (calendar.instant(start)..calendar.instant(end), start);
+                let Range { start, end } = self.slice_around(self.calendar.map_or(time, |it| it.reading(time)));
+                (times, slice) = (self.calendar.map_or(start..end, |it| it.instant(start)..it.instant(end)), start);
             }
             slice
         }

@@ -16,6 +16,7 @@ use std::ops::{Bound, ControlFlow};
 use smallvec::SmallVec;
 
 use super::{Key, Layers};
+use crate::data::order_of;
 use crate::error::{Error, Result};
 
 const PAGE_BYTES: usize = 1024;
@@ -235,10 +236,14 @@ impl Writer<'_> {
         out.push(page.first().copied().unwrap_or(0));
         let mut old = entries(page).peekable();
         if out[0] == 0 {
-            for same in changes.chunk_by(|a, b| a.bytes == b.bytes) {
+            for same in changes.chunk_by(|a, b| order_of(a.bytes, b.bytes).is_eq()) {
                 let mut item = Item { weight: same.iter().map(|change| change.weight).sum(), ..same[same.len() - 1] };
-                while let Some(entry) = old.next_if(|entry| entry.bytes <= item.bytes) {
-                    if entry.bytes == item.bytes { item.weight += entry.weight } else { put_entry(entry, out) }
+                while let Some(entry) = old.next_if(|entry| order_of(entry.bytes, item.bytes).is_le()) {
+                    if order_of(entry.bytes, item.bytes).is_eq() {
+                        item.weight += entry.weight
+                    } else {
+                        put_entry(entry, out)
+                    }
                 }
                 if item.weight != 0 {
                     put_entry(item, out);

@@ -81,8 +81,12 @@ impl Layers {
     /// What it would take to hold everything: the memory in use, or if entries were evicted, the runs.
     pub fn size_bytes(&self) -> u64 {
         let on_disk = self.runs.iter().map(RunRef::disk_bytes).sum::<u64>();
-        let partial = self.shards.iter().any(|shard| shard.partial);
-        (self.shard_bytes as u64).max(if partial { on_disk } else { 0 })
+        (self.shard_bytes as u64).max(if self.is_partial() { on_disk } else { 0 })
+    }
+
+    /// Whether some entries may be only in the runs.
+    pub(super) fn is_partial(&self) -> bool {
+        self.shards.iter().any(|shard| shard.partial)
     }
 
     #[inline]
@@ -182,7 +186,7 @@ impl Layers {
             return;
         }
         let mut index = self.shard_of(key.place);
-        if self.shards[index].is_full(key.bytes.len() + value.map_or(0, <[u8]>::len)) {
+        if self.shards[index].is_full(key.bytes.len(), value.map_or(0, <[u8]>::len)) {
             self.tidy(index);
             index = self.shard_of(key.place);
         }

@@ -1,4 +1,5 @@
-//! One hash table of a store, with its entries in three flat allocations so that copying it is quick.
+//! One hash table of a store, with its entries in three flat allocations so that copying it is quick. A large value has an
+//! allocation of its own, so that it is never moved and needs no room to grow.
 //!
 //! Each entry notes the generation in which it was last written, and is dirty while that is later than
 //! the store's last flush. So a flush changes no entry, and can run on a snapshot in another thread.
@@ -7,12 +8,16 @@
 //! a probe can be made by itself, so those of many keys can be under way at once: see [`Shard::first_slot`].
 
 use std::hint::select_unpredictable;
+use std::sync::Arc;
 
 use super::{Key, Place};
 use crate::data::same_bytes;
 
 const ENTRIES_MAX: usize = 2048;
 const BYTES_MAX: usize = 256 << 10;
+const LARGE_BYTES: usize = 192;
+/// About what the allocator adds to a large value.
+const LARGE_OVERHEAD_BYTES: usize = 48;
 const DELETED: u32 = 1 << 31;
 /// A slot is 0, or an entry's number from 1 beneath some bits of its hash.
 const NUMBER_MASK: u32 = (1 << 22) - 1;
@@ -22,7 +27,7 @@ const NUMBER_MASK: u32 = (1 << 22) - 1;
 #[repr(align(32))]
 pub struct Entry {
     pub place: Place,
-    /// Of the key in `bytes`; the value follows it.
+    /// Of the key in `bytes`; the value follows it, or if that is large, its number as a `u32`.
     offset: u32,
     key_len: u32,
     /// With `DELETED` set, the entry hides whatever the runs have, and this is room for the next value.
@@ -44,8 +49,13 @@ impl Entry {
         self.value_len & DELETED != 0
     }
 
+    #[inline]
+    fn is_large(&self) -> bool {
+        (LARGE_BYTES as u32..DELETED).contains(&self.value_len)
+    }
+
     fn stored_len(&self) -> usize {
-        self.key_len as usize + (self.value_len & !DELETED) as usize
+        self.key_len as usize + stored_len((self.value_len & !DELETED) as usize)
     }
 }
 
@@ -55,6 +65,8 @@ pub struct Shard {
     slots: Vec<u32>,
     pub entries: Vec<Entry>,
     bytes: Vec<u8>,
+    large: Vec<Option<Arc<[u8]>>>,
+    large_bytes: usize,
     /// Of the latest write.
     pub generation: u32,
     /// The runs may have entries in this shard's range that it lacks.
@@ -68,8 +80,31 @@ impl Shard {
 
     #[inline]
     pub fn value(&self, entry: &Entry) -> Option<&[u8]> {
+        if entry.is_large() {
+            return self.large[self.number_of(entry)].as_deref();
+        }
         let start = entry.offset as usize + entry.key_len as usize;
         (!entry.is_deleted()).then(|| &self.bytes[start..start + entry.value_len as usize])
+    }
+
+    /// Of a large value.
+    #[inline]
+    fn number_of(&self, entry: &Entry) -> usize {
+        let rest = &self.bytes[entry.offset as usize + entry.key_len as usize..];
+        u32::from_le_bytes(*rest.first_chunk().expect("it has a number")) as usize
+    }
+
+    /// Lets go of the large value of an `old` entry, and keeps a `new` one. Returns its number.
+    fn replace_large(&mut self, old: Option<Entry>, new: Option<&[u8]>) -> [u8; 4] {
+        let number = old.map_or(self.large.len(), |old| self.number_of(&old));
+        self.large.extend(old.is_none().then_some(None));
+        let held = &mut self.large[number];
+        self.large_bytes = self.large_bytes + large_bytes(new) - large_bytes(held.as_deref());
+        match (held.as_mut().and_then(Arc::get_mut), new) {
+            (Some(own), Some(new)) if own.len() == new.len() => own.copy_from_slice(new),
+            _ => *held = new.map(Arc::from),
+        }
+        (number as u32).to_le_bytes()
     }
 
     #[inline]
@@ -135,9 +170,12 @@ impl Shard {
             self.index((2 * self.entries.len()).max(2));
         }
         let found = self.search(key);
-        let Self { slots, entries, bytes, .. } = self;
         let value_len = value.map_or(DELETED, |value| value.len() as u32);
-        let value = value.unwrap_or_default();
+        let old_large = found.ok().map(|index| self.entries[index]).filter(Entry::is_large);
+        let large = value.filter(|value| value.len() >= LARGE_BYTES);
+        let number = if old_large.is_some() || large.is_some() { self.replace_large(old_large, large) } else { [0; 4] };
+        let value = if large.is_some() { &number } else { value.unwrap_or_default() };
+        let Self { slots, entries, bytes, .. } = self;
         let fresh = Entry {
             place: key.place,
             offset: bytes.len() as u32,
@@ -157,7 +195,7 @@ impl Shard {
                 let old = *entry;
                 *entry = Entry { stamp: fresh.stamp | u32::from(old.is_hot() || !old.is_deleted()), ..fresh };
                 if fresh.is_deleted() {
-                    (entry.offset, entry.value_len) = (old.offset, old.value_len | DELETED);
+                    (entry.offset, entry.value_len) = (old.offset, (old.stored_len() as u32 - old.key_len) | DELETED);
                     return;
                 }
                 if fresh.stored_len() <= old.stored_len() {
@@ -172,12 +210,17 @@ impl Shard {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.slots.len() * size_of::<u32>() + self.entries.capacity() * size_of::<Entry>() + self.bytes.capacity()
+        let large_bytes = self.large_bytes + self.large.capacity() * size_of::<Arc<[u8]>>();
+        self.slots.len() * size_of::<u32>()
+            + self.entries.capacity() * size_of::<Entry>()
+            + self.bytes.capacity()
+            + large_bytes
     }
 
     /// Whether it has no room for an entry of this size, which is the time to drop what is dead and perhaps to split.
     #[inline]
-    pub fn is_full(&self, entry_bytes: usize) -> bool {
+    pub fn is_full(&self, key_len: usize, value_len: usize) -> bool {
+        let entry_bytes = key_len + stored_len(value_len);
         let lacks_entries = self.entries.len() == self.entries.capacity() && self.entries.len() >= 64;
         lacks_entries || (self.bytes.len() + entry_bytes > self.bytes.capacity() && self.bytes.len() >= 4096)
     }
@@ -203,11 +246,19 @@ impl Shard {
     pub fn list_of(&self, kept: &[Entry], capacity: fn(usize) -> usize) -> Self {
         let mut entries = Vec::with_capacity(capacity(kept.len()));
         let mut bytes = Vec::with_capacity(capacity(kept.iter().map(Entry::stored_len).sum()));
+        let (mut large, mut all_large_bytes) = (Vec::new(), 0);
         for entry in kept {
             entries.push(Entry { offset: bytes.len() as u32, ..*entry });
-            bytes.extend_from_slice(&self.bytes[entry.offset as usize..][..entry.stored_len()]);
+            if entry.is_large() {
+                bytes.extend_from_slice(key_bytes(&self.bytes, entry));
+                bytes.extend((large.len() as u32).to_le_bytes());
+                large.push(self.large[self.number_of(entry)].clone());
+                all_large_bytes += large_bytes(self.value(entry));
+            } else {
+                bytes.extend_from_slice(&self.bytes[entry.offset as usize..][..entry.stored_len()]);
+            }
         }
-        Self { slots: Vec::new(), entries, bytes, ..*self }
+        Self { slots: Vec::new(), entries, bytes, large, large_bytes: all_large_bytes, ..*self }
     }
 
     pub fn entries_where(&self, keep: impl Fn(&Entry) -> bool) -> Vec<Entry> {
@@ -217,6 +268,15 @@ impl Shard {
     pub fn cool(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.stamp &= !1);
     }
+}
+
+#[inline]
+fn stored_len(value_len: usize) -> usize {
+    if value_len >= LARGE_BYTES { size_of::<u32>() } else { value_len }
+}
+
+fn large_bytes(value: Option<&[u8]>) -> usize {
+    value.map_or(0, |value| value.len() + LARGE_OVERHEAD_BYTES)
 }
 
 /// A capacity with room to grow. Few different sizes let the allocator reuse what other shards free.

@@ -20,6 +20,8 @@ const BULK_PUTS_MIN: usize = 256;
 /// This many runs of like size are merged, which rewrites an entry once each time that the store
 /// grows by this factor.
 const MERGE_RUNS_MIN: usize = 4;
+/// The same while only a restart would read them, and little of them is out of date.
+const IDLE_MERGE_RUNS_MIN: usize = 10;
 
 #[derive(Clone)]
 pub struct Store(pub(super) Arc<Shared>);
@@ -133,9 +135,11 @@ impl Store {
 
     /// The newest runs that together outweigh the one before them, if there are enough.
     pub(super) fn runs_to_merge(&self) -> Option<(Vec<RunRef>, bool)> {
-        let runs = &self.read().runs;
+        let layers = self.read();
+        let runs = &layers.runs;
         let bytes_from = |first: usize| runs[first..].iter().map(RunRef::disk_bytes).sum::<u64>();
-        let first = (0..(runs.len() + 1).checked_sub(MERGE_RUNS_MIN)?)
+        let is_idle = !layers.is_partial() && bytes_from(0) < 2 * layers.shard_bytes() as u64;
+        let first = (0..(runs.len() + 1).checked_sub(if is_idle { IDLE_MERGE_RUNS_MIN } else { MERGE_RUNS_MIN })?)
             .find(|first| runs[*first].disk_bytes() <= bytes_from(first + 1) / 2)?;
         Some((runs[first..].to_vec(), first == 0))
     }

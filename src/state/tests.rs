@@ -53,7 +53,8 @@ fn a_store_is_a_map_whatever_is_in_memory() {
                     })
                     .unwrap();
                 assert_eq!(found, model.remove(&(time, bytes.clone().into())));
-                let value = random.random_bool(0.8).then(|| vec![random.random(); random.random_range(0..20)]);
+                let lengths = if random.random_bool(0.2) { 190..195 } else { 0..20 };
+                let value = random.random_bool(0.8).then(|| vec![random.random(); random.random_range(lengths)]);
                 store.write(|layers| layers.put(key, value.as_deref()));
                 model.extend(value.map(|value| ((time, bytes.into()), value)));
             }

@@ -2,10 +2,10 @@
 
 use arrow::array::{Array, ArrayRef};
 use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::distinct::Distinct;
 use super::values::Value;
 use super::{Accumulator, Move, Slot};
 use crate::error::{Error, Result};
@@ -18,6 +18,12 @@ pub trait Fold: Send + Sync + 'static {
     fn update(state: &mut Self::State, value: Self::Value, weight: i64);
     fn merge(state: &mut Self::State, other: &Self::State);
     fn finish<'a>(&self, states: impl Iterator<Item = &'a Self::State>) -> Result<ArrayRef>;
+
+    /// Merges the state at the start of `bytes`, and returns the rest.
+    #[inline]
+    fn merge_written<'a>(state: &mut Self::State, bytes: &'a [u8]) -> postcard::Result<&'a [u8]> {
+        postcard::take_from_bytes(bytes).map(|(other, rest)| (Self::merge(state, &other), rest).1)
+    }
 
     /// See [`Accumulator::evaluate_sample`].
     fn finish_sample<'a>(&self, _: impl Iterator<Item = &'a Self::State>, _heaviest: &[i64]) -> Option<ArrayRef> {
@@ -49,12 +55,13 @@ impl<F: Fold> Slots<F> {
     }
 
     #[inline(always)]
-    fn change(&mut self, slot: Slot, change: impl FnOnce(&mut F::State)) {
+    fn change<T>(&mut self, slot: Slot, change: impl FnOnce(&mut F::State) -> T) -> T {
         let state = &mut self.states[slot as usize];
         self.heap_bytes -= F::heap_bytes(state);
-        change(state);
+        let outcome = change(state);
         self.fold.trim(state);
         self.heap_bytes += F::heap_bytes(state);
+        outcome
     }
 }
 
@@ -78,9 +85,7 @@ impl<F: Fold> Accumulator for Slots<F> {
 
     fn merge(&mut self, slots: &[Slot], states: &mut [&[u8]]) -> Result<()> {
         for (slot, bytes) in slots.iter().zip(states) {
-            let other;
-            (other, *bytes) = postcard::take_from_bytes(bytes).map_err(Error::internal)?;
-            self.change(*slot, |state| F::merge(state, &other));
+            *bytes = self.change(*slot, |state| F::merge_written(state, bytes)).map_err(Error::internal)?;
         }
         Ok(())
     }
@@ -116,60 +121,6 @@ impl<F: Fold> Accumulator for Slots<F> {
 
     fn bytes(&self, live: usize) -> usize {
         live * size_of::<F::State>() + self.heap_bytes
-    }
-}
-
-/// Feeds each value to `F` once, for as long as a copy of it remains.
-struct Distinct<F>(F);
-
-#[derive(Serialize, Deserialize)]
-#[serde(bound = "")]
-struct Seen<F: Fold> {
-    #[serde(with = "pairs")]
-    copies: HashMap<F::Value, i64>,
-    /// A stored state is only ever merged into another, which rebuilds this from the values.
-    #[serde(skip)]
-    inner: F::State,
-}
-
-impl<F: Fold> Default for Seen<F> {
-    fn default() -> Self {
-        Self { copies: HashMap::new(), inner: F::State::default() }
-    }
-}
-
-impl<F: Fold> Fold for Distinct<F> {
-    type Value = F::Value;
-    type State = Seen<F>;
-
-    fn update(state: &mut Seen<F>, value: F::Value, weight: i64) {
-        let mut entry = match state.copies.entry(value) {
-            Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(0),
-        };
-        let before = *entry.get();
-        *entry.get_mut() += weight;
-        let change = i64::from(before + weight > 0) - i64::from(before > 0);
-        if change != 0 {
-            F::update(&mut state.inner, entry.key().clone(), change);
-        }
-        if before + weight == 0 {
-            entry.remove();
-        }
-    }
-
-    fn merge(state: &mut Seen<F>, other: &Seen<F>) {
-        for (value, copies) in &other.copies {
-            Self::update(state, value.clone(), *copies);
-        }
-    }
-
-    fn finish<'a>(&self, states: impl Iterator<Item = &'a Seen<F>>) -> Result<ArrayRef> {
-        self.0.finish(states.map(|state| &state.inner))
-    }
-
-    fn heap_bytes(state: &Seen<F>) -> usize {
-        state.copies.allocation_size() + F::heap_bytes(&state.inner)
     }
 }
 

@@ -11,6 +11,7 @@
 mod adapter;
 mod bits;
 mod counts;
+mod distinct;
 mod exact;
 mod extremes;
 mod fold;

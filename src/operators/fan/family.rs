@@ -8,14 +8,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array};
 use arrow::compute::filter;
 use arrow::datatypes::{Schema, SchemaRef, TimestampMicrosecondType};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::buckets::Buckets;
 use super::deal::Dealer;
-use crate::data::{Changes, Keys, batch_of, canonical, schema_of};
+use crate::data::{Changes, batch_of, schema_of};
 use crate::error::Result;
 use crate::functions::aggregates::Slot;
 use crate::functions::rows::{self, Failures};
@@ -158,15 +158,14 @@ impl Family {
 impl Operator for Family {
     fn push(&mut self, _: Port, input: Changes, out: &mut Output) -> Result<()> {
         let (values, buckets) = self.evaluate(input, out)?;
-        let keys = self.plan.keys.iter().map(|key| canonical(values.rows.column(*key)));
-        let keys = Keys::new(&keys.chain([buckets]).collect::<Vec<_>>(), values.len());
+        let keys = [values.columns(&self.plan.keys), vec![buckets]].concat();
         let times = self.plan.time.map(|time| values.rows.column(time).as_primitive::<TimestampMicrosecondType>());
-        let group_of = |(row, key)| {
-            let time = times.map_or(0, |times| self.slicer.start_of(times.value(row)));
-            self.earliest_us = self.earliest_us.min(time);
-            self.groups.number(Key::new(time, key))
-        };
-        let mut slots: Vec<Slot> = keys.iter().enumerate().map(group_of).collect();
+        let slices =
+            times.map(|it| Int64Array::from_iter_values(it.values().iter().map(|time| self.slicer.start_of(*time))));
+        let known = self.groups.len();
+        let mut slots = self.groups.number_rows(&keys, slices, values.len())?;
+        let times = (known..self.groups.len()).map(|group| self.groups.key(group).place.time);
+        self.earliest_us = times.fold(self.earliest_us, i64::min);
         self.slots.resize_with(self.groups.len(), || self.states.take());
         slots.iter_mut().for_each(|group| *group = self.slots[*group as usize]);
         self.states.update(&slots, &values);

@@ -15,9 +15,12 @@ use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
+use hashbrown::HashTable;
 
 use super::band::{self, Span};
-use crate::data::{Changes, KEY_GROUP_BITS, Keys, Strings, batch_of, hash_key, key_group, ordinals};
+use crate::data::{
+    Changes, Keys, Strings, batch_of, by_key_group, grouped, hash_key, key_group, order_of, ordinals, same_bytes,
+};
 use crate::error::Result;
 use crate::functions::order::sort_keys;
 use crate::operators::exchange::keys_of;
@@ -175,20 +178,36 @@ impl Side {
         }
     }
 
-    /// In place of [`Self::sort`], for a batch that goes into no bag: each row is a group of its own, and they are in
-    /// order of their key groups only.
+    /// In place of [`Self::sort`], for a batch that goes into no bag: each row is an entry of its own, and the groups are in
+    /// order of their key groups only. With a band, each row is a group too.
     pub fn scatter(&self, changes: Changes) -> Result<Delta> {
         let (mut delta, matchable) = self.encode(changes)?;
-        let mut starts = vec![0; (1 << KEY_GROUP_BITS) + 1];
-        matchable.iter().for_each(|(hash, _)| starts[usize::from(key_group(*hash)) + 1] += 1);
-        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
-        delta.rows = vec![0; matchable.len()];
-        delta.groups = (0..matchable.len()).map(|entry| Group { hash: 0, entries: entry..entry + 1 }).collect();
-        for (hash, row) in matchable {
-            let entry = &mut starts[usize::from(key_group(hash))];
-            (delta.rows[*entry], delta.groups[*entry].hash) = (row, hash);
-            *entry += 1;
-        }
+        let (mut known, mut firsts) = (HashTable::<u32>::with_capacity(matchable.len()), Vec::<(u64, u32)>::new());
+        let group_of = |&(hash, row): &(u64, u32)| {
+            let is_same = |group: &u32| {
+                let (other, first) = firsts[*group as usize];
+                other == hash && same_bytes(delta.keys.get(first as usize), delta.keys.get(row as usize))
+            };
+            let spread = |hash: u64| Place { time: 0, hash }.mixed();
+            known.find(spread(hash), is_same).copied().unwrap_or_else(|| {
+                if self.band_column.is_none() {
+                    known.insert_unique(spread(hash), firsts.len() as u32, |group| spread(firsts[*group as usize].0));
+                }
+                firsts.push((hash, row));
+                firsts.len() as u32 - 1
+            })
+        };
+        let groups = Vec::from_iter(matchable.iter().map(group_of));
+        let (order, mut places) = (by_key_group(firsts.iter().map(|(hash, _)| *hash)), vec![0; firsts.len()]);
+        order.iter().zip(0..).for_each(|(group, place)| places[*group as usize] = place);
+        let ((entries, ends), mut start) =
+            (grouped(groups.iter().map(|group| places[*group as usize]), firsts.len()), 0);
+        let group = |(group, end): (u32, u32)| Group {
+            hash: firsts[group as usize].0,
+            entries: std::mem::replace(&mut start, end as usize)..end as usize,
+        };
+        delta.groups = order.into_iter().zip(ends).map(group).collect();
+        delta.rows = entries.into_iter().map(|entry| matchable[entry as usize].1).collect();
         delta.weights = delta.rows.iter().map(|row| delta.changes.weight(*row as usize)).collect();
         Ok(delta.with_ordinals_by_entry())
     }
@@ -234,7 +253,10 @@ impl Side {
     pub fn sort(&self, changes: Changes) -> Result<Delta> {
         let (mut delta, mut order) = self.encode(changes)?;
         // The store is in the order of hashes too, so this is also the quickest way through it.
-        order.sort_unstable();
+        order = by_key_group(order.iter().map(|(hash, _)| *hash)).into_iter().map(|at| order[at as usize]).collect();
+        order
+            .chunk_by_mut(|a, b| key_group(a.0) == key_group(b.0))
+            .for_each(|rows| rows.sort_by_key(|(hash, _)| *hash));
 
         let Delta { changes, keys, items, rows, weights, groups, .. } = &mut delta;
         let (key, item) = (|it: &(u64, u32)| keys.get(it.1 as usize), |it: &(u64, u32)| items.get(it.1 as usize));
@@ -245,13 +267,14 @@ impl Side {
                 weights.push(changes.weight(row as usize));
                 continue;
             }
-            if !same_hash.is_sorted_by_key(key) {
+            let has_one_key = same_hash.iter().all(|other| same_bytes(key(other), key(&same_hash[0])));
+            if !has_one_key {
                 same_hash.sort_by_key(key);
             }
-            for same_key in same_hash.chunk_by_mut(|a, b| key(a) == key(b)) {
-                same_key.sort_unstable_by_key(item);
+            for same_key in same_hash.chunk_by_mut(|a, b| has_one_key || key(a) == key(b)) {
+                same_key.sort_unstable_by(|a, b| order_of(item(a), item(b)));
                 let start = rows.len();
-                for same in same_key.chunk_by(|a, b| item(a) == item(b)) {
+                for same in same_key.chunk_by(|a, b| order_of(item(a), item(b)).is_eq()) {
                     let weight: i64 = same.iter().map(|it| changes.weight(it.1 as usize)).sum();
                     if weight != 0 {
                         rows.push(same[0].1);

@@ -1,0 +1,120 @@
+//! DISTINCT: feeds each value to another function once, for as long as a copy of it remains.
+//!
+//! A state is stored as its values, each with its number of copies. It is only ever merged into another, which works the
+//! function's own state out again.
+
+use arrow::array::ArrayRef;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::fold::Fold;
+use super::values::Value;
+use crate::error::Result;
+
+/// Most groups of a batch have only a few values, for which a hash table costs more to make than it saves.
+const FEW_MAX: usize = 16;
+
+pub struct Distinct<F>(pub F);
+
+pub struct Seen<F: Fold> {
+    copies: Copies<F::Value>,
+    inner: F::State,
+}
+
+enum Copies<V> {
+    Few(Vec<(V, i64)>),
+    Many(HashMap<V, i64>),
+}
+
+impl<V: Value> Copies<V> {
+    /// Returns how many there were before.
+    #[inline]
+    fn add(&mut self, value: V, weight: i64) -> i64 {
+        match self {
+            Self::Few(few) => match few.iter().position(|(known, _)| *known == value) {
+                Some(at) if few[at].1 == -weight => few.swap_remove(at).1,
+                Some(at) => {
+                    few[at].1 += weight;
+                    few[at].1 - weight
+                }
+                None => {
+                    few.push((value, weight));
+                    if few.len() > FEW_MAX {
+                        *self = Self::Many(few.drain(..).collect());
+                    }
+                    0
+                }
+            },
+            Self::Many(many) => match many.entry(value) {
+                Entry::Occupied(entry) if *entry.get() == -weight => entry.remove(),
+                Entry::Occupied(mut entry) => entry.insert(entry.get() + weight),
+                Entry::Vacant(entry) => *entry.insert(weight) - weight,
+            },
+        }
+    }
+}
+
+impl<F: Fold> Default for Seen<F> {
+    fn default() -> Self {
+        Self { copies: Copies::Few(Vec::new()), inner: F::State::default() }
+    }
+}
+
+impl<F: Fold> Serialize for Seen<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.copies {
+            Copies::Few(few) => few.serialize(serializer),
+            Copies::Many(many) => serializer.collect_seq(many),
+        }
+    }
+}
+
+impl<'de, F: Fold> Deserialize<'de> for Seen<F> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Ok(Self { copies: Copies::Few(Vec::deserialize(input)?), inner: F::State::default() })
+    }
+}
+
+impl<F: Fold> Fold for Distinct<F> {
+    type Value = F::Value;
+    type State = Seen<F>;
+
+    #[inline]
+    fn update(state: &mut Seen<F>, value: F::Value, weight: i64) {
+        let before = state.copies.add(value.clone(), weight);
+        let change = i64::from(before + weight > 0) - i64::from(before > 0);
+        if change != 0 {
+            F::update(&mut state.inner, value, change);
+        }
+    }
+
+    fn merge(state: &mut Seen<F>, other: &Seen<F>) {
+        match &other.copies {
+            Copies::Few(few) => few.iter().for_each(|(value, copies)| Self::update(state, value.clone(), *copies)),
+            Copies::Many(many) => many.iter().for_each(|(value, copies)| Self::update(state, value.clone(), *copies)),
+        }
+    }
+
+    fn merge_written<'a>(state: &mut Seen<F>, bytes: &'a [u8]) -> postcard::Result<&'a [u8]> {
+        let mut input = postcard::Deserializer::from_bytes(bytes);
+        for _ in 0..usize::deserialize(&mut input)? {
+            let (value, copies) = Deserialize::deserialize(&mut input)?;
+            Self::update(state, value, copies);
+        }
+        input.finalize()
+    }
+
+    fn finish<'a>(&self, states: impl Iterator<Item = &'a Seen<F>>) -> Result<ArrayRef> {
+        self.0.finish(states.map(|state| &state.inner))
+    }
+
+    #[inline]
+    fn heap_bytes(state: &Seen<F>) -> usize {
+        F::heap_bytes(&state.inner)
+            + match &state.copies {
+                Copies::Few(few) => few.capacity() * size_of::<(F::Value, i64)>(),
+                Copies::Many(many) => many.allocation_size(),
+            }
+    }
+}
