@@ -5,8 +5,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`wire`] | speaks the PostgreSQL protocol |
-//! | [`console`] | the HTTP port |
-//! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, recovers |
+//! | [`console`] | the HTTP port: health checks and `POST /ingest` |
+//! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, drives connectors, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
 //! | [`connectors`] | sources and sinks |
 //! | [`optimizer`] | shares, drops and orders operators, by their rates |
@@ -16,7 +16,7 @@
 //! | [`catalog`] | what exists |
 //! | [`relations`] | the rows and histories of streams, tables and views |
 //! | [`state`] | keyed state, in memory and on disk |
-//! | [`storage`] | the log, segments and the manifest |
+//! | [`storage`] | the log, segments, the manifest and bookmarks |
 //! | [`plan`] | the operator graph as data |
 //! | [`format`] | the formats of COPY and of sources |
 //! | [`functions`] | PostgreSQL's functions, casts and aggregates |
