@@ -11,6 +11,7 @@ use weir::coordinator::{Config, Database, Response, Session, Settings};
 use weir::data::{Zone, display_value};
 use weir::error::{Error, Result};
 
+use super::consumers::connectors;
 use super::disk::{Disk, Image};
 use crate::harness::{PATIENCE, Report};
 use crate::workload::{Connection, Outcome, Row, random_resources};
@@ -39,7 +40,7 @@ impl Engine {
     /// Only the index is really kept in `directory`.
     pub fn open(disk: &Disk, directory: &Path, random: &mut StdRng) -> Outcome<Self> {
         let (workers, memory_limit_bytes) = random_resources(random);
-        let config = Config { data: directory.to_owned(), workers, memory_limit_bytes, connectors: Default::default() };
+        let config = Config { data: directory.to_owned(), workers, memory_limit_bytes, connectors: connectors() };
         let files = Arc::new(disk.clone());
         let opened = wait("opening", RUNTIME.spawn_blocking(|| Database::open_on(files, config))).unwrap();
         Ok(Self { database: opened.map_err(report)?, disk: disk.clone() })
@@ -104,9 +105,10 @@ async fn execute(session: &mut Session, sql: &str, input: &[u8], each_row: &mut 
             session.finish_copy(copy).await?;
         }
         Response::Rows(mut rows) => {
-            while let Some(weir::coordinator::Batch { rows: batch, .. }) = rows.batches.try_next().await? {
-                for row in 0..batch.num_rows() {
-                    let values = batch.columns().iter().map(|column| display_value(column, row, Zone::UTC));
+            while let Some(batch) = rows.batches.try_next().await? {
+                batch.note_sent(batch.rows.num_rows());
+                for row in 0..batch.rows.num_rows() {
+                    let values = batch.rows.columns().iter().map(|column| display_value(column, row, Zone::UTC));
                     each_row(values.map(|value| value.unwrap_or_else(|| "NULL".into())).collect());
                 }
             }

@@ -5,6 +5,7 @@
 //! WEIR_TEST_ROUNDS=500 cargo test --release --test sql faults::
 //! ```
 
+mod consumers;
 mod disk;
 mod engine;
 mod sources;
