@@ -14,12 +14,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use regex::Regex;
+use url::{Position, Url};
 
 use crate::data::parse_boolean;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::interval::duration_us;
 
 const MASK: &str = "********";
+const SHORT_BYTES: usize = 4;
 
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let words = "password|secret|token|credential|authorization|user.info|jaas|key.pem|(api|access|account|sas).?key";
@@ -42,6 +44,7 @@ pub struct Settings {
     given: BTreeMap<String, String>,
     asked: Mutex<BTreeSet<String>>,
     declared_secret: Mutex<BTreeSet<String>>,
+    secret_urls: Mutex<BTreeSet<String>>,
 }
 
 /// The texts that must not be shown, longest first.
@@ -51,7 +54,8 @@ pub struct Secrets(Vec<String>);
 impl Settings {
     /// `given` lacks `connector`, and the options that the coordinator acts on.
     pub fn new(connector: &str, given: BTreeMap<String, String>) -> Self {
-        Self { connector: connector.into(), given, asked: Mutex::default(), declared_secret: Mutex::default() }
+        let (asked, declared_secret, secret_urls) = Default::default();
+        Self { connector: connector.into(), given, asked, declared_secret, secret_urls }
     }
 
     pub fn connector(&self) -> &str {
@@ -67,6 +71,12 @@ impl Settings {
     pub fn secret(&self, name: &str) -> Option<&str> {
         self.declared_secret.lock().insert(name.into());
         self.text(name)
+    }
+
+    /// For an HTTP URL that may itself be what grants access. Only its scheme, host and port are shown.
+    pub fn secret_url(&self, name: &str) -> Result<Url> {
+        self.secret_urls.lock().insert(name.into());
+        self.read(name, "Give an http or https URL.", http_url)?.ok_or_else(|| self.missing(name))
     }
 
     pub fn required(&self, name: &str) -> Result<&str> {
@@ -123,7 +133,11 @@ impl Settings {
     }
 
     pub fn invalid(&self, name: &str, hint: impl Into<String>) -> Error {
-        let value = self.shown().remove(name).unwrap_or_default();
+        // In a URL that is not well formed, there is no telling where the password is.
+        let is_url =
+            |value: &String| name == "url" || (value.contains(':') && value.contains('@') && !value.contains(MASK));
+        let value =
+            self.shown().remove(name).map(|value| if is_url(&value) { MASK.into() } else { value }).unwrap_or_default();
         Error::new(SqlState::INVALID_PARAMETER_VALUE, format!("invalid value for option \"{name}\": \"{value}\""))
             .with_hint(hint)
     }
@@ -144,6 +158,9 @@ impl Settings {
     /// The options, with their secrets masked.
     pub fn shown(&self) -> BTreeMap<String, String> {
         let masked = |(name, value): (&String, &String)| {
+            if self.secret_urls.lock().contains(name) {
+                return (name.clone(), http_url(value).map_or(MASK.into(), |url| masked_url(&url)));
+            }
             let mut shown = value.clone();
             self.secret_parts(name, value).into_iter().rev().for_each(|part| shown.replace_range(part, MASK));
             (name.clone(), shown)
@@ -178,6 +195,30 @@ impl Settings {
     }
 }
 
+fn http_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+fn masked_url(url: &Url) -> String {
+    let login = if url.authority().contains('@') { format!("{MASK}@") } else { String::new() };
+    let rest = if &url[Position::BeforePath..] == "/" { "" } else { MASK };
+    format!("{}://{login}{}/{rest}", url.scheme(), &url[Position::BeforeHost..Position::AfterPort])
+}
+
+/// A short secret is masked only as a whole word, as masks inside other words would spell it out.
+fn without(text: &str, secret: &str) -> String {
+    let (mut hidden, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(secret) {
+        let end = start + secret.len();
+        let is_in_word = text[..start].ends_with(char::is_alphabetic) || text[end..].starts_with(char::is_alphabetic);
+        if secret.len() > SHORT_BYTES || !is_in_word {
+            hidden.extend([&text[done..start], MASK]);
+            done = end;
+        }
+    }
+    hidden + &text[done..]
+}
+
 impl Secrets {
     pub fn and(mut self, others: Self) -> Self {
         self.0.extend(others.0);
@@ -186,7 +227,7 @@ impl Secrets {
     }
 
     pub fn hide(&self, error: Error) -> Error {
-        error.rewritten(|text| self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK)))
+        error.rewritten(|text| self.0.iter().fold(text.to_owned(), |text, secret| without(&text, secret)))
     }
 }
 
@@ -213,6 +254,22 @@ mod tests {
         }
         let secrets = settings(&[("url", "http://ann:hunter%32@host")]).secrets();
         assert_eq!(secrets.hide(Error::internal("hunter2 hunter%32")).message, "internal error: ******** ********");
+        let secrets = settings(&[("password", "e")]).secrets();
+        assert_eq!(secrets.hide(Error::internal("e")).message, "internal error: ********");
+    }
+
+    #[test]
+    fn a_secret_url_shows_only_where_it_leads() {
+        for (url, shown) in [
+            ("https://chat.example/services/T0/B0/x", "https://chat.example/********"),
+            ("http://token@[::1]:81?code=x", "http://********@[::1]:81/********"),
+            ("http://host", "http://host/"),
+            ("chat.example/services/x", "********"),
+        ] {
+            let settings = settings(&[("url", url)]);
+            _ = settings.secret_url("url");
+            assert_eq!(settings.shown()["url"], shown);
+        }
     }
 
     #[test]

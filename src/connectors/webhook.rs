@@ -2,31 +2,24 @@
 //!
 //! A delivery's requests are first written to a *spool*, and none is sent before that is durable. So one that is sent
 //! again, after an error or a restart, has the same body under the same key.
-//!
-//! ```text
-//! spool:  offset of the next request to send: u64 | for each request, its length: u64 and its body
-//! ```
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Method, RequestBuilder, StatusCode, Url, redirect};
 
 use super::{Encoding, Format, Settings, Sink, SinkContext, SinkMode};
 use crate::data::Changes;
 use crate::error::{Error, Result, SqlState};
+use crate::storage::Spool;
 
 const KEY_HEADER: &str = "idempotency-key";
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 const WHOLE_BYTES_MAX: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const WORD: u64 = size_of::<u64>() as u64;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Webhook {
     context: SinkContext,
@@ -35,20 +28,28 @@ pub struct Webhook {
     headers: HeaderMap,
     timeout: Duration,
     batch_rows: usize,
+    is_checked: bool,
     client: Option<Client>,
-    spool: Option<File>,
+    spool: Option<Spool>,
     /// The request that is being put together, and its rows.
     body: Vec<u8>,
     rows: usize,
 }
 
-fn spool_failed(error: std::io::Error) -> Error {
-    Error::new(SqlState::IO_ERROR, format!("could not keep the requests of a webhook: {error}"))
-}
-
 fn unreachable(url: &Url, why: impl std::fmt::Display) -> Error {
     // The rest of a URL is often what grants access.
     Error::new(SqlState::CONNECTION_FAILURE, format!("could not post to {}: {why}", url.origin().ascii_serialization()))
+}
+
+fn failed(url: &Url, error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    unreachable(url, causes.last().unwrap_or(&error))
+}
+
+/// Whether it says that the login or the path is wrong, rather than the method or the moment.
+fn is_refusal(status: StatusCode) -> bool {
+    status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 404 | 410)
 }
 
 fn headers(settings: &Settings) -> Result<HeaderMap> {
@@ -74,12 +75,15 @@ impl Webhook {
                 .with_hint("Say snapshot = true to post the current rows too, or false to post only what changes."));
         }
         context.refuse_unused_key()?;
-        let url = |text: &str| Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let format = Format::chosen(settings, &[Format::Json])?.unwrap_or(Format::Json);
+        let (url, headers) = (settings.secret_url("url")?, headers(settings)?);
+        if url.authority().contains('@') && headers.contains_key(AUTHORIZATION) {
+            return Err(invalid("a webhook takes a login in its URL or an authorization header, but not both"));
+        }
         Ok(Self {
             encoding: Encoding::of_messages(format, settings, &context.flat_columns(), context.zone)?,
-            url: settings.read("url", "Give an http or https URL.", url)?.ok_or_else(|| settings.missing("url"))?,
-            headers: headers(settings)?,
+            url,
+            headers,
             timeout: match settings.duration("timeout")?.unwrap_or(TIMEOUT) {
                 Duration::ZERO => return Err(settings.invalid("timeout", "It must be greater than zero.")),
                 timeout => timeout,
@@ -88,6 +92,7 @@ impl Webhook {
                 true => usize::MAX,
                 false => settings.number("batch_rows", 1..=1_000_000)?.unwrap_or(BATCH_ROWS),
             },
+            is_checked: settings.flag("check")?.unwrap_or(true),
             context: context.clone(),
             client: None,
             spool: None,
@@ -96,82 +101,77 @@ impl Webhook {
         })
     }
 
-    fn end_request(&mut self) -> std::io::Result<()> {
-        let (mut body, spool) = (std::mem::take(&mut self.body), self.spool.as_mut().ok_or(ErrorKind::NotFound)?);
+    fn end_request(&mut self) -> Result<()> {
+        let mut body = std::mem::take(&mut self.body);
         body.extend(if std::mem::take(&mut self.rows) == 0 { &b"[]"[..] } else { b"]" });
-        spool.write_all(&[&(body.len() as u64).to_le_bytes(), &body[..]].concat())
+        self.spool.as_mut().ok_or_else(|| Error::internal("no delivery has begun"))?.push(&body)
     }
 
-    async fn post(&mut self, key: String, body: Vec<u8>) -> Result<()> {
-        let url = &self.url;
-        let failed = |error: reqwest::Error| {
-            let error = error.without_url();
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-            unreachable(url, causes.last().unwrap_or(&error))
-        };
-        let client = match &mut self.client {
-            Some(client) => client,
-            none => {
-                let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(self.timeout);
-                none.insert(builder.tls_built_in_native_certs(url.scheme() == "https").build().map_err(failed)?)
-            }
-        };
-        let request = client.post(url.clone()).headers(self.headers.clone()).header(KEY_HEADER, key).body(body);
-        let mut response = request.send().await.map_err(failed)?;
-        if !response.status().is_success() {
-            return Err(unreachable(url, format!("it answered {}", response.status())));
+    fn client(&mut self) -> Result<Client> {
+        if let Some(client) = &self.client {
+            return Ok(client.clone());
         }
-        // The connection is kept only once the answer has been read.
-        while let Ok(Some(_)) = response.chunk().await {}
+        let builder = Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(self.timeout);
+        let builder =
+            builder.default_headers(self.headers.clone()).tls_built_in_native_certs(self.url.scheme() == "https");
+        Ok(self.client.insert(builder.build().map_err(|error| failed(&self.url, error))?).clone())
+    }
+
+    /// Asks with methods that have no effect. An endpoint that routes only POST may refuse HEAD, but then seldom OPTIONS too.
+    async fn probe(&mut self) -> Result<()> {
+        let (client, url, timeout) = (self.client()?, &self.url, self.timeout.min(CHECK_TIMEOUT));
+        let ask = |method| {
+            let request = client.request(method, url.clone()).timeout(timeout);
+            async move { request.send().await.map(|answer| answer.status()).map_err(|error| failed(url, error)) }
+        };
+        let status = ask(Method::HEAD).await?;
+        // OPTIONS often needs no login, for the sake of browsers.
+        if status == StatusCode::UNAUTHORIZED || (is_refusal(status) && is_refusal(ask(Method::OPTIONS).await?)) {
+            return Err(unreachable(url, format!("it answered {status} to a HEAD request")));
+        }
         Ok(())
     }
 
-    /// Posts what is left of the spool for a position. There is none once all of it has been accepted.
+    /// Posts what is left of the spool for a position.
     async fn send(&mut self, position: u64) -> Result<()> {
-        let path = self.context.scratch.join(position.to_string());
-        let spool = match File::options().read(true).write(true).open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            other => other.map_err(spool_failed)?,
-        };
-        let read = |offset: u64, into: &mut [u8]| spool.read_exact_at(into, offset).map_err(spool_failed);
-        let word = |offset: u64| {
-            let mut bytes = [0; WORD as usize];
-            read(offset, &mut bytes).map(|()| u64::from_le_bytes(bytes))
-        };
-        let (mut offset, end) = (word(0)?, spool.metadata().map_err(spool_failed)?.len());
-        while offset < end {
-            let mut body = vec![0; word(offset)?.min(end) as usize];
-            read(offset + WORD, &mut body)?;
-            let next = offset + WORD + body.len() as u64;
-            self.post(format!("{}-{position}-{offset}", self.context.id), body).await?;
-            offset = next;
-            spool.write_all_at(&offset.to_le_bytes(), 0).map_err(spool_failed)?;
-        }
-        fs::remove_file(path).map_err(spool_failed)
+        let Some(spool) = Spool::open(self.context.scratch.join(position.to_string()))? else { return Ok(()) };
+        let (client, url, id) = (self.client()?, &self.url, &self.context.id);
+        let request = |offset| client.post(url.clone()).header(KEY_HEADER, format!("{id}-{position}-{offset}"));
+        spool.drain(|offset, body| post(url, request(offset).body(body))).await
     }
+}
+
+async fn post(url: &Url, request: RequestBuilder) -> Result<()> {
+    let mut response = request.send().await.map_err(|error| failed(url, error))?;
+    if !response.status().is_success() {
+        return Err(unreachable(url, format!("it answered {}", response.status())));
+    }
+    // The connection is kept only once the answer has been read.
+    while let Ok(Some(_)) = response.chunk().await {}
+    Ok(())
 }
 
 #[async_trait]
 impl Sink for Webhook {
-    /// Any request could have an effect, so it only connects.
     async fn check(&mut self) -> Result<()> {
-        let addresses = self.url.socket_addrs(|| None).map_err(|error| unreachable(&self.url, error))?;
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect(&addresses[..])).await;
-        connected.unwrap_or_else(|late| Err(late.into())).map(drop).map_err(|error| unreachable(&self.url, error))
+        let hint =
+            "Check the URL and the login. If they are right, and the endpoint answers only POST, say check = false.";
+        if self.is_checked { self.probe().await.map_err(|error| error.with_hint(hint)) } else { Ok(()) }
     }
 
     async fn open(&mut self, prepared: Option<&[u8]>) -> Result<Option<u64>> {
         if let Some(position) = prepared.and_then(<[u8]>::first_chunk) {
             self.send(u64::from_le_bytes(*position)).await?;
         }
-        _ = fs::remove_dir_all(&self.context.scratch);
-        self.context.make_scratch().map(|()| None).map_err(spool_failed)
+        _ = std::fs::remove_dir_all(&self.context.scratch);
+        let failed =
+            |error| Error::new(SqlState::IO_ERROR, format!("could not keep the requests of a webhook: {error}"));
+        self.context.make_scratch().map(|()| None).map_err(failed)
     }
 
     async fn begin(&mut self) -> Result<()> {
         (self.body, self.rows) = (Vec::new(), 0);
-        let spool = File::create(self.context.scratch.join("draft")).map_err(spool_failed)?;
-        self.spool.insert(spool).write_all(&WORD.to_le_bytes()).map_err(spool_failed)
+        Spool::create(self.context.scratch.join("draft")).map(|spool| self.spool = Some(spool))
     }
 
     async fn write(&mut self, changes: &Changes) -> Result<()> {
@@ -181,7 +181,7 @@ impl Sink for Webhook {
             self.body.extend_from_slice(object);
             self.rows += 1;
             if !is_whole && (self.rows == self.batch_rows || self.body.len() >= BATCH_BYTES) {
-                self.end_request().map_err(spool_failed)?;
+                self.end_request()?;
             }
         }
         if self.body.len() > WHOLE_BYTES_MAX {
@@ -192,16 +192,11 @@ impl Sink for Webhook {
     }
 
     async fn prepare(&mut self, position: u64) -> Result<Option<Vec<u8>>> {
-        let mut seal = || {
-            if self.rows > 0 || self.context.mode == SinkMode::Complete {
-                self.end_request()?;
-            }
-            let scratch = &self.context.scratch;
-            self.spool.take().map_or(Ok(()), |spool| spool.sync_data())?;
-            fs::rename(scratch.join("draft"), scratch.join(position.to_string()))?;
-            File::open(scratch)?.sync_all()
-        };
-        seal().map(|()| Some(position.to_le_bytes().into())).map_err(spool_failed)
+        if self.rows > 0 || self.context.mode == SinkMode::Complete {
+            self.end_request()?;
+        }
+        self.spool.take().map_or(Ok(()), |spool| spool.seal(&self.context.scratch, &position.to_string()))?;
+        Ok(Some(position.to_le_bytes().into()))
     }
 
     async fn commit(&mut self, position: u64) -> Result<()> {

@@ -184,7 +184,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         head: Gate::new(manifest.position),
         head_time_us: manifest.time_us.into(),
         lanes: Lanes::start(config.workers, at, rooms, (&registry, &pool, &debt))?,
-        consumers: Consumers::open(&storage, &config.data)?,
+        consumers: Consumers::open(&storage, &config.data, manifest)?,
         tuner: Default::default(),
         ledgers: Mutex::new(manifest.ledgers.clone()),
         repairer: Default::default(),

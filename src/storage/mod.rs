@@ -5,11 +5,12 @@
 //! log/P.wal       the commits from position P on
 //! segments/N.seg  rows and state, written once
 //! bookmarks/      how far sinks and named subscriptions are, replaced by rename
+//! sinks/N/        a sink's own, such as a spool
 //! index/          where in a segment a position or a time is; can be deleted
 //! ```
 //!
 //! Nothing refers to a file before that file is synced, and no file is deleted while the manifest or
-//! the log refers to it. All reads and writes but the index's go through [`FileSystem`].
+//! the log refers to it. All reads and writes but the index's and a sink's go through [`FileSystem`].
 
 mod frame;
 mod fs;
@@ -17,6 +18,7 @@ mod index;
 pub mod ipc;
 mod manifest;
 mod segment;
+mod spool;
 mod wal;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +28,7 @@ pub use self::frame::{FORMAT_VERSION, FRAME_HEADER_BYTES, append_frame};
 pub use self::fs::{File, FileSystem, LocalDisk};
 pub use self::index::{Axis, Index};
 pub use self::segment::{Segment, SegmentId, SegmentReader, SegmentWriter, Segments};
+pub use self::spool::Spool;
 pub use self::wal::Wal;
 use crate::error::{Error, Result, SqlState};
 

@@ -25,6 +25,8 @@ impl Request {
 struct Shared {
     requests: Mutex<Vec<Request>>,
     status: AtomicU16,
+    /// For other methods than POST, if not 405.
+    statuses: Mutex<HashMap<String, u16>>,
     is_closed: AtomicBool,
 }
 
@@ -56,6 +58,10 @@ impl Receiver {
         self.shared.status.store(status, SeqCst);
     }
 
+    pub fn answer_probes_with(&self, head: u16, options: u16) {
+        *self.shared.statuses.lock() = HashMap::from([("HEAD".into(), head), ("OPTIONS".into(), options)]);
+    }
+
     pub fn requests(&self) -> Vec<Request> {
         self.shared.requests.lock().clone()
     }
@@ -84,10 +90,17 @@ fn serve(mut stream: BufReader<TcpStream>, shared: &Shared) -> Option<()> {
         let line = lines.next()?;
         let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_owned(), value.to_owned()));
         let headers: HashMap<String, String> = lines.filter_map(header).collect();
-        let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
-        stream.read_exact(&mut body).ok()?;
-        let status = shared.status.load(SeqCst);
-        shared.requests.lock().push(Request { line, headers, body: String::from_utf8(body).unwrap() });
+        let status = match line.split_once(' ')?.0 {
+            "POST" => {
+                let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
+                stream.read_exact(&mut body).ok()?;
+                let status = shared.status.load(SeqCst);
+                shared.requests.lock().push(Request { line, headers, body: String::from_utf8(body).unwrap() });
+                status
+            }
+            _ if headers.get("authorization").is_some_and(|login| login == "wrong") => 401,
+            method => shared.statuses.lock().get(method).copied().unwrap_or(405),
+        };
         if status != 0 {
             let answer = format!("HTTP/1.1 {status} X\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n");
             stream.get_mut().write_all(answer.as_bytes()).ok()?;

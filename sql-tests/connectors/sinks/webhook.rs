@@ -70,6 +70,42 @@ fn a_receiver_that_hangs_holds_up_neither_an_alter_a_drop_nor_a_stop() {
 }
 
 #[test]
+fn an_endpoint_that_refuses_fails_the_create_and_one_that_takes_only_post_does_not() {
+    let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
+    for (head, options) in [(401, 204), (403, 403), (404, 404), (308, 308)] {
+        receiver.answer_probes_with(head, options);
+        let error = it.client.error(&hook("out", &receiver, "snapshot = false"));
+        assert!(error.message.contains(&format!("it answered {head}")), "{error}");
+        it.run(&[&hook("out", &receiver, "snapshot = false, check = false"), "DROP SINK out"]);
+    }
+    for (head, options) in [(200, 404), (404, 200), (403, 405), (400, 400), (501, 501), (503, 503)] {
+        receiver.answer_probes_with(head, options);
+        it.run(&[&hook("out", &receiver, "snapshot = false"), "DROP SINK out"]);
+    }
+    assert_eq!(receiver.requests(), []);
+}
+
+#[test]
+fn damage_to_its_files_is_named_and_never_posted() {
+    let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
+    receiver.answer_with(503);
+    it.run(&[&hook("out", &receiver, "snapshot = true")]);
+    it.await_status("out", "retrying");
+    it.server.terminate();
+    let spool = super::files_under(&it.server.data().join("sinks")).remove(0);
+    let mut bytes = std::fs::read(&spool).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(&spool, bytes).unwrap();
+    it.restart();
+    assert!(it.await_status("out", "retrying").ends_with("is damaged: a checksum is wrong"));
+    assert_eq!(receiver.bodies("/out"), [r#"[{"_diff":1,"k":1,"v":"a"}]"#]);
+
+    it.server.terminate();
+    std::fs::remove_dir_all(it.server.data().join("bookmarks")).unwrap();
+    assert!(it.server.try_restart(1).unwrap_err().contains("bookmarks\" is damaged: it is missing"));
+}
+
+#[test]
 fn mistakes_fail_the_create_and_secrets_are_never_shown() {
     let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
     // It is bound, so that nothing else can have its port, and does not listen.
@@ -83,6 +119,12 @@ fn mistakes_fail_the_create_and_secrets_are_never_shown() {
         (format!("url = '{closed_url}', snapshot = true"), "08006"),
         (format!("url = '{}', snapshot = true", url.replace("http", "ftp")), "22023"),
         (format!("url = '{url}', snapshot = true, header.x = E'hunter2\\r\\nother: 1'"), "22023"),
+        ("url = 'chat.example/hunter2', snapshot = true".into(), "22023"),
+        (format!("url = '{url}', snapshot = true, authorization = 'hunter2'"), "22023"),
+        (format!("url = '{}/hunter2', snapshot = true, authorization = 'wrong'", receiver.url()), "08006"),
+        ("authorization = 'it's'hunter2's'".into(), "42601"),
+        ("authorization = 'Bearer' 'hunter2'".into(), "42601"),
+        ("authorization = Bearer hunter2".into(), "42601"),
         (format!("url = '{url}', snapshot = true, format = 'csv'"), "22023"),
     ] {
         let error = it.client.error(&create(&options));
@@ -91,9 +133,10 @@ fn mistakes_fail_the_create_and_secrets_are_never_shown() {
     assert_eq!(receiver.requests(), []);
 
     receiver.answer_with(401);
-    it.run(&[&create(&format!("url = '{url}/?token=hunter3', snapshot = true, header.x_sign = 'hunter4'"))]);
+    it.run(&[&create(&format!("url = '{url}/hunter6?code=hunter3', snapshot = true, header.x_sign = 'hunter4'"))]);
     it.await_status("out", "retrying");
-    it.run(&["ALTER SINK out SET (authorization = 'hunter5')"]);
+    it.run(&["ALTER SINK out SET (header.x_key = 'hunter5')"]);
+    assert!(!it.client.error("ALTER SINK out SET (authorization = Bearer hunter2)").to_string().contains("hunter"));
     let shown = ["SHOW CREATE SINK out", "SELECT * FROM weir.sinks", "EXPLAIN out"].map(|sql| it.client.rows(sql));
     assert!(!(shown.concat().concat() + &it.server.log()).contains("hunter"), "{shown:?}");
 }

@@ -28,6 +28,7 @@ use self::bookmark::{Bookmark, Order, Place};
 pub use self::lease::{Acknowledgement, Leases};
 use self::report::{Report, State};
 pub use self::status::{Listed, list};
+use super::checkpoint::Manifest;
 use super::engine::{Engine, shutting_down};
 use crate::catalog::{Definition, Edit};
 use crate::error::{Error, Result};
@@ -50,9 +51,10 @@ pub struct Consumers {
 }
 
 impl Consumers {
-    pub fn open(storage: &Storage, data: &Path) -> Result<Self> {
+    pub fn open(storage: &Storage, data: &Path, manifest: &Manifest) -> Result<Self> {
+        let has_some = manifest.relations.iter().any(|it| it.committed && it.definition.consumer().is_some());
         let (by_id, dropped, engine) = Default::default();
-        let saved = Mutex::new(storage.read_bookmarks()?.unwrap_or_default());
+        let saved = Mutex::new(storage.read_bookmarks(has_some)?.unwrap_or_default());
         Ok(Self { by_id, saved, dropped, engine, scratch: data.join("sinks") })
     }
 
@@ -75,6 +77,8 @@ impl Consumers {
                 let Some(bookmark) = self.by_id.lock().remove(id) else { return };
                 bookmark.control.send_modify(|control| control.order = Order::Remove);
                 self.dropped.lock().push(bookmark);
+                // The manifest that is being written may name it, so the next save is not to be skipped.
+                self.saved.lock().entry(*id).or_default();
             }
             _ => {}
         }

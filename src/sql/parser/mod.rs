@@ -26,8 +26,11 @@ mod write;
 #[cfg(test)]
 mod tests;
 
+use std::sync::LazyLock;
+
 use datafusion::sql::sqlparser::ast::Query;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use regex::Regex;
 
 pub use self::dialect::SYMMETRIC;
 use self::dialect::WeirDialect;
@@ -35,10 +38,28 @@ pub use self::quote::quote_name;
 use self::reader::Reader;
 pub use self::tokens::PARTITION_BY;
 use super::statement::Statement;
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
+
+/// Signs of a connector's options.
+static MAY_HOLD_SECRETS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)\bconnector\s*[=']|\balter\s+(sink|source|stream|table)\b[^;]*\bset\s*\(")
+        .expect("it is a pattern")
+});
 
 /// Parses every statement of `text`, or none.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    statements(text).map_err(|error| match error.location {
+        // After a stray quote, any token may be part of a password.
+        Some((line, column)) if error.message.starts_with(tokens::NEAR) && MAY_HOLD_SECRETS.is_match(text) => {
+            let start = Location::new(line, column);
+            Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at line {line}, column {column}"))
+                .at(start.span_to(start))
+        }
+        _ => error,
+    })
+}
+
+fn statements(text: &str) -> Result<Vec<Statement>> {
     let dialect = WeirDialect::for_text(text);
     let mut reader = Reader::new(text, &dialect)?;
     let mut statements = Vec::new();

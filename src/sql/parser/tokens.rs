@@ -9,6 +9,8 @@ use crate::error::{Error, Result, SqlState};
 const WINDOW_FUNCTIONS: [&str; 5] = ["tumble", "hop", "cumulate", "session", "count_window"];
 /// The name of the argument that the first key of `SESSION(rows PARTITION BY key, …)` becomes.
 pub const PARTITION_BY: &str = "partition by";
+/// How an error starts that quotes a token.
+pub const NEAR: &str = "syntax error at or near";
 
 pub fn tokenize(text: &str, dialect: &dyn Dialect) -> Result<Vec<TokenWithSpan>> {
     let mut raw = Vec::with_capacity((text.len() / 2).min(1024));
@@ -113,7 +115,7 @@ fn append(tokens: &mut Vec<TokenWithSpan>, token: Token, span: Span) -> Result<(
 }
 
 pub fn syntax_error_near(text: &str, span: Span) -> Error {
-    Error::new(SqlState::SYNTAX_ERROR, format!("syntax error at or near \"{text}\"")).at(span)
+    Error::new(SqlState::SYNTAX_ERROR, format!("{NEAR} \"{text}\"")).at(span)
 }
 
 /// Whether `token` is `word`, unquoted and in any case.
