@@ -3,7 +3,7 @@
 //! The broker is librdkafka's mock, in this process. It keeps 5 MiB of a partition, so there are many. Both sides have the
 //! same fetch settings, and are timed from before they connect.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
@@ -79,9 +79,8 @@ fn discard(address: &str, messages: usize, partitions: usize) -> BaseConsumer {
     all.add_partition_range(TOPIC, 0, partitions as i32 - 1);
     consumer.fetch_metadata(Some(TOPIC), PATIENCE).unwrap();
     all.set_all_offsets(Offset::Offset(0)).and_then(|()| consumer.assign(&all)).unwrap();
-    let mut left = messages;
-    while left > 0 {
-        left -= usize::from(consumer.poll(Duration::from_secs(1)).transpose().unwrap().is_some());
+    for _ in 0..messages {
+        consumer.poll(PATIENCE).expect("the mock has kept every message").unwrap();
     }
     consumer
 }

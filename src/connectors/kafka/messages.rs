@@ -54,6 +54,12 @@ impl Messages {
         Self { partition, ..Self::default() }
     }
 
+    /// A buffer that doubles its way up would copy its values again, and touch twice the memory.
+    pub fn with_room(mut self, value_bytes: usize) -> Self {
+        self.values.strings.bytes.reserve(value_bytes);
+        self
+    }
+
     pub fn push(&mut self, message: &BorrowedMessage, parts: Parts) {
         self.offsets.push(message.offset());
         self.values.push(message.payload());

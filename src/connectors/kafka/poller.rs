@@ -16,7 +16,7 @@ use crate::data::BATCH_ROWS;
 use crate::error::{Error, Result, SqlState};
 
 const AHEAD_KB: usize = 32 << 10;
-const GATHERED_BYTES_MAX: usize = 2 << 20;
+const GATHERED_BYTES_MAX: usize = 1 << 20;
 const REST: Duration = Duration::from_millis(100);
 const SURVEY_PERIOD: Duration = Duration::from_secs(1);
 
@@ -115,6 +115,7 @@ impl Poller {
 
     /// Leaves out the messages from `ends` on.
     fn poll(&self, consumer: &Consumer, ends: Option<&Offsets>) -> Result<(), Failure> {
+        let mut run_bytes = 0;
         while !self.events.is_closed() {
             let (mut gathered, mut bytes) = (Vec::<Messages>::new(), 0);
             let mut room = self.feed.records_max().clamp(1, 2 * BATCH_ROWS);
@@ -130,7 +131,7 @@ impl Poller {
                     break Some(KafkaError::PartitionEOF(partition));
                 }
                 let index = gathered.iter().rposition(|it| it.partition == partition).unwrap_or_else(|| {
-                    gathered.push(Messages::new(partition));
+                    gathered.push(Messages::new(partition).with_room(run_bytes));
                     gathered.len() - 1
                 });
                 gathered[index].push(&message, self.parts);
@@ -142,6 +143,7 @@ impl Poller {
                 polled = consumer.poll(Duration::ZERO);
             };
             if !gathered.is_empty() {
+                run_bytes = (2 * bytes / gathered.len()).min(GATHERED_BYTES_MAX).next_power_of_two();
                 self.tell(Event::Messages(gathered));
             }
             match interruption {
