@@ -1,7 +1,7 @@
 //! An open-loop load on a view with a latency target, measured at a subscriber from when each batch was due.
 //!
 //! The server has one worker, which leaves a core for the socket and the clients. The view's regular expression makes
-//! that worker the limit. It passes every row, so the right answers can be had without it.
+//! that worker the limit, and not the disk, even at ten times its capacity. It passes every row, so the right answers can be had without it.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -16,7 +16,7 @@ use crate::picture::{self, Curve, Panel};
 
 const TARGET_MS: f64 = 100.0;
 const PERIOD: Duration = Duration::from_millis(10);
-const COSTLY: &str = "regexp_replace(lower(repeat(line, 8)), '[0-9]+', '#', 'g') ~ 'firefox/#'";
+const COSTLY: &str = "regexp_replace(lower(repeat(line, 24)), '[0-9]+', '#', 'g') ~ 'firefox/#'";
 const CALM: f64 = 0.2;
 const PICTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/overload.svg");
 
@@ -255,7 +255,7 @@ fn burst(capacity: f64) -> Row {
 pub fn run(bench: &Bench) -> Vec<Row> {
     let (seconds, patient) = (bench.scaled(60).max(4) as f64, "latency_target = '1 hour', shed = 'tuples'");
     let [capacity, plain] =
-        bench.medians(|| [patient, "share = true"].map(|it| Rig::new(it, 1000, COSTLY).capacity(1000)));
+        bench.medians(|| [patient, "share = true"].map(|it| Rig::new(it, 1000, COSTLY).capacity(400)));
     let mut rows = vec![row(
         "Capacity of a view that is monitored and can shed".into(),
         (capacity, "/s"),

@@ -103,11 +103,13 @@ impl Database {
         spawn("repairer", Box::new(repair::run))?;
         spawn("checkpointer", Box::new(move |engine| engine.checkpointer.run(engine, manifest.position)))?;
         engine.consumers.start(&engine);
-        runtime.spawn(supervise(engine));
-        // A runtime cannot be shut down from within another, which is where a database may be dropped.
         let stopped = running.connectors.0.clone();
+        let supervisor = runtime.spawn(supervise(engine, stopped.clone()));
+        // A runtime cannot be shut down from within another, which is where a database may be dropped.
         let keeper = std::thread::Builder::new().name("connectors".into()).spawn(move || {
             runtime.block_on(stopped.cancelled());
+            // A source that outlived its runtime would find its timers and tasks gone.
+            let _ = runtime.block_on(async { tokio::time::timeout(CONNECTORS_PATIENCE, supervisor).await });
             runtime.shutdown_timeout(CONNECTORS_PATIENCE);
         });
         *running.connectors.1.lock() = Some(keeper.map_err(Error::internal)?);

@@ -67,10 +67,8 @@ impl ViewUpdate {
         let append_only = entry.definition.materialized().is_some_and(|view| view.traits.append_only);
         let shape = entry.definition.shape();
         let delta = Delta::new(shape, append_only && shape.indexes.is_empty(), pool);
-        let room_bytes = (pool.budget_bytes() / 8).min(LOOSE_BYTES_MAX);
-        let keeps_up = entry.definition.is_transient() && entry.relation.history.bytes() < room_bytes as u64;
         Self {
-            loose: keeps_up.then_some((Vec::new(), room_bytes)),
+            loose: None,
             entry,
             delta,
             failures: None,
@@ -79,6 +77,13 @@ impl ViewUpdate {
             broken: None,
             replacement: None,
         }
+    }
+
+    /// The views of all sinks have one allowance between them.
+    fn loose_if_it_keeps_up(self, registry: &Registry, pool: &Pool) -> Self {
+        let room_bytes = (pool.budget_bytes() / 4 / registry.transient_views().max(2)).min(LOOSE_BYTES_MAX);
+        let keeps_up = self.entry.definition.is_transient() && self.entry.relation.history.bytes() < room_bytes as u64;
+        Self { loose: keeps_up.then_some((Vec::new(), room_bytes)), ..self }
     }
 
     /// `parts` is all that the workers produced in one step.
@@ -327,7 +332,7 @@ impl Publisher {
             self.lead.iter().for_each(|lead| lead.forward(&entry, parts.iter().flat_map(|part| &part.changes)));
             updates
                 .entry(view)
-                .or_insert_with(|| ViewUpdate::new(entry, &self.pool))
+                .or_insert_with(|| ViewUpdate::new(entry, &self.pool).loose_if_it_keeps_up(&self.registry, &self.pool))
                 .add(parts.into_iter(), step.position);
         }
         if !step.last {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -101,6 +101,8 @@ pub struct Registry {
     entries: RwLock<BTreeMap<RelationId, Entry>>,
     /// Includes the views that want priority for their own sake.
     wanting: RwLock<BTreeSet<RelationId>>,
+    /// How many are the transient views of consumers.
+    transient: AtomicUsize,
 }
 
 impl Registry {
@@ -158,6 +160,10 @@ impl Registry {
         self.entries.read().values().filter_map(|it| Some(it.definition.materialized()?.plan.clone())).collect()
     }
 
+    pub fn transient_views(&self) -> usize {
+        self.transient.load(SeqCst)
+    }
+
     pub fn wanting_priority(&self) -> Vec<Entry> {
         let wanting = self.wanting.read().clone();
         wanting.into_iter().filter_map(|id| self.get(id)).filter(|it| it.definition.wants_priority()).collect()
@@ -170,6 +176,7 @@ impl Registry {
         }
         definition.scanned().iter().for_each(|input| entries[input].activity.is_read.store(true, SeqCst));
         self.wanting.write().extend(definition.wants_priority().then_some(definition.id));
+        self.transient.fetch_add(definition.is_transient().into(), SeqCst);
         let entry = Entry { definition, relation, life, activity: Arc::default() };
         entries.insert(entry.definition.id, entry.clone());
         Ok(entry)
@@ -203,6 +210,7 @@ impl Registry {
         }
         let removed: Vec<Entry> = gone.iter().filter_map(|id| entries.remove(id)).collect();
         drop(entries);
+        self.transient.fetch_sub(removed.iter().filter(|entry| entry.definition.is_transient()).count(), SeqCst);
         self.wanting.write().retain(|id| !gone.contains(id));
         removed.iter().for_each(|entry| entry.relation.close(why.clone()));
         removed.iter().filter(|entry| entry.definition.materialized().is_some()).map(|it| it.definition.id).collect()

@@ -43,7 +43,8 @@ struct Task {
     handle: JoinHandle<()>,
 }
 
-pub async fn supervise(engine: Arc<Engine>) {
+/// Returns once `shutdown` has been asked for and every source has stopped.
+pub async fn supervise(engine: Arc<Engine>, shutdown: CancellationToken) {
     let mut tasks = BTreeMap::<Key, Task>::new();
     loop {
         let (groups, mut due) = (groups(&engine), Vec::new());
@@ -62,14 +63,17 @@ pub async fn supervise(engine: Arc<Engine>) {
         }
         introduce_peers(&engine);
         for (key, group, members, dropped) in due {
-            let (last, stop) = (tasks.remove(&key), CancellationToken::new());
+            let (last, stop) = (tasks.remove(&key), shutdown.child_token());
             last.iter().for_each(|last| last.stop.cancel());
             let handle = tokio::spawn(tend(engine.clone(), group, last.map(|last| last.handle), stop.clone()));
             tasks.insert(key, Task { members, dropped, stop, handle });
         }
         engine.sources.announce();
-        engine.sources.stale.notified().await;
+        if shutdown.run_until_cancelled(engine.sources.stale.notified()).await.is_none() {
+            break;
+        }
     }
+    futures::future::join_all(tasks.into_values().map(|task| task.handle)).await;
 }
 
 fn groups(engine: &Engine) -> BTreeMap<Key, Group> {
