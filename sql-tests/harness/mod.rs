@@ -3,6 +3,7 @@
 //! Whatever goes wrong here panics, and whatever was started is stopped when it is dropped.
 
 mod client;
+mod drivers;
 pub mod flights;
 mod postgres;
 pub mod s3;
@@ -12,6 +13,7 @@ pub mod tpch;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Message, Reply, Report, cstring};
+pub use drivers::{driver_program, printed_by};
 pub use postgres::{Postgres, tool};
 pub use server::{Server, weir};
 

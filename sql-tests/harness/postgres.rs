@@ -13,7 +13,8 @@ use super::{Client, eventually, free_port};
 /// Where Debian keeps each release's programs; elsewhere they are on the PATH.
 const DEBIAN_RELEASES: &str = "/usr/lib/postgresql";
 
-fn program(name: &str) -> Command {
+pub(super) fn program(name: impl AsRef<Path>) -> Command {
+    let name = name.as_ref();
     let releases = std::fs::read_dir(DEBIAN_RELEASES).into_iter().flatten().flatten();
     let path = releases.map(|release| release.path().join("bin").join(name)).filter(|path| path.exists()).max();
     let mut command = Command::new(path.unwrap_or_else(|| PathBuf::from(name)));
@@ -26,7 +27,10 @@ fn program(name: &str) -> Command {
 
 /// psql or pgbench, set to connect to the server on `port`, be it PostgreSQL or Weir.
 pub fn tool(name: &str, port: u16) -> Command {
-    let mut command = program(name);
+    aimed_at(program(name), port)
+}
+
+pub(super) fn aimed_at(mut command: Command, port: u16) -> Command {
     command.envs([
         ("PGHOST", "127.0.0.1"),
         ("PGPORT", &port.to_string()),
