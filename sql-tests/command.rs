@@ -62,6 +62,15 @@ fn variables_stand_in_for_flags() {
 }
 
 #[test]
+fn completions_name_the_commands_and_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = String::from_utf8(weir("completions").arg(shell).output().unwrap().stdout).unwrap();
+        assert!(script.contains("demo") && script.contains("memory-limit"), "{script}");
+    }
+    assert!(refusal(weir("completions").arg("teletype")).contains("bash"));
+}
+
+#[test]
 fn the_http_port_answers_health_checks() {
     let server = Server::start();
     let address = &server.http_address();

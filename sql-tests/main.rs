@@ -10,6 +10,7 @@ mod by_the_clock;
 mod command;
 mod concurrency;
 mod connectors;
+mod console;
 mod crash;
 mod faults;
 mod files;

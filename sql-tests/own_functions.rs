@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
-use weir::coordinator::{Config, Database, Response, Settings};
+use weir::coordinator::{Config, Database, Settings};
 use weir::data::{SqlType, Zone, display_value};
 use weir::error::Result;
 use weir::sql::register_function;
@@ -33,16 +33,9 @@ fn show_create_makes_a_function_and_its_view_again() {
 
 /// The first value of the last of some statements.
 pub async fn run(database: &Database, sql: &str) -> Result<Option<String>> {
-    let ((mut session, _notices), mut value) = (database.session(Settings::new("weir", "weir")), None);
-    for statement in weir::sql::parse(sql)? {
-        let prepared = session.prepare(statement, &[])?;
-        if let Response::Rows(rows) = session.execute(&prepared, Vec::new()).await? {
-            let batches: Vec<_> = rows.batches.try_collect().await?;
-            value = display_value(batches[0].rows.column(0), 0, Zone::UTC);
-        }
-        session.sync().await?;
-    }
-    Ok(value)
+    let (mut session, _notices) = database.session(Settings::new("weir", "weir"));
+    let batches: Vec<_> = session.run(sql).await?.batches.try_collect().await?;
+    Ok(batches.first().and_then(|batch| display_value(batch.rows.column(0), 0, Zone::UTC)))
 }
 
 type Run<'a> = &'a dyn Fn(&str) -> Result<Option<String>>;

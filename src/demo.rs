@@ -29,6 +29,13 @@ CREATE MATERIALIZED VIEW IF NOT EXISTS totals AS
 SELECT page, count(*) AS hits, count(*) FILTER (WHERE load_ms > 500) AS slow
 FROM clicks GROUP BY page;
 
+CREATE MATERIALIZED VIEW IF NOT EXISTS slowest AS
+SELECT window_start, page, max(load_ms) AS worst_ms
+FROM TUMBLE(clicks, ts, INTERVAL '10 seconds') GROUP BY window_start, page
+EMIT ON WINDOW CLOSE;
+
+CREATE SINK IF NOT EXISTS archive FROM traffic WITH (connector = 'file', path = 'traffic', format = 'csv');
+
 CREATE STREAM IF NOT EXISTS requests (ts timestamptz, line text, WATERMARK FOR ts AS ts) WITH (retention = '10 minutes');
 
 CREATE MATERIALIZED VIEW IF NOT EXISTS crawlers WITH (latency_target = '100 ms', shed = 'tuples') AS
@@ -52,6 +59,7 @@ Every minute, a burst of requests is more than the view crawlers can take. Watch
 const PAGES: [(&str, u32, f64); 4] = [("/", 8, 40.0), ("/search", 5, 180.0), ("/cart", 2, 90.0), ("/pay", 1, 320.0)];
 const COUNTRIES: [&str; 5] = ["BR", "DE", "IN", "JP", "US"];
 const VISITORS: usize = 20_000;
+const STRAGGLERS: f64 = 0.001;
 const PERIOD: Duration = Duration::from_millis(100);
 /// In periods: the first burst comes soon.
 const MINUTE: u64 = 600;
@@ -61,13 +69,18 @@ const CALM_ROWS: usize = 20;
 const BURST_ROWS_A_CORE: usize = 5000;
 
 /// Makes the views, says how to look at them, and feeds them until `shutdown`.
-pub async fn start(database: &Database, address: SocketAddr, shutdown: CancellationToken) -> Result<JoinHandle<()>> {
+pub async fn start(
+    database: &Database,
+    address: SocketAddr,
+    console: Option<SocketAddr>,
+    shutdown: CancellationToken,
+) -> Result<JoinHandle<()>> {
     let (mut session, mut notices) = database.session(Settings::new("weir", "weir"));
     tokio::spawn(async move { while notices.recv().await.is_some() {} });
-    if let Err(error) = run(&mut session, SCHEMA).await {
-        session.close().await;
-        return Err(error);
-    }
+    session.run(SCHEMA).await?;
+    console.inspect(|console| {
+        println!("Open the console at http://{console}/, pick the view crawlers, and choose Chart.\n")
+    });
     println!(
         "Connect with:\n\n    psql -h {} -p {} -U weir\n\nand try:\n\n{SUGGESTIONS}\n",
         address.ip(),
@@ -82,7 +95,7 @@ pub async fn start(database: &Database, address: SocketAddr, shutdown: Cancellat
         while shutdown.run_until_cancelled(ticks.tick()).await.is_some() {
             let period = started.elapsed().div_duration_f64(PERIOD) as u64;
             let requests = insert_requests(if BURST.contains(&(period % MINUTE)) { burst_rows } else { CALM_ROWS });
-            if let Err(error) = run(&mut session, &format!("{}; {requests}", insert_clicks())).await {
+            if let Err(error) = insert(&mut session, [insert_clicks(), requests]).await {
                 tracing::warn!("the demo's traffic has stopped: {error}");
                 break;
             }
@@ -91,11 +104,9 @@ pub async fn start(database: &Database, address: SocketAddr, shutdown: Cancellat
     }))
 }
 
-async fn run(session: &mut Session, text: &str) -> Result<()> {
-    for statement in weir::sql::parse(text)? {
-        let prepared = session.prepare(statement, &[])?;
-        session.execute(&prepared, Vec::new()).await?;
-        session.sync().await?;
+async fn insert(session: &mut Session, statements: [String; 2]) -> Result<()> {
+    for statement in statements {
+        session.run(&statement).await?;
     }
     Ok(())
 }
@@ -108,11 +119,12 @@ fn insert_requests(rows: usize) -> String {
     )
 }
 
-/// The clicks are a little out of order, but within the watermark's delay.
+/// The clicks are a little out of order, and a few are late.
 fn insert_clicks() -> String {
     let now = chrono::Utc::now();
     let click = |_| {
-        let ts = now - Duration::from_millis(rand::random_range(0..800));
+        let delay_ms_max = if rand::random_bool(STRAGGLERS) { 10_000 } else { 800 };
+        let ts = now - Duration::from_millis(rand::random_range(0..delay_ms_max));
         let (page, _, usual_ms) = PAGES.choose_weighted(&mut rand::rng(), |page| page.1).unwrap_or(&PAGES[0]);
         let load_ms = usual_ms * (0.5 - (1.0 - rand::random::<f64>()).ln() / 2.0);
         let visitor = rand::random_range(0..VISITORS);

@@ -107,6 +107,7 @@ impl SqlState {
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const QUERY_CANCELED: Self = Self(*b"57014");
     pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
+    pub const CANNOT_CONNECT_NOW: Self = Self(*b"57P03");
     pub const IO_ERROR: Self = Self(*b"58030");
     pub const UNDEFINED_FILE: Self = Self(*b"58P01");
     pub const SNAPSHOT_TOO_OLD: Self = Self(*b"72000");

@@ -5,7 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`wire`] | speaks the PostgreSQL protocol |
-//! | [`console`] | the HTTP port: health checks and `POST /ingest` |
+//! | [`console`] | the HTTP port: the web console, its API, metrics and health checks |
 //! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, drives connectors, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
 //! | [`connectors`] | sources and sinks |

@@ -3,21 +3,22 @@
 mod demo;
 mod memory;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use futures::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use weir::connectors::Connectors;
-use weir::console::{self, Access};
+use weir::console::{self, Access, Opening};
 use weir::coordinator::{Config, Database};
 use weir::error::{Error, Result, SqlState};
 
@@ -40,6 +41,8 @@ enum Command {
     Serve(Flags),
     /// Run a server with generated traffic and a few live views
     Demo(Flags),
+    /// Print the script that completes weir's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -52,7 +55,7 @@ struct Flags {
     /// Where psql and drivers connect; port 0 takes a free one
     #[arg(long, env = "WEIR_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:5480", value_parser = address)]
     listen: SocketAddr,
-    /// Where GET /health and POST /ingest/NAME are answered
+    /// Where the console, the HTTP API, /metrics and the health checks are
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR|off", default_value = "127.0.0.1:5481", value_parser = http)]
     http: Http,
     /// A name that HTTP clients may call the server by, beside localhost and its address
@@ -94,7 +97,12 @@ fn main() -> ExitCode {
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
 
-    let Err(error) = run(cli.command) else { return ExitCode::SUCCESS };
+    let outcome = match cli.command {
+        Command::Serve(flags) => run(&flags, false),
+        Command::Demo(flags) => run(&flags, true),
+        Command::Completions { shell } => print_completions(shell),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error}");
     for (label, text) in [("detail", &error.detail), ("hint", &error.hint)] {
         text.iter().for_each(|text| eprintln!("{label}: {text}"));
@@ -102,10 +110,15 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(command: Command) -> Result<()> {
-    let is_demo = matches!(command, Command::Demo(_));
-    let (Command::Serve(flags) | Command::Demo(flags)) = command;
-    let password = password(&flags)?;
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // It would panic if it wrote to a closed pipe itself.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+    std::io::stdout().write_all(&script).map_err(|error| failed("print the script", error))
+}
+
+fn run(flags: &Flags, is_demo: bool) -> Result<()> {
+    let password = password(flags)?;
     raise_open_file_limit();
 
     let temporary = (is_demo && flags.data.is_none()).then(|| tempfile::TempDir::with_prefix("weir-demo-"));
@@ -123,31 +136,42 @@ fn run(command: Command) -> Result<()> {
     let runtime = runtime.map_err(|error| failed("start threads", error))?;
     let _within_runtime = runtime.enter();
 
+    // The HTTP port comes first, so that a long recovery is not taken for a hang.
+    let (opening, shutdown) = (Opening::default(), CancellationToken::new());
+    let http = runtime.block_on(start_http(flags, &opening, password.clone(), shutdown.clone()))?;
+
     tracing::info!(workers, memory_limit = %ByteSize(memory_limit_bytes), "opening {}", data.display());
     let connectors = Connectors::new(files.clone());
     let database = Database::open(Config { data, workers, memory_limit_bytes, connectors })?;
-    let served = make_directories(&files)
-        .and_then(|()| runtime.block_on(serve(&flags, &database, password.as_deref(), is_demo)));
+    let served = make_directories(&files).and_then(|()| {
+        runtime.block_on(async {
+            on_signal(shutdown.clone()).map_err(|error| failed("handle signals", error))?;
+            let (listener, address) = bind(flags.listen, "Choose another address with --listen.").await?;
+            let traffic = is_demo.then(|| demo::start(&database, address, http, shutdown.clone()));
+            let traffic = OptionFuture::from(traffic).await.transpose()?;
+            opening.get_or_init(|| database.clone());
+            tracing::info!("listening on {address}");
+            weir::wire::serve(listener, database.clone(), password.as_deref(), shutdown).await?;
+            OptionFuture::from(traffic).await.transpose().map(drop).map_err(Error::internal)
+        })
+    });
     let closed = database.close();
     served.and(closed).inspect(|()| tracing::info!("stopped"))
 }
 
-async fn serve(flags: &Flags, database: &Database, password: Option<&str>, is_demo: bool) -> Result<()> {
-    let shutdown = on_signal().map_err(|error| failed("handle signals", error))?;
-    let (listener, address) = bind(flags.listen, "Choose another address with --listen.").await?;
-    if let Http(Some(address)) = flags.http {
-        let (listener, address) = bind(address, "Choose another address with --http, or use --http off.").await?;
-        tracing::info!("health checks at http://{address}/health, and rows are taken at /ingest/NAME");
-        let access = Access { password: password.map(String::from), hosts: flags.http_host.clone() };
-        tokio::spawn(shutdown.clone().run_until_cancelled_owned(console::serve(listener, database.clone(), access)));
-    }
-    let traffic = if is_demo { Some(demo::start(database, address, shutdown.clone()).await?) } else { None };
-    tracing::info!("listening on {address}");
-    weir::wire::serve(listener, database.clone(), password, shutdown).await?;
-    match traffic {
-        Some(traffic) => traffic.await.map_err(Error::internal),
-        None => Ok(()),
-    }
+/// Gives the address, unless the port is off.
+async fn start_http(
+    flags: &Flags,
+    database: &Opening,
+    password: Option<String>,
+    shutdown: CancellationToken,
+) -> Result<Option<SocketAddr>> {
+    let Http(Some(address)) = flags.http else { return Ok(None) };
+    let (listener, address) = bind(address, "Choose another address with --http, or use --http off.").await?;
+    tracing::info!("the console is at http://{address}/");
+    let access = Access { password, hosts: flags.http_host.clone() };
+    tokio::spawn(shutdown.run_until_cancelled_owned(console::serve(listener, database.clone(), access)));
+    Ok(Some(address))
 }
 
 async fn bind(address: SocketAddr, hint: &str) -> Result<(TcpListener, SocketAddr)> {
@@ -156,11 +180,9 @@ async fn bind(address: SocketAddr, hint: &str) -> Result<(TcpListener, SocketAdd
     Ok((listener, address))
 }
 
-/// Cancelled by SIGTERM or Ctrl-C. A second signal ends the process at once, which loses nothing but time.
-fn on_signal() -> std::io::Result<CancellationToken> {
+/// Has SIGTERM or Ctrl-C cancel `trigger`. A second signal ends the process at once, which loses nothing but time.
+fn on_signal(trigger: CancellationToken) -> std::io::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = CancellationToken::new();
-    let trigger = shutdown.clone();
     tokio::spawn(async move {
         loop {
             tokio::select! {
@@ -175,7 +197,7 @@ fn on_signal() -> std::io::Result<CancellationToken> {
             trigger.cancel();
         }
     });
-    Ok(shutdown)
+    Ok(())
 }
 
 /// It has no flag, as other users can see a process's arguments.

@@ -15,6 +15,7 @@
 #[path = "../../sql-tests/harness/mod.rs"]
 pub mod harness;
 
+mod console;
 mod copy;
 mod duckdb;
 mod fanout;
@@ -65,6 +66,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("pattern", patterns::run),
     ("reach", reach::run),
     ("start", start::run),
+    ("console", console::run),
     ("spill", state::spill),
     ("restart", state::restart),
     ("background", state::background),

@@ -2,6 +2,7 @@
 //!
 //! Whatever goes wrong here panics, and whatever was started is stopped when it is dropped.
 
+pub mod browser;
 mod client;
 mod drivers;
 pub mod flights;

@@ -91,6 +91,10 @@ impl SystemRelation {
                 ("rows_in", BigInt),
                 ("rows_out", BigInt),
                 ("detail", Text),
+                ("inputs", SqlType::Array(Box::new(BigInt))),
+                ("input_rates", SqlType::Array(Box::new(Double))),
+                ("scans", Text),
+                ("output_of", SqlType::Array(Box::new(Text))),
             ],
             Self::PlanChanges => &[
                 ("at", TimestampTz),

@@ -1,6 +1,7 @@
 //! Who may use the HTTP port: whoever could log in on the wire, and no page that a browser has from elsewhere.
 //!
-//! Such a page sends its own Origin; or, if its owner has pointed its name at this machine, its own Host.
+//! Such a page sends its own Origin, or for an image or a frame, Sec-Fetch-Site; or, if its owner has pointed its name at
+//! this machine, its own Host.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
@@ -43,27 +44,44 @@ impl Access {
     }
 }
 
-pub async fn check(
+fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+fn foreign(message: &str, hint: &str) -> Refusal {
+    Refusal(StatusCode::FORBIDDEN, Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).with_hint(hint))
+}
+
+/// Enough for the console's files, which hold no data, and to which any site may link.
+pub async fn check_host(
     State(access): State<Arc<Access>>,
     Extension(local): Extension<SocketAddr>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let foreign = |message: &str, hint: &str| {
-        Err(Refusal(StatusCode::FORBIDDEN, Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).with_hint(hint)))
-    };
-    let headers = request.headers();
-    let text = |name: HeaderName| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = text(header::HOST).unwrap_or_default();
-    if !access.is_own(host, local) {
-        return foreign("the Host is not this server", "Use its address, or start it with --http-host NAME.");
+    if !access.is_own(text(request.headers(), header::HOST).unwrap_or_default(), local) {
+        return Err(foreign("the Host is not this server", "Use its address, or start it with --http-host NAME."));
     }
+    Ok(next.run(request).await)
+}
+
+/// It relies on [`check_host`].
+pub async fn check_caller(
+    State(access): State<Arc<Access>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let headers = request.headers();
+    let host = text(headers, header::HOST).unwrap_or_default();
     let is_own_page =
         |origin: &str| origin.split_once("://").is_some_and(|(_, place)| place.eq_ignore_ascii_case(host));
-    if !text(header::ORIGIN).is_none_or(is_own_page) {
-        return foreign("the Origin is not this server", "A page from another site cannot write to Weir.");
+    let is_own_site = |site: &str| matches!(site, "same-origin" | "none");
+    if !text(headers, header::ORIGIN).is_none_or(is_own_page)
+        || !text(headers, "sec-fetch-site").is_none_or(is_own_site)
+    {
+        return Err(foreign("the Origin is not this server", "A page from another site cannot use Weir."));
     }
-    if !access.admits(text(header::AUTHORIZATION)) {
+    if !access.admits(text(headers, header::AUTHORIZATION)) {
         let error = Error::new(SqlState::INVALID_PASSWORD, "password authentication failed")
             .with_hint("Use Basic authentication as the user weir, with the server's WEIR_PASSWORD.");
         return Err(Refusal(StatusCode::UNAUTHORIZED, error));

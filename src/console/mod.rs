@@ -1,42 +1,58 @@
-//! The HTTP port: `GET /health`, which is answered once recovery is over, and `POST /ingest/NAME`.
+//! The HTTP port: the console's page, the API that it runs on, and what monitoring needs.
 //!
-//! All but the health check is behind the `guard`.
+//! | Path | Module | Behind |
+//! |---|---|---|
+//! | `GET /health`, `GET /ready` | here | nothing |
+//! | `GET /`, and the page's files | `assets` | the `guard`'s check of Host |
+//! | `POST /sql` | `sql`, `live` | the whole `guard` |
+//! | `GET /subscribe/NAME` | `events` | the whole `guard` |
+//! | `POST /ingest/NAME` | `ingest` | the whole `guard` |
+//! | `GET /metrics` | `metrics` | the whole `guard` |
+//!
+//! The page and the metrics know only what SQL tells any user. The port answers while the database still recovers.
 
+mod assets;
+mod events;
 mod guard;
 mod ingest;
+mod live;
+mod metrics;
+mod request;
+mod response;
+mod sql;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Extension, Json, Router, middleware};
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tower_layer::Layer;
 
 pub use self::guard::Access;
+use self::response::Refusal;
 use crate::connectors::listener::attend_each;
-use crate::coordinator::Database;
-use crate::error::Error;
+use crate::coordinator::{Database, Notice, Session, Settings};
+use crate::error::{Error, Result, SqlState};
 
 const CONNECTIONS_MAX: usize = 1000;
 /// For a request's head, and so for a connection that is idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Empty until recovery is over.
+pub type Opening = Arc<OnceLock<Database>>;
+
 /// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, database: Database, access: Access) {
-    // So that a probe need not parse anything to find the end of the answer.
-    let closing =
-        |status: StatusCode, text: &'static str| async move || (status, [(header::CONNECTION, "close")], text);
-    let router = Router::new()
-        .route("/ingest/{name}", post(ingest::post).with_state(ingest::Gate::new(database)))
-        .route_layer(middleware::from_fn_with_state(Arc::new(access), guard::check))
-        .route("/health", get(closing(StatusCode::OK, "ok\n")))
-        .fallback(closing(StatusCode::NOT_FOUND, "Only GET /health and POST /ingest/NAME are served.\n"));
+pub async fn serve(listener: TcpListener, database: Opening, access: Access) {
+    let router = routes(database, Arc::new(access));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);
     let attend = |stream: TcpStream, _| {
@@ -50,30 +66,40 @@ pub async fn serve(listener: TcpListener, database: Database, access: Access) {
     attend_each(&listener, CONNECTIONS_MAX, attend).await
 }
 
-/// An error, as JSON with the fields that the wire has.
-struct Refusal(StatusCode, Error);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let status = match error.state.code() {
-            "42P01" => StatusCode::NOT_FOUND,
-            "42710" => StatusCode::UNPROCESSABLE_ENTITY,
-            code => match &code[..2] {
-                "40" | "53" | "57" | "58" => StatusCode::SERVICE_UNAVAILABLE,
-                "XX" => StatusCode::INTERNAL_SERVER_ERROR,
-                _ => StatusCode::BAD_REQUEST,
-            },
-        };
-        Self(status, error)
-    }
+fn routes(database: Opening, access: Arc<Access>) -> Router {
+    // So that a probe need not parse anything to find the end of the answer.
+    let closing = |status: StatusCode, text: String| (status, [(header::CONNECTION, "close")], text);
+    let ready = async move |State(database): State<Opening>| match opened(&database).and_then(Database::check_sound) {
+        Ok(()) => closing(StatusCode::OK, "ready\n".into()),
+        // The cause may name a file, and this is told to anyone.
+        Err(error) => closing(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", error.state.code())),
+    };
+    Router::new()
+        .route("/sql", post(sql::post))
+        .route("/subscribe/{name}", get(events::get))
+        .route("/ingest/{name}", post(ingest::post))
+        .route("/metrics", get(metrics::get))
+        .with_state(request::Room::default())
+        .route_layer(from_fn_with_state(database.clone(), with_database))
+        .route_layer(from_fn_with_state(access.clone(), guard::check_caller))
+        .merge(assets::routes())
+        .route_layer(from_fn_with_state(access, guard::check_host))
+        .route("/health", get(async move || closing(StatusCode::OK, "ok\n".into())))
+        .route("/ready", get(ready).with_state(database))
+        .fallback(async move || closing(StatusCode::NOT_FOUND, "Nothing is here. The console is at /.\n".into()))
+        .layer(map_response(response::confined))
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let Self(status, error) = self;
-        let body = serde_json::json!({"error": error.message, "code": error.state, "detail": error.detail, "hint": error.hint});
-        let challenge =
-            (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"weir\"")]);
-        (status, challenge, Json(body)).into_response()
-    }
+fn opened(database: &Opening) -> Result<&Database> {
+    database.get().ok_or_else(|| Error::new(SqlState::CANNOT_CONNECT_NOW, "the server is starting up"))
+}
+
+async fn with_database(State(database): State<Opening>, mut request: Request, next: Next) -> Result<Response, Refusal> {
+    request.extensions_mut().insert(opened(&database)?.clone());
+    Ok(next.run(request).await)
+}
+
+/// Each request has its own.
+fn session(database: &Database) -> (Session, mpsc::Receiver<Notice>) {
+    database.session(Settings::new("weir", "weir"))
 }

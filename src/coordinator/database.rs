@@ -126,6 +126,11 @@ impl Database {
         ingest(&self.0.engine, request).await
     }
 
+    /// Fails once a fault has left it unable to commit until it is opened again.
+    pub fn check_sound(&self) -> Result<()> {
+        self.0.engine.check_sound()
+    }
+
     /// Finishes the commits that are waiting, writes a checkpoint and stops.
     pub fn close(&self) -> Result<()> {
         let engine = &self.0.engine;

@@ -6,7 +6,7 @@
 //!    └──────────── read, subscription ◄──── streams, tables ───────── views
 //! ```
 //!
-//! * A connection's side: `session`, `prepared`, `transaction`, then `write`, `table`, `copy`, `ddl`,
+//! * A connection's side: `session`, `script`, `prepared`, `transaction`, then `write`, `table`, `copy`, `ddl`,
 //!   `replace`, `function`, `query`, `explain`, `subscription`, `cursor` and `system` for each kind of statement.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
@@ -45,6 +45,7 @@ mod registry;
 mod repair;
 mod replace;
 mod response;
+mod script;
 mod sequencer;
 mod session;
 mod settings;
@@ -64,6 +65,7 @@ pub use self::copy::CopyIn;
 pub use self::database::{Config, Database};
 pub use self::prepared::Prepared;
 pub use self::response::{Batch, Notice, Response, Rows, RowsTag, TransactionStatus};
+pub use self::script::Answer;
 pub use self::session::Session;
 pub use self::settings::Settings;
 pub use self::sources::Ingest;

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, ListBuilder, RecordBatch, StringViewArray,
-    StringViewBuilder, TimestampMicrosecondArray,
+    ArrayRef, AsArray, BooleanArray, Float64Array, Float64Builder, Int64Array, Int64Builder, ListBuilder, RecordBatch,
+    StringViewArray, StringViewBuilder, TimestampMicrosecondArray,
 };
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 
@@ -20,7 +20,8 @@ use super::{Session, consumers, monitor, sources};
 use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
 use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
 use crate::error::Result;
-use crate::plan::{Field, NO_WATERMARK, VertexId};
+use crate::optimizer::Operator;
+use crate::plan::{Field, NO_WATERMARK, Operation, RelationId, VertexId};
 use crate::relations::Chunk;
 use crate::runtime::Graph;
 
@@ -83,7 +84,11 @@ pub fn counts<T>(rows: &[T], value: impl Fn(&T) -> u64) -> ArrayRef {
 }
 
 pub fn numbers<T>(rows: &[T], value: impl Fn(&T) -> Option<f64>) -> ArrayRef {
-    Arc::new(rows.iter().map(|row| Some((value(row)? * 1000.0).round() / 1000.0)).collect::<Float64Array>())
+    Arc::new(rows.iter().map(|row| value(row).map(rounded)).collect::<Float64Array>())
+}
+
+fn rounded(number: f64) -> f64 {
+    (number * 1000.0).round() / 1000.0
 }
 
 fn times<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
@@ -183,12 +188,23 @@ fn operators(engine: &Engine) -> Vec<ArrayRef> {
         .concat();
     let names: HashMap<_, _> =
         engine.registry.entries().iter().map(|it| (it.definition.id, it.definition.full_name())).collect();
-    let mut views = ListBuilder::new(StringViewBuilder::new());
-    operators.iter().for_each(|it| views.append_value(it.views.iter().filter_map(|view| names.get(view)).map(Some)));
+    let named = |views_of: fn(&Operator) -> &Vec<RelationId>| {
+        let mut lists = ListBuilder::new(StringViewBuilder::new());
+        for operator in &operators {
+            lists.append_value(views_of(operator).iter().filter_map(|view| names.get(view)).map(Some));
+        }
+        Arc::new(lists.finish()) as ArrayRef
+    };
+    let (mut inputs, mut input_rates) =
+        (ListBuilder::new(Int64Builder::new()), ListBuilder::new(Float64Builder::new()));
+    for operator in &operators {
+        inputs.append_value(operator.inputs.iter().map(|(input, _)| Some(*input as i64)));
+        input_rates.append_value(operator.inputs.iter().map(|(_, rate)| Some(rounded(*rate))));
+    }
     vec![
         counts(&operators, |it| it.id),
         texts(&operators, |it| Some(it.vertex.operation.kind().into())),
-        Arc::new(views.finish()),
+        named(|it| &it.views),
         numbers(&operators, |it| Some(it.rate.all_rows_in())),
         numbers(&operators, |it| Some(it.rate.rows_out)),
         numbers(&operators, |it| it.selectivity),
@@ -199,6 +215,13 @@ fn operators(engine: &Engine) -> Vec<ArrayRef> {
         counts(&operators, |it| it.total.rows_in.iter().sum()),
         counts(&operators, |it| it.total.rows_out),
         texts(&operators, |it| Some(it.vertex.describe(&|id| names.get(&id).cloned().unwrap_or_default(), &it.order))),
+        Arc::new(inputs.finish()),
+        Arc::new(input_rates.finish()),
+        texts(&operators, |it| match &it.vertex.operation {
+            Operation::Scan { relation, .. } => names.get(relation).cloned(),
+            _ => None,
+        }),
+        named(|it| &it.outputs),
     ]
 }
 

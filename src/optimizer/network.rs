@@ -256,6 +256,10 @@ impl Network {
 
     /// The vertices that do any work, in order of age.
     pub fn operators(&self, now: Instant) -> Vec<Operator> {
+        let mut outputs = HashMap::<VertexId, Vec<RelationId>>::new();
+        for (view, last) in self.views.iter().filter_map(|(id, view)| Some((id, view.vertices.last()?))) {
+            outputs.entry(self.doer(*last)).or_default().push(*view);
+        }
         let working = self.entries.iter().filter(|(id, _)| !self.is_bypassed(**id));
         let describe = |(id, Entry { vertex, views, rates, order, .. }): (&VertexId, &Entry)| Operator {
             id: *id,
@@ -265,10 +269,27 @@ impl Network {
             selectivity: rates.selectivity(),
             total: rates.total,
             order: order.clone(),
+            inputs: self.feeders(*id, now),
+            outputs: outputs.remove(id).unwrap_or_default(),
         };
         let mut operators: Vec<Operator> = working.map(describe).collect();
         operators.sort_unstable_by_key(|operator| operator.id);
         operators
+    }
+
+    /// The vertex itself, or the fan that does its work.
+    fn doer(&self, id: VertexId) -> VertexId {
+        self.entries[&id].fan.filter(|_| self.is_bypassed(id)).unwrap_or(id)
+    }
+
+    /// Where a working vertex really gets its rows, and how many a second from each.
+    fn feeders(&self, id: VertexId, now: Instant) -> Vec<(VertexId, f64)> {
+        let Entry { vertex, fan, rates, .. } = &self.entries[&id];
+        let rate = |input: &VertexId| match vertex.inputs.len() {
+            1 => rates.rate(now).all_rows_in(),
+            _ => self.entries[input].rates.rate(now).rows_out,
+        };
+        vertex.inputs.iter().map(|input| (fan.unwrap_or_else(|| self.doer(*input)), rate(input))).collect()
     }
 
     /// Whether a fan does all of its work.
@@ -295,4 +316,8 @@ pub struct Operator {
     pub total: Meter,
     /// Of its conditions.
     pub order: Vec<usize>,
+    /// Each with its rows a second.
+    pub inputs: Vec<(VertexId, f64)>,
+    /// The views whose changes it gives.
+    pub outputs: Vec<RelationId>,
 }

@@ -28,4 +28,4 @@ pub mod write;
 
 pub use self::function::register_function;
 pub use self::namespace::{Namespace, Scanned, cannot_read};
-pub use self::parser::parse;
+pub use self::parser::{parse, quote_name};
