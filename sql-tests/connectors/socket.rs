@@ -92,3 +92,38 @@ fn a_port_is_held_from_create_to_drop() {
     assert_eq!(client.row("SELECT * FROM b"), "hello");
     assert_eq!(client.error(&create("c", 0).replace("')", "', retention = '0')")).code, "0A000");
 }
+
+#[test]
+fn without_following_it_finishes_when_its_senders_have() {
+    let mut server = Server::start();
+    let mut client = server.connect();
+    let create = "CREATE STREAM s (ts timestamp, WATERMARK FOR ts AS ts - INTERVAL '1 hour')
+                  WITH (connector = 'socket', port = 0, format = 'csv', follow = false, senders = 2)";
+    assert_eq!(client.error(&create.replace("false", "true")).code, "22023");
+    client.run(create);
+    client.run(
+        "CREATE MATERIALIZED VIEW hourly AS SELECT count(*) FROM TUMBLE(s, ts, INTERVAL '1 hour')
+         GROUP BY window_start, window_end EMIT ON WINDOW CLOSE",
+    );
+    send(port_of(&mut client), "2024-01-01 10:00:00\n").unwrap();
+    server.restart(1);
+
+    let mut client = server.connect();
+    let port = port_of(&mut client);
+    let mut slow = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+    send(port, "2024-01-01 10:01:00\n").unwrap();
+    slow.write_all(b"2024-01-01 10:02:00").unwrap();
+    finish(slow).unwrap();
+    client.run("WAIT FOR s");
+    assert_eq!(client.rows("SELECT * FROM hourly"), ["3"]);
+
+    // The port is free again, one sender is the default, and one whose connection breaks does not count.
+    client.run("DROP STREAM s CASCADE");
+    client.run(&create.replace("port = 0", &format!("port = {port}")).replace(", senders = 2", ""));
+    let broken = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+    socket2::SockRef::from(&broken).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    drop(broken);
+    send(port, "2024-01-01 10:00:00\n").unwrap();
+    client.run("WAIT FOR s");
+    assert_eq!(client.row("SELECT status, note FROM weir.sources"), "finished|NULL");
+}

@@ -13,6 +13,8 @@ use weir::error::Result;
 use super::disk::Image;
 use super::engine::{Engine, Local};
 use super::{FAILURES, MOMENTS, random_fault, recover};
+use crate::connectors::sinks::lines_in;
+use crate::connectors::sinks::receiver::Receiver;
 use crate::workload::{Connection, for_each_seed};
 
 const FOLLOWED: [&str; 4] = ["FROM s", "FROM t", "FROM v", "AS SELECT sum(n) FROM s GROUP BY n % 3"];
@@ -82,7 +84,7 @@ impl Sink for Ledger {
 }
 
 pub fn connectors() -> Connectors {
-    let mut connectors = Connectors::default();
+    let mut connectors = Connectors::new(vec![std::env::temp_dir()]);
     connectors.add_sink("ledger", |settings, _| {
         let (name, prepares) = (settings.required("name")?.into(), settings.flag("prepares")? == Some(true));
         Ok(Ledger { name, prepares, written: Bag::new() })
@@ -146,6 +148,12 @@ fn a_sink_gets_each_change_once_and_an_ack_lasts() {
             setup.push(format!("CREATE SINK {sink} {followed} WITH ({options})"));
             sinks.push((sink, name, followed.strip_prefix("AS ").map_or(format!("SELECT * {followed}"), String::from)));
         }
+        let (receiver, files) = (Receiver::start(), tempfile::tempdir().unwrap());
+        let (url, path) = (receiver.url(), files.path().display());
+        setup.extend([
+            format!("CREATE SINK hook FROM s WITH (connector = 'webhook', url = '{url}/hook', snapshot = true, batch_rows = 1)"),
+            format!("CREATE SINK files FROM s WITH (connector = 'file', path = '{path}', format = 'raw', roll_interval = '5 ms')"),
+        ]);
         setup.iter().for_each(|sql| engine.connect().run(sql).unwrap());
 
         let (mut jobs, mut last) = (Jobs::default(), 0);
@@ -176,6 +184,10 @@ fn a_sink_gets_each_change_once_and_an_ack_lasts() {
                 let expected = bag(&mut connection, query);
                 assert_eq!(DESTINATIONS.lock()[name].committed, expected, "{sink}: {query}");
             }
+            connection.run("WAIT FOR hook, files").unwrap();
+            let written = connection.rows("SELECT n FROM s ORDER BY n").unwrap().concat();
+            assert_eq!(lines_in(files.path(), "txt"), written);
+            assert_eq!(receiver.bodies("/hook"), Vec::from_iter(written.iter().map(|n| format!("[{{\"n\":{n}}}]"))));
             jobs.take(&engine, last, true).unwrap();
             assert_eq!(jobs.handled, bag(&mut connection, "SELECT * FROM s").into_keys().collect());
         }

@@ -85,6 +85,14 @@ impl Definition {
         self.materialized().is_some() && self.consumer().is_some() && self.sink_mode() != Some(SinkMode::Complete)
     }
 
+    /// Whether a consumer holds the history that it has yet to deliver. One that writes whole results needs it only to
+    /// measure its lag, or to know that nothing has changed since it was made.
+    pub fn holds_history(&self) -> bool {
+        self.sink_mode() != Some(SinkMode::Complete)
+            || self.options.written.contains_key("max_lag")
+            || self.consumer().is_some_and(|consumer| !consumer.snapshot)
+    }
+
     /// Whether no two of its rows agree on all of `columns`.
     pub fn is_unique_on(&self, columns: &[usize]) -> bool {
         self.traits().keys.iter().any(|key| key.iter().all(|column| columns.contains(column)))

@@ -30,7 +30,7 @@ use super::Settings;
 pub use crate::catalog::SinkMode;
 use crate::data::{Changes, Column, Keys, SqlType, Zone, batch_of, canonical, schema_of};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{FileSystem, LocalDisk};
+use crate::storage::FileSystem;
 
 /// The name of the weights, where they are written as a column.
 pub const DIFF_COLUMN: &str = "_diff";
@@ -47,6 +47,9 @@ pub trait Sink: Send + 'static {
     async fn open(&mut self, _prepared: Option<&[u8]>) -> Result<Option<u64>> {
         Ok(None)
     }
+
+    /// In [`SinkMode::Complete`] this comes before `begin`, with the position of the result.
+    fn expect_result(&mut self, _position: u64) {}
 
     async fn begin(&mut self) -> Result<()> {
         Ok(())
@@ -82,7 +85,7 @@ pub trait Sink: Send + 'static {
 }
 
 /// What a sink is made for. None of it changes while the sink exists.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct SinkContext {
     /// 16 hexadecimal digits, which no other sink has, on this server or another.
     pub id: String,
@@ -96,12 +99,19 @@ pub struct SinkContext {
     pub zone: Zone,
     /// A directory that is the sink's own until it is dropped. See [`Self::make_scratch`].
     pub scratch: PathBuf,
+    /// What that directory is on.
+    pub disk: Arc<dyn FileSystem>,
 }
 
 impl SinkContext {
     /// Makes the sink's directory, durably, if it is missing.
     pub fn make_scratch(&self) -> std::io::Result<()> {
-        [&self.scratch.with_file_name(""), &self.scratch].into_iter().try_for_each(|it| LocalDisk.create_directory(it))
+        [&self.scratch.with_file_name(""), &self.scratch].into_iter().try_for_each(|it| self.disk.create_directory(it))
+    }
+
+    /// Words an error of that directory.
+    pub fn scratch_failed(&self, error: std::io::Error) -> Error {
+        Error::new(SqlState::IO_ERROR, format!("could not write in \"{}\": {error}", self.scratch.display()))
     }
 
     fn has_weights(&self) -> bool {

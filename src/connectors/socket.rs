@@ -3,6 +3,9 @@
 //! Nothing can be asked for again, so the connections and the lines that are not durable yet belong to the source, and
 //! outlast its runs: only the end of the server loses any. A connection is closed in order once all its lines are durable,
 //! and reset otherwise, so a sender can tell.
+//!
+//! The position is the number of senders that are done. Without `follow`, the source finishes once that is enough and no
+//! connection is open.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -17,12 +20,12 @@ use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::decoding::{decoded, decoder};
 use super::listener::attend_each;
-use super::{Decoded, Failure, Feed, Piece, Positions, Rejected, Settings, Source, SourceContext};
+use super::{Decoded, Failure, Feed, Piece, Position, Positions, Rejected, Settings, Source, SourceContext};
 use crate::error::{Error, Result, SqlState};
 use crate::format::{Decoder, Lines};
 
@@ -32,6 +35,8 @@ const READ_BYTES: usize = 512 << 10;
 pub struct Socket {
     address: SocketAddr,
     decoder: Decoder,
+    /// How many it waits for, unless it follows.
+    senders: Option<u64>,
     port: tokio::sync::Mutex<Option<Port>>,
     /// Sent to the coordinator and not durable yet, oldest first.
     unsettled: Arc<Mutex<VecDeque<Arc<Arrival>>>>,
@@ -54,16 +59,21 @@ enum Arrival {
 
 impl Socket {
     pub fn new(settings: &Settings, context: &SourceContext) -> Result<Self> {
-        if !context.follow {
-            return Err(Error::unsupported("follow = false on a socket", "A socket has no end. Leave the option out."));
-        }
         let port = settings.number("port", 0..=u16::MAX)?.ok_or_else(|| settings.missing("port"))?;
         let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
         let address = |text: &str| if text == "localhost" { Some(loopback) } else { text.parse().ok() };
         let host = settings.read("host", "Give one of this machine's IP addresses, or '0.0.0.0' for all.", address)?;
         let (address, decoder) = ((host.unwrap_or(loopback), port).into(), decoder(settings, context, None)?);
         decoder.require_lines()?;
-        Ok(Self { address, decoder, port: Default::default(), unsettled: Arc::default(), records_max: Arc::default() })
+        let senders = if context.follow { None } else { settings.number("senders", 1..=u64::MAX)?.or(Some(1)) };
+        Ok(Self {
+            address,
+            decoder,
+            senders,
+            port: Default::default(),
+            unsettled: Arc::default(),
+            records_max: Arc::default(),
+        })
     }
 
     async fn bind<'a>(&self, port: &'a mut Option<Port>) -> Result<&'a mut Port> {
@@ -80,8 +90,16 @@ impl Socket {
         Error::new(SqlState::IO_ERROR, format!("could not listen on {}: {error}", self.address))
     }
 
-    fn piece(&self, arrival: Arc<Arrival>) -> Piece {
-        let bytes = if let Arrival::Lines(_, lines) = &*arrival { lines.len() } else { 0 };
+    /// Counts the senders that are `done`.
+    fn piece(&self, arrival: Arc<Arrival>, done: &mut u64) -> Piece {
+        let (bytes, position) = match &*arrival {
+            Arrival::Lines(_, lines) => (lines.len(), Position::Unchanged),
+            _ if self.senders.is_none() => (0, Position::Unchanged),
+            Arrival::Refused(..) | Arrival::End(_) => {
+                *done += 1;
+                (0, Position::At(done.to_string()))
+            }
+        };
         let piece = Piece::new("").with_work(bytes, move |used| {
             Ok(match &*arrival {
                 &Arrival::Lines(peer, ref lines) => {
@@ -100,7 +118,7 @@ impl Socket {
                 durable.notify_one();
             }
         };
-        Piece { on_durable: Some(Box::new(settle)), ..piece }
+        Piece { position, on_durable: Some(Box::new(settle)), ..piece }
     }
 }
 
@@ -111,25 +129,32 @@ impl Source for Socket {
     }
 
     async fn run(&self, feed: Feed) -> Result<(), Failure> {
+        let mut done = feed.positions().get("").map_or(Ok(0), |count| count.parse()).map_err(Error::internal)?;
         let mut port = self.port.lock().await;
         let Port { listener, accepting } = self.bind(&mut port).await?;
         self.records_max.store(feed.records_max(), Relaxed);
         let (_, arrivals) = accepting.get_or_insert_with(|| {
             let (sender, arrivals) = mpsc::channel(4);
             let reader = Reader { decoder: self.decoder.clone(), records_max: self.records_max.clone(), sender };
-            (AbortOnDropHandle::new(tokio::spawn(accept(listener.clone(), reader))), arrivals)
+            let awaited = self.senders.map(|senders| senders.saturating_sub(done));
+            (AbortOnDropHandle::new(tokio::spawn(accept(listener.clone(), reader, awaited))), arrivals)
         });
         feed.note(Some(format!("listening on {}", listener.local_addr().map_err(|error| self.failed(error))?))).await?;
         feed.connected().await?;
         let again = self.unsettled.lock().clone();
         for arrival in again {
-            feed.send(self.piece(arrival)).await?;
+            feed.send(self.piece(arrival, &mut done)).await?;
         }
         while let Some(arrival) = arrivals.recv().await.map(Arc::new) {
             self.unsettled.lock().push_back(arrival.clone());
-            feed.send(self.piece(arrival)).await?;
+            feed.send(self.piece(arrival, &mut done)).await?;
         }
-        Err(Failure::Stop(Error::internal("a socket no longer accepts connections")))
+        if self.senders.is_none_or(|senders| done < senders) {
+            return Err(Failure::Stop(Error::internal("a socket no longer accepts connections")));
+        }
+        feed.flush().await?;
+        *port = None;
+        Ok(feed.note(None).await?)
     }
 
     async fn remove(&self, _: &Positions, _: bool) -> Result<()> {
@@ -148,12 +173,34 @@ struct Reader {
     sender: mpsc::Sender<Arrival>,
 }
 
-async fn accept(listener: Arc<TcpListener>, reader: Reader) {
-    attend_each(&listener, CONNECTIONS_MAX, |stream, peer| reader.clone().read(stream, peer)).await
+#[derive(Default)]
+struct Tally {
+    open: usize,
+    done: u64,
+}
+
+/// Returns when the `awaited` senders are done and no connection is open.
+async fn accept(listener: Arc<TcpListener>, reader: Reader, awaited: Option<u64>) {
+    let (tally, mut watched) = watch::channel(Tally::default());
+    let attend = |stream, peer| {
+        tally.send_modify(|tally| tally.open += 1);
+        let (reading, tally) = (reader.clone().read(stream, peer), tally.clone());
+        async move {
+            let outcome = reading.await;
+            tally.send_modify(|it| (it.open, it.done) = (it.open - 1, it.done + u64::from(outcome.is_some())));
+            outcome
+        }
+    };
+    let is_over = |tally: &Tally| tally.open == 0 && awaited.is_some_and(|awaited| tally.done >= awaited);
+    tokio::select! {
+        biased;
+        () = attend_each(&listener, CONNECTIONS_MAX, attend) => {}
+        _ = watched.wait_for(is_over) => {}
+    }
 }
 
 impl Reader {
-    /// A connection that breaks may have been cut anywhere, so its unfinished line is not read.
+    /// A connection that breaks may have been cut anywhere, so its unfinished line is not read, and its sender is not done.
     async fn read(self, mut stream: TcpStream, peer: SocketAddr) -> Option<()> {
         SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok()?;
         SockRef::from(&stream).set_keepalive(true).ok()?;
@@ -172,6 +219,7 @@ impl Reader {
         let durable = Arc::new(Notify::new());
         self.sender.send(Arrival::End(durable.clone())).await.ok()?;
         durable.notified().await;
-        SockRef::from(&stream).set_linger(None).ok()
+        _ = SockRef::from(&stream).set_linger(None);
+        Some(())
     }
 }

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, StatusCode, Url, redirect};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
 
 use super::{Encoding, Format, Settings, Sink, SinkContext, SinkMode};
 use crate::data::Changes;
@@ -15,6 +15,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::storage::Spool;
 
 const KEY_HEADER: &str = "idempotency-key";
+const CHECK_HEADER: &str = "weir-check";
 const BATCH_ROWS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 const WHOLE_BYTES_MAX: usize = 64 << 20;
@@ -47,9 +48,9 @@ fn failed(url: &Url, error: reqwest::Error) -> Error {
     unreachable(url, causes.last().unwrap_or(&error))
 }
 
-/// Whether it says that the login or the path is wrong, rather than the method or the moment.
+/// Whether it says that the login or the path is wrong, rather than the body or the moment.
 fn is_refusal(status: StatusCode) -> bool {
-    status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 404 | 410)
+    status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 404 | 405 | 407 | 410 | 501)
 }
 
 fn headers(settings: &Settings) -> Result<HeaderMap> {
@@ -117,24 +118,27 @@ impl Webhook {
         Ok(self.client.insert(builder.build().map_err(|error| failed(&self.url, error))?).clone())
     }
 
-    /// Asks with methods that have no effect. An endpoint that routes only POST may refuse HEAD, but then seldom OPTIONS too.
+    /// Posts no rows. In mode 'complete' an empty array would say that the result is empty, so there the body is empty.
     async fn probe(&mut self) -> Result<()> {
         let (client, url, timeout) = (self.client()?, &self.url, self.timeout.min(CHECK_TIMEOUT));
-        let ask = |method| {
-            let request = client.request(method, url.clone()).timeout(timeout);
-            async move { request.send().await.map(|answer| answer.status()).map_err(|error| failed(url, error)) }
-        };
-        let status = ask(Method::HEAD).await?;
-        // OPTIONS often needs no login, for the sake of browsers.
-        if status == StatusCode::UNAUTHORIZED || (is_refusal(status) && is_refusal(ask(Method::OPTIONS).await?)) {
-            return Err(unreachable(url, format!("it answered {status} to a HEAD request")));
+        let body = if self.context.mode == SinkMode::Complete { "" } else { "[]" };
+        let request = client.post(url.clone()).header(KEY_HEADER, format!("{}-check", self.context.id));
+        let request = request.header(CHECK_HEADER, "true").header(CONTENT_LENGTH, body.len()).body(body);
+        match request.timeout(timeout).send().await {
+            Ok(answer) if is_refusal(answer.status()) => {
+                Err(unreachable(url, format!("it answered {}", answer.status())))
+            }
+            Ok(_) => Ok(()),
+            Err(error) if error.is_timeout() || error.is_connect() => Err(failed(url, error)),
+            // A handler that expects rows may hang up. It is enough then that the address speaks HTTP.
+            Err(_) => client.head(url.clone()).timeout(timeout).send().await.map(drop).map_err(|it| failed(url, it)),
         }
-        Ok(())
     }
 
     /// Posts what is left of the spool for a position.
     async fn send(&mut self, position: u64) -> Result<()> {
-        let Some(spool) = Spool::open(self.context.scratch.join(position.to_string()))? else { return Ok(()) };
+        let SinkContext { disk, scratch, .. } = &self.context;
+        let Some(spool) = Spool::open(disk.clone(), scratch.join(position.to_string()))? else { return Ok(()) };
         let (client, url, id) = (self.client()?, &self.url, &self.context.id);
         let request = |offset| client.post(url.clone()).header(KEY_HEADER, format!("{id}-{position}-{offset}"));
         spool.drain(|offset, body| post(url, request(offset).body(body))).await
@@ -154,8 +158,7 @@ async fn post(url: &Url, request: RequestBuilder) -> Result<()> {
 #[async_trait]
 impl Sink for Webhook {
     async fn check(&mut self) -> Result<()> {
-        let hint =
-            "Check the URL and the login. If they are right, and the endpoint answers only POST, say check = false.";
+        let hint = "Check the URL and the login. If they are right, and the endpoint refuses a POST with no rows, say check = false.";
         if self.is_checked { self.probe().await.map_err(|error| error.with_hint(hint)) } else { Ok(()) }
     }
 
@@ -163,15 +166,16 @@ impl Sink for Webhook {
         if let Some(position) = prepared.and_then(<[u8]>::first_chunk) {
             self.send(u64::from_le_bytes(*position)).await?;
         }
-        _ = std::fs::remove_dir_all(&self.context.scratch);
-        let failed =
-            |error| Error::new(SqlState::IO_ERROR, format!("could not keep the requests of a webhook: {error}"));
-        self.context.make_scratch().map(|()| None).map_err(failed)
+        let SinkContext { disk, scratch, .. } = &self.context;
+        let names = self.context.make_scratch().and_then(|()| disk.list(scratch));
+        let emptied = names.and_then(|names| names.iter().try_for_each(|name| disk.remove(&scratch.join(name))));
+        emptied.map(|()| None).map_err(|error| self.context.scratch_failed(error))
     }
 
     async fn begin(&mut self) -> Result<()> {
         (self.body, self.rows) = (Vec::new(), 0);
-        Spool::create(self.context.scratch.join("draft")).map(|spool| self.spool = Some(spool))
+        Spool::create(self.context.disk.clone(), self.context.scratch.join("draft"))
+            .map(|spool| self.spool = Some(spool))
     }
 
     async fn write(&mut self, changes: &Changes) -> Result<()> {

@@ -86,13 +86,8 @@ fn max_lag_bytes(own: &Settings) -> Result<u64> {
 }
 
 fn check(sink: &Definition) -> Result<()> {
-    let has = |option: &str| sink.options.written.contains_key(option);
     match sink.sink_mode() {
         Some(_) if sink.columns.is_empty() => Err(Error::unsupported("a sink with no columns", "Select a column.")),
-        Some(SinkMode::Complete) if has("max_lag") || sink.consumer().is_some_and(|it| !it.snapshot) => {
-            Err(invalid("mode 'complete' takes neither max_lag nor snapshot = false")
-                .with_detail("It writes the whole of the newest result, and needs no history."))
-        }
         Some(SinkMode::Diff | SinkMode::Upsert)
             if sink.columns.iter().any(|stored| stored.column.name == DIFF_COLUMN) =>
         {

@@ -10,7 +10,7 @@
 //! ```
 //!
 //! Nothing refers to a file before that file is synced, and no file is deleted while the manifest or
-//! the log refers to it. All reads and writes but the index's and a sink's go through [`FileSystem`].
+//! the log refers to it. All reads and writes but the index's and a file sink's go through [`FileSystem`].
 
 mod frame;
 mod fs;
@@ -64,6 +64,10 @@ impl Storage {
             directory: directory.to_path_buf(),
             _lock: lock,
         })
+    }
+
+    pub fn disk(&self) -> Arc<dyn FileSystem> {
+        self.disk.clone()
     }
 }
 

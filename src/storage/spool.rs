@@ -4,46 +4,73 @@
 //! place, within one sector, and is not synced: after a power loss, messages may be taken again.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
-use super::{File, FileSystem, IoContext, LocalDisk, damaged};
+use super::{File, FileSystem, IoContext, damaged};
 use crate::error::Result;
 
 const KIND: &[u8; 4] = b"SPOO";
 const FIRST_MESSAGE: u64 = (FILE_HEADER_BYTES + FRAME_HEADER_BYTES + size_of::<u64>()) as u64;
+const WRITE_BYTES: usize = 1 << 20;
 
 pub struct Spool {
+    disk: Arc<dyn FileSystem>,
     file: Box<dyn File>,
     path: PathBuf,
     end: u64,
 }
 
 impl Spool {
-    pub fn create(path: PathBuf) -> Result<Self> {
-        let spool = Self { file: LocalDisk.create(&path).at(&path, "create")?, path, end: FIRST_MESSAGE };
+    pub fn create(disk: Arc<dyn FileSystem>, path: PathBuf) -> Result<Self> {
+        let spool = Self { file: disk.create(&path).at(&path, "create")?, disk, path, end: FIRST_MESSAGE };
         spool.file.write_at(0, &frame::file_header(KIND)).at(&spool.path, "write")?;
         spool.go_on_from(FIRST_MESSAGE).map(|()| spool)
     }
 
     pub fn push(&mut self, message: &[u8]) -> Result<()> {
-        self.write_frame(self.end, message).map(|end| self.end = end)
+        self.push_all(std::iter::once(message))
+    }
+
+    /// The same for many small ones, in few writes.
+    pub fn push_all(&mut self, messages: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<()> {
+        let (mut messages, mut bytes) = (messages.peekable(), Vec::new());
+        while let Some(message) = messages.next() {
+            append(&mut bytes, message.as_ref())?;
+            if bytes.len() >= WRITE_BYTES || messages.peek().is_none() {
+                self.file.write_at(self.end, &bytes).at(&self.path, "write")?;
+                self.end += std::mem::take(&mut bytes).len() as u64;
+            }
+        }
+        Ok(())
     }
 
     /// Makes it durable, under another name in `directory`.
     pub fn seal(self, directory: &Path, name: &str) -> Result<()> {
         self.file.sync().at(&self.path, "sync")?;
-        LocalDisk.rename(&self.path, &directory.join(name)).at(&self.path, "rename")?;
-        LocalDisk.sync_directory(directory).at(directory, "sync")
+        self.disk.rename(&self.path, &directory.join(name)).at(&self.path, "rename")?;
+        self.disk.sync_directory(directory).at(directory, "sync")
     }
 
     /// There is none once it has been drained.
-    pub fn open(path: PathBuf) -> Result<Option<Self>> {
-        let file = match LocalDisk.open(&path) {
+    pub fn open(disk: Arc<dyn FileSystem>, path: PathBuf) -> Result<Option<Self>> {
+        let file = match disk.open(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             other => other.at(&path, "open")?,
         };
         frame::check_file_header(&*file, &path, KIND)?;
-        Ok(Some(Self { end: file.size().at(&path, "read")?, file, path }))
+        Ok(Some(Self { end: file.size().at(&path, "read")?, disk, file, path }))
+    }
+
+    /// All its messages, which stay in it.
+    pub fn messages(&self) -> Result<Vec<Vec<u8>>> {
+        let (mut messages, mut offset) = (Vec::new(), FIRST_MESSAGE);
+        while offset < self.end {
+            let message = self.read_frame(offset)?;
+            offset += (FRAME_HEADER_BYTES + message.len()) as u64;
+            messages.push(message);
+        }
+        Ok(messages)
     }
 
     /// Gives each message that is left, with its offset, to `take`. Then it removes the file.
@@ -57,21 +84,13 @@ impl Spool {
             self.go_on_from(next)?;
             offset = next;
         }
-        LocalDisk.remove(&self.path).at(&self.path, "remove")
+        self.disk.remove(&self.path).at(&self.path, "remove")
     }
 
     fn go_on_from(&self, offset: u64) -> Result<()> {
-        self.write_frame(FILE_HEADER_BYTES as u64, &offset.to_le_bytes()).map(drop)
-    }
-
-    /// Returns where it ends.
-    fn write_frame(&self, offset: u64, payload: &[u8]) -> Result<u64> {
-        let mut bytes = Vec::with_capacity(FRAME_HEADER_BYTES + payload.len());
-        frame::append_frame(&mut bytes, |out| {
-            out.extend_from_slice(payload);
-            Ok(())
-        })?;
-        self.file.write_at(offset, &bytes).at(&self.path, "write").map(|()| offset + bytes.len() as u64)
+        let mut bytes = Vec::new();
+        append(&mut bytes, &offset.to_le_bytes())?;
+        self.file.write_at(FILE_HEADER_BYTES as u64, &bytes).at(&self.path, "write")
     }
 
     fn read_frame(&self, offset: u64) -> Result<Vec<u8>> {
@@ -81,4 +100,11 @@ impl Spool {
         self.file.read_at(offset, &mut bytes).at(&self.path, "read")?;
         frame::payload(&bytes, 0).map(Vec::from).ok_or_else(wrong)
     }
+}
+
+fn append(bytes: &mut Vec<u8>, payload: &[u8]) -> Result<()> {
+    frame::append_frame(bytes, |out| {
+        out.extend_from_slice(payload);
+        Ok(())
+    })
 }

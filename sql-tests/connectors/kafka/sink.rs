@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
@@ -5,6 +6,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
 use rdkafka::Message;
+use rdkafka::message::{Header, Headers, OwnedMessage};
 use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Code};
 use serde_json::{Value, json};
 
@@ -35,7 +37,39 @@ fn rows_are_appended_with_or_without_their_weights() {
     it.create("SINK out AS SELECT count(*) FROM s", ", format = 'csv', compression = 'zstd'");
     it.client.run("INSERT INTO s VALUES ('b', 2)");
     assert_eq!(it.delivered()[2..], ["NULL=1,2", "NULL=-1,2", "NULL=1,3"]);
-    assert_has(it.refusal("SINK whole FROM s", ", mode = 'complete'"), "0A000");
+}
+
+#[test]
+fn whole_results_are_marked_by_their_headers() {
+    let mut it = Setup::new(1, 1);
+    it.client.run("CREATE TABLE t (n int); INSERT INTO t VALUES (7), (7)");
+    it.create("SINK out FROM t", ", mode = 'complete', format = 'raw'");
+    let first = it.client.row("WAIT FOR out; SELECT weir.position()");
+    it.client.run("DELETE FROM t");
+    assert_eq!(it.delivered(), ["NULL=7", "NULL=7", "NULL=NULL"]);
+    let second = it.client.row("SELECT weir.position()");
+    let headers = |message: &OwnedMessage| {
+        let shown = |it: Header<&[u8]>| format!("{}={} ", it.key, String::from_utf8_lossy(it.value.unwrap()));
+        String::from_iter(message.headers().unwrap().iter().map(shown))
+    };
+    let expected = [(&first, ""), (&first, "weir-messages=2 "), (&second, "weir-messages=1 ")];
+    let expected = expected.map(|(position, count)| format!("weir-position={position} {count}"));
+    assert_eq!(Vec::from_iter(it.consume().iter().map(headers)), expected);
+}
+
+#[test]
+fn a_whole_result_deletes_the_keys_that_are_gone_also_after_a_crash() {
+    let mut it = Setup::new(1, 1);
+    it.client.run("CREATE TABLE t (k int); INSERT INTO t VALUES (1)");
+    it.create("SINK out FROM t", ", mode = 'complete', format = 'raw', key = 'k'");
+    it.client.run("WAIT FOR out");
+    it.client.run("UPDATE t SET k = 2");
+    assert_eq!(it.delivered(), ["1=1", "2=2", "1=NULL"]);
+    it.restart();
+    it.client.run("UPDATE t SET k = 3");
+    let messages = it.delivered();
+    let compacted = BTreeMap::from_iter(messages.iter().filter_map(|message| message.split_once('=')));
+    assert_eq!(Vec::from_iter(compacted), [("1", "NULL"), ("2", "NULL"), ("3", "3")]);
 }
 
 #[test]

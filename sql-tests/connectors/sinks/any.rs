@@ -228,3 +228,38 @@ fn show_create_makes_a_sink_again() {
         assert_eq!(it.client.run(&format!("SHOW CREATE {what}")).rows[0][1], Some(shown));
     }
 }
+
+#[test]
+fn without_a_snapshot_the_whole_result_is_first_written_when_it_changes() {
+    let mut it = Setup::new(&TABLE.replace(");", ") WITH (history = '0');"));
+    it.sink("rows", "FROM t", ", mode = 'complete', snapshot = false");
+    it.sink("top", "AS SELECT max(v) FROM t", ", mode = 'complete', snapshot = false");
+    it.run(&[STREAM, "INSERT INTO s VALUES (1, 1)", "CHECKPOINT"]);
+    it.restart();
+    it.run(&["WAIT FOR rows, top"]);
+    assert!(files_under(&it.server.data().join("files")).is_empty());
+    it.run(&["INSERT INTO t VALUES (2, 5)"]);
+    assert_eq!(it.sorted("rows"), ["1,10", "2,5"]);
+    assert!(it.lines("top").is_empty());
+    it.run(&["INSERT INTO t VALUES (3, 30)"]);
+    assert_eq!(it.lines("top"), ["30"]);
+}
+
+#[test]
+fn a_sink_of_whole_results_fails_only_at_a_max_lag_that_it_was_given() {
+    let mut it = Setup::new(TABLE);
+    it.sink("patient", "FROM t", ", mode = 'complete'");
+    it.sink("strict", "AS SELECT -k FROM t", ", mode = 'complete', max_lag = '10 kB'");
+    it.sink("altered", "FROM t", ", mode = 'complete'");
+    it.run(&["ALTER SINK altered SET (max_lag = '10 kB')", "WAIT FOR patient, strict, altered"]);
+    for sink in ["patient", "strict", "altered"] {
+        std::fs::remove_dir_all(it.directory(sink)).unwrap();
+        std::fs::write(it.directory(sink), "in the way").unwrap();
+    }
+    it.run(&["INSERT INTO t SELECT n, n FROM generate_series(2, 10000) n"]);
+    for sink in ["strict", "altered"] {
+        assert!(it.await_status(sink, "failed").contains("max_lag"));
+    }
+    std::fs::remove_file(it.directory("patient")).unwrap();
+    assert_eq!(it.lines("patient").len(), 10000);
+}

@@ -4,7 +4,7 @@ mod any;
 pub mod crashes;
 mod file;
 mod own;
-mod receiver;
+pub mod receiver;
 mod subscriptions;
 #[cfg(feature = "peers")]
 mod uploads;
@@ -27,7 +27,7 @@ fn finished(directory: &Path, extension: &str) -> Vec<PathBuf> {
     Vec::from_iter(files_under(directory).into_iter().filter(|file| file.extension().is_some_and(|it| it == extension)))
 }
 
-fn lines_in(directory: &Path, extension: &str) -> Vec<String> {
+pub fn lines_in(directory: &Path, extension: &str) -> Vec<String> {
     let text = String::from_iter(finished(directory, extension).iter().map(|it| std::fs::read_to_string(it).unwrap()));
     text.lines().map(String::from).collect()
 }

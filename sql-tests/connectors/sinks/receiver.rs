@@ -25,8 +25,9 @@ impl Request {
 struct Shared {
     requests: Mutex<Vec<Request>>,
     status: AtomicU16,
-    /// For other methods than POST, if not 405.
-    statuses: Mutex<HashMap<String, u16>>,
+    /// The bodies of the checks that CREATE and ALTER post, which are not among the requests.
+    checks: Mutex<Vec<String>>,
+    check_status: AtomicU16,
     is_closed: AtomicBool,
 }
 
@@ -40,6 +41,7 @@ impl Receiver {
         let (listener, shared) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap(), Arc::<Shared>::default());
         let receiver = Self { port: listener.local_addr().unwrap().port(), shared: shared.clone() };
         receiver.answer_with(200);
+        receiver.answer_checks_with(200);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(SeqCst)) {
                 let shared = shared.clone();
@@ -58,8 +60,13 @@ impl Receiver {
         self.shared.status.store(status, SeqCst);
     }
 
-    pub fn answer_probes_with(&self, head: u16, options: u16) {
-        *self.shared.statuses.lock() = HashMap::from([("HEAD".into(), head), ("OPTIONS".into(), options)]);
+    /// With 0 it hangs up.
+    pub fn answer_checks_with(&self, status: u16) {
+        self.shared.check_status.store(status, SeqCst);
+    }
+
+    pub fn checks(&self) -> Vec<String> {
+        self.shared.checks.lock().clone()
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -90,16 +97,20 @@ fn serve(mut stream: BufReader<TcpStream>, shared: &Shared) -> Option<()> {
         let line = lines.next()?;
         let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_owned(), value.to_owned()));
         let headers: HashMap<String, String> = lines.filter_map(header).collect();
-        let status = match line.split_once(' ')?.0 {
-            "POST" => {
-                let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
-                stream.read_exact(&mut body).ok()?;
-                let status = shared.status.load(SeqCst);
-                shared.requests.lock().push(Request { line, headers, body: String::from_utf8(body).unwrap() });
-                status
-            }
-            _ if headers.get("authorization").is_some_and(|login| login == "wrong") => 401,
-            method => shared.statuses.lock().get(method).copied().unwrap_or(405),
+        let mut body = vec![0; headers.get("content-length").map_or(Ok(0), |length| length.parse()).ok()?];
+        stream.read_exact(&mut body).ok()?;
+        let body = String::from_utf8(body).unwrap();
+        let status = if !line.starts_with("POST") {
+            200
+        } else if headers.get("authorization").is_some_and(|login| login == "wrong") {
+            401
+        } else if headers.contains_key("weir-check") {
+            shared.checks.lock().push(body);
+            Some(shared.check_status.load(SeqCst)).filter(|status| *status != 0)?
+        } else {
+            let status = shared.status.load(SeqCst);
+            shared.requests.lock().push(Request { line, headers, body });
+            status
         };
         if status != 0 {
             let answer = format!("HTTP/1.1 {status} X\r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n");

@@ -70,16 +70,20 @@ fn a_receiver_that_hangs_holds_up_neither_an_alter_a_drop_nor_a_stop() {
 }
 
 #[test]
-fn an_endpoint_that_refuses_fails_the_create_and_one_that_takes_only_post_does_not() {
+fn an_endpoint_that_refuses_a_post_of_no_rows_fails_the_create() {
     let (receiver, mut it) = (Receiver::start(), Setup::new(TABLE));
-    for (head, options) in [(401, 204), (403, 403), (404, 404), (308, 308)] {
-        receiver.answer_probes_with(head, options);
+    it.run(&[&hook("rows", &receiver, "snapshot = false")]);
+    it.run(&[&hook("whole", &receiver, "snapshot = false, mode = 'complete'")]);
+    assert_eq!(receiver.checks(), ["[]", ""]);
+    assert!(it.client.error("ALTER SINK rows SET (authorization = 'wrong')").message.contains("it answered 401"));
+    for status in [401, 403, 404, 405, 308] {
+        receiver.answer_checks_with(status);
         let error = it.client.error(&hook("out", &receiver, "snapshot = false"));
-        assert!(error.message.contains(&format!("it answered {head}")), "{error}");
+        assert!(error.message.contains(&format!("it answered {status}")), "{error}");
         it.run(&[&hook("out", &receiver, "snapshot = false, check = false"), "DROP SINK out"]);
     }
-    for (head, options) in [(200, 404), (404, 200), (403, 405), (400, 400), (501, 501), (503, 503)] {
-        receiver.answer_probes_with(head, options);
+    for status in [0, 204, 400, 422, 500, 503] {
+        receiver.answer_checks_with(status);
         it.run(&[&hook("out", &receiver, "snapshot = false"), "DROP SINK out"]);
     }
     assert_eq!(receiver.requests(), []);

@@ -8,6 +8,7 @@ mod debezium;
 mod messages;
 mod poller;
 mod replay;
+mod results;
 mod rows;
 mod sink;
 mod source;

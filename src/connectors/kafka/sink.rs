@@ -11,9 +11,11 @@ use async_trait::async_trait;
 use rdkafka::Offset;
 use rdkafka::consumer::{Consumer as _, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
 use super::cluster::{Complaints, PATIENCE, Topic, aside};
+use super::results::{Message, Results};
 use crate::connectors::decoding::Registry;
 use crate::connectors::encoding::{Encoding, Format};
 use crate::connectors::paths::Roots;
@@ -41,6 +43,7 @@ pub struct KafkaSink {
     compression: &'static str,
     transaction_timeout: Duration,
     session: Option<Arc<Session>>,
+    results: Results,
 }
 
 struct Session {
@@ -50,10 +53,6 @@ struct Session {
 
 impl KafkaSink {
     pub fn new(settings: &Settings, context: &SinkContext, roots: &Roots) -> Result<Self> {
-        if context.mode == SinkMode::Complete {
-            let hint = "A topic cannot be rewritten. Use mode = 'update' with a key, on a compacted topic.";
-            return Err(Error::unsupported("mode 'complete' for Kafka", hint));
-        }
         let encoding = |format, columns: &[Column]| Encoding::of_messages(format, settings, columns, context.zone);
         let format = settings.choice("format", &FORMATS)?.unwrap_or(Format::Json);
         let columns = if context.mode == SinkMode::Diff { context.flat_columns() } else { context.columns.clone() };
@@ -72,6 +71,7 @@ impl KafkaSink {
             compression: settings.choice("compression", &COMPRESSIONS.map(|it| (it, it)))?.unwrap_or("lz4"),
             transaction_timeout: settings.duration("transaction_timeout")?.unwrap_or(TRANSACTION_TIMEOUT),
             session: None,
+            results: Results::default(),
         })
     }
 
@@ -108,6 +108,26 @@ impl KafkaSink {
 
     fn session(&self) -> Result<&Arc<Session>> {
         self.session.as_ref().ok_or_else(|| Error::internal("the sink is not open"))
+    }
+
+    async fn send(&self, key: Option<&[u8]>, payload: Option<&[u8]>, headers: Option<OwnedHeaders>) -> Result<()> {
+        let producer = &self.session()?.producer;
+        let mut record = BaseRecord::<[u8], [u8]> { key, payload, headers, ..BaseRecord::to(&self.topic.name) };
+        loop {
+            record = match producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), refused)) => refused,
+                Err((error, _)) => {
+                    return Err(self.topic.failed(producer.context().undelivered().err().unwrap_or(error)));
+                }
+            };
+            self.drain(producer.in_flight_count() / 2).await?;
+        }
+    }
+
+    async fn add_to_result(&mut self, message: Message) -> Result<()> {
+        let Some(Message { key, value }) = self.results.push(message) else { return Ok(()) };
+        self.send(key.as_deref(), value.as_deref(), Some(self.results.headers())).await
     }
 
     /// Waits until no more than so many messages are under way.
@@ -149,8 +169,12 @@ impl Sink for KafkaSink {
             }
         }
         let (session, position) = self.connect().await?;
-        self.session = Some(Arc::new(session));
+        (self.session, self.results) = (Some(Arc::new(session)), Results::open(&self.context)?);
         Ok(position)
+    }
+
+    fn expect_result(&mut self, position: u64) {
+        self.results.begin(position);
     }
 
     async fn begin(&mut self) -> Result<()> {
@@ -166,21 +190,25 @@ impl Sink for KafkaSink {
         for row in 0..changes.len() {
             let is_tombstone = self.context.mode == SinkMode::Upsert && changes.weight(row) < 0;
             let (key, payload) = (keys.as_ref().map(|keys| keys.get(row)), (!is_tombstone).then(|| values.get(row)));
-            loop {
-                let record = BaseRecord::<[u8], [u8]> { key, payload, ..BaseRecord::to(&self.topic.name) };
-                let producer = &self.session()?.producer;
-                match producer.send(record).map_err(|(error, _)| error) {
-                    Ok(()) => break,
-                    Err(KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull)) => {
-                        self.drain(producer.in_flight_count() / 2).await?;
-                    }
-                    Err(error) => {
-                        return Err(self.topic.failed(producer.context().undelivered().err().unwrap_or(error)));
-                    }
-                }
+            if self.context.mode == SinkMode::Complete {
+                self.add_to_result(Message { key: key.map(Vec::from), value: payload.map(Vec::from) }).await?;
+            } else {
+                self.send(key, payload, None).await?;
             }
         }
         self.drain(QUEUED_MAX).await
+    }
+
+    async fn prepare(&mut self, _: u64) -> Result<Option<Vec<u8>>> {
+        if self.context.mode == SinkMode::Complete {
+            for tombstone in self.results.settle_keys(&self.context)? {
+                self.add_to_result(tombstone).await?;
+            }
+            if let Some((Message { key, value }, headers)) = self.results.end(self.keys.is_some()) {
+                self.send(key.as_deref(), value.as_deref(), Some(headers)).await?;
+            }
+        }
+        Ok(None)
     }
 
     async fn commit(&mut self, position: u64) -> Result<()> {

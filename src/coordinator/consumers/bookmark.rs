@@ -73,20 +73,20 @@ pub struct Bookmark {
     /// For a named subscription. It is locked before `place`.
     pub queue: Mutex<Queue>,
     place: Mutex<(Place, Option<Hold>)>,
-    /// A sink that writes whole results needs none.
-    holds_history: bool,
+    /// Rather than whole results.
+    delivers_changes: bool,
 }
 
 impl Bookmark {
     pub fn new(definition: &Arc<Definition>, followed: &Entry, saved: Option<Place>, start: u64) -> Arc<Self> {
-        let (is_sink, holds_history) =
+        let (is_sink, delivers_changes) =
             (definition.destination().is_some(), definition.sink_mode() != Some(SinkMode::Complete));
         let place = saved.unwrap_or_else(|| {
             let place = Place { start, through: start, ..Place::default() };
             match followed.definition.object_kind() {
                 _ if definition.consumer().is_some_and(|consumer| !consumer.snapshot) => place,
                 // Its rows have positions of their own, so they need not all come in one delivery.
-                ObjectKind::Stream if holds_history => {
+                ObjectKind::Stream if delivers_changes => {
                     Place { through: followed.relation.history.expired_through().min(start), ..place }
                 }
                 _ => {
@@ -104,7 +104,7 @@ impl Bookmark {
             thread_ended: Mutex::default(),
             queue: Mutex::new(Queue::new(&place)),
             place: Mutex::new((place, None)),
-            holds_history,
+            delivers_changes,
         };
         bookmark.change(|_| ());
         Arc::new(bookmark)
@@ -124,9 +124,10 @@ impl Bookmark {
 
     /// Changes the place, and moves the hold with it. A consumer's own view forgets at once what is delivered.
     pub fn change<T>(&self, change: impl FnOnce(&mut Place) -> T) -> T {
+        let holds_history = self.definition().holds_history();
         let ((place, hold), history) = (&mut *self.place.lock(), &self.followed.history);
         let (outcome, after) = (change(place), if place.owes_snapshot { 0 } else { place.position() });
-        *hold = (self.holds_history && place.failure.is_none()).then(|| history.hold(after));
+        *hold = (holds_history && place.failure.is_none()).then(|| history.hold(after));
         if self.has_own_history() {
             history.expire_through(after);
         }
@@ -135,7 +136,7 @@ impl Bookmark {
 
     /// Whether nothing else has any use for the history.
     fn has_own_history(&self) -> bool {
-        self.followed.id == self.id && (self.holds_history || !self.followed.stores().is_empty())
+        self.followed.id == self.id && (self.delivers_changes || !self.followed.stores().is_empty())
     }
 
     pub fn flush_through(&self, position: u64) {
@@ -154,7 +155,7 @@ impl Bookmark {
     /// The size of the changes since it was made that it has yet to deliver.
     pub fn lag_bytes(&self) -> u64 {
         let after = self.read(|place| place.position().max(place.start));
-        if self.holds_history { self.followed.history.bytes_after(after) } else { 0 }
+        if self.definition().holds_history() { self.followed.history.bytes_after(after) } else { 0 }
     }
 
     pub fn supervise(&self, engine: &Engine) {

@@ -134,6 +134,7 @@ impl Driver<'_> {
             return Ok(end);
         }
         let (position, contents) = self.feed.contents().await?;
+        self.sink.expect_result(position);
         self.delivery.begin(self.sink).await?;
         self.write_all(contents.chunks(), true).await?;
         (self.read, self.owes_snapshot) = (position, false);

@@ -71,7 +71,10 @@ impl Consumers {
         match edit {
             Edit::Create(definition) => self.add(engine, definition, position - 1),
             Edit::Alter(definition) => {
-                self.get(definition.id).inspect(|it| it.control.send_modify(|it| it.definition = definition.clone()));
+                let Some(bookmark) = self.get(definition.id) else { return };
+                bookmark.control.send_modify(|control| control.definition = definition.clone());
+                // Whether it holds history may have changed.
+                bookmark.change(|_| ());
             }
             Edit::Drop(id) => {
                 let Some(bookmark) = self.by_id.lock().remove(id) else { return };

@@ -26,6 +26,7 @@ pub fn connect(engine: &Engine, sink: &Definition) -> (Result<Box<dyn Sink>>, Se
         key: to.key.clone(),
         says_snapshot: sink.options.written.contains_key("snapshot"),
         zone: query.zone,
+        disk: engine.storage.disk(),
         scratch: engine.consumers.scratch_of(sink.id),
     };
     let settings = Settings::new(&to.connector, to.options.clone());
