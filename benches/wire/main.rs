@@ -34,6 +34,7 @@ mod pace;
 mod patterns;
 mod picture;
 mod reach;
+mod reading;
 mod replication;
 mod sessions;
 mod sharing;
@@ -54,6 +55,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
+    ("read", reading::view),
+    ("connect", reading::connect),
     #[cfg(feature = "kafka")]
     ("kafka", kafka::run),
     ("replicated", replication::latency),

@@ -1,10 +1,10 @@
 //! What the benchmarks share: their size, their servers, their clocks and the rows of the table.
 
 use std::fmt;
-use std::process::Command;
 use std::time::Duration;
 
 use crate::harness::flights::{self, COLUMNS, Flights};
+pub use crate::harness::printed_by as output_of;
 use crate::harness::{Postgres, Server, weir};
 
 /// Five million rows are then five weeks.
@@ -93,13 +93,6 @@ pub fn postgres_with_table() -> Postgres {
     // The cluster was made without syncing, which its first commits should not pay for.
     rustix::fs::sync();
     postgres
-}
-
-/// What a program that must succeed prints.
-pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// The user and system time of a process and of its children, living or reaped.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
 use bytes::{Buf, BytesMut};
@@ -90,7 +90,12 @@ impl Client {
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { stream: BufReader::new(stream), cancel_key: (0, 0), parameters: HashMap::new(), status: ' ' }
+        Self {
+            stream: BufReader::with_capacity(64 << 10, stream),
+            cancel_key: (0, 0),
+            parameters: HashMap::new(),
+            status: ' ',
+        }
     }
 
     /// Runs `sql`, which may fail.
@@ -186,6 +191,24 @@ impl Client {
         let header = self.receive_bytes(5)?;
         let body = self.receive_bytes((&header[1..]).get_u32() as usize - 4)?;
         Some(Message { tag: header[0].into(), body })
+    }
+
+    /// Reads up to ReadyForQuery as cheaply as it can, and counts the messages of one type. There must be no error.
+    pub fn count_messages(&mut self, counted: char) -> usize {
+        let (mut count, mut header) = (0, [0; 5]);
+        while header[0] != b'Z' {
+            self.stream.read_exact(&mut header).unwrap();
+            let mut left = (&header[1..]).get_u32() as usize - 4;
+            assert!(header[0] != b'E', "{}", String::from_utf8_lossy(&self.receive_bytes(left).unwrap()));
+            while left > 0 {
+                let skipped = self.stream.fill_buf().unwrap().len().min(left);
+                assert!(skipped > 0, "the connection has ended");
+                self.stream.consume(skipped);
+                left -= skipped;
+            }
+            count += usize::from(char::from(header[0]) == counted);
+        }
+        count
     }
 
     /// Reads up to ReadyForQuery, or the end of the connection.

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use chrono::{Datelike, NaiveDate};
 
 use super::Zone;
-use super::integer::{self, two_digits, write_padded};
+use super::integer::{self, two_digits};
 use crate::error::{Error, Result, SqlState};
 
 pub const SECOND_US: i64 = 1_000_000;
@@ -160,8 +160,7 @@ pub(super) fn write_time(time_us: u64, out: &mut Vec<u8>) {
     out.extend_from_slice(&[h0, h1, b':', m0, m1, b':', s0, s1]);
     if fraction_us != 0 {
         out.push(b'.');
-        write_padded(fraction_us, 6, out);
-        while out.pop_if(|digit| *digit == b'0').is_some() {}
+        integer::write_millionths(fraction_us, out);
     }
 }
 

@@ -4,6 +4,8 @@ use super::buffers::pack;
 use super::{Spelling, SqlType, clip, invalid_syntax, trim};
 use crate::error::{Error, Result, SqlState};
 
+const EIGHT_DIGITS: u64 = 100_000_000;
+
 /// `sql_type` names `T` in errors.
 #[inline(always)]
 pub(super) fn parse<T: TryFrom<i64>>(text: &str, sql_type: &SqlType, spelling: Option<&Spelling>) -> Result<T> {
@@ -57,9 +59,55 @@ fn parse_any<T: TryFrom<i64>>(text: &str, sql_type: &SqlType, spelling: Option<&
     }
 }
 
+/// It makes only copies of a fixed size, which need no call.
 #[inline]
-pub(super) fn write(value: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+pub(super) fn write(value: impl Into<i64>, out: &mut Vec<u8>) {
+    let value = value.into();
+    if value < 0 {
+        out.push(b'-');
+    }
+    write_unsigned(value.unsigned_abs(), out);
+}
+
+#[inline]
+pub(super) fn write_unsigned(value: u64, out: &mut Vec<u8>) {
+    if value >= EIGHT_DIGITS {
+        write_unsigned(value / EIGHT_DIGITS, out);
+        return write_last_digits(value % EIGHT_DIGITS, 8, out);
+    }
+    let digits = spread(value);
+    let zeros = (digits.trailing_zeros() as usize / 8).min(7);
+    append_digits(digits >> (8 * zeros), 8 - zeros, out);
+}
+
+/// Writes a value that has at most `count` digits as exactly so many, from 1 to 8.
+#[inline]
+pub(super) fn write_last_digits(value: u64, count: usize, out: &mut Vec<u8>) {
+    append_digits(spread(value) >> (8 * (8 - count)), count, out);
+}
+
+/// Writes millionths, which are not 0, without their trailing zeros.
+#[inline]
+pub(super) fn write_millionths(value: u64, out: &mut Vec<u8>) {
+    let digits = spread(value) >> 16;
+    append_digits(digits, 8 - digits.leading_zeros() as usize / 8, out);
+}
+
+/// The eight digits of a value below [`EIGHT_DIGITS`], one to a byte, the first in the lowest.
+#[inline(always)]
+fn spread(value: u64) -> u64 {
+    let fours = (value / 10_000) | ((value % 10_000) << 32);
+    let hundreds = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+    let pairs = hundreds | ((fours - hundreds * 100) << 16);
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | ((pairs - tens * 10) << 8)
+}
+
+#[inline(always)]
+fn append_digits(digits: u64, count: usize, out: &mut Vec<u8>) {
+    let end = out.len() + count;
+    out.extend_from_slice(&(digits | u64::from_le_bytes([b'0'; 8])).to_le_bytes());
+    out.truncate(end);
 }
 
 /// With leading zeros, up to `width` digits.
@@ -84,5 +132,15 @@ pub fn parse_boolean(text: &str) -> Result<bool> {
     match (["true", "yes", "on", "1"].into_iter().any(begins), ["false", "no", "off", "0"].into_iter().any(begins)) {
         (is_true, is_false) if is_true != is_false => Ok(is_true),
         _ => Err(invalid_syntax("boolean", text)),
+    }
+}
+
+#[test]
+fn digits_are_those_of_the_standard_library() {
+    let edges = (0..19).flat_map(|power| [-1, 0, 1].map(|step| 10i64.pow(power) + step));
+    for value in (0..10_000).map(|four| four * 10_001).chain(edges).chain([i64::MIN, i64::MAX, -1]) {
+        let mut text = Vec::new();
+        write(value, &mut text);
+        assert_eq!(text, value.to_string().as_bytes());
     }
 }

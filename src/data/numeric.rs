@@ -5,7 +5,7 @@
 
 use std::io::Write;
 
-use super::{SqlType, integer, invalid_binary, invalid_syntax, trim};
+use super::{SqlType, array, integer, invalid_binary, invalid_syntax, trim};
 use crate::error::{Error, Result, SqlState};
 
 const SIGN_NEGATIVE: u16 = 0x4000;
@@ -194,6 +194,22 @@ impl Decimal {
     }
 }
 
+/// The type like `sql_type`, a numeric or an array of them, that holds a value exactly with the fewest decimals.
+pub fn type_holding(value: &[u8], is_binary: bool, sql_type: &SqlType) -> Option<SqlType> {
+    let (text, is_array) = (str::from_utf8(value).unwrap_or_default(), matches!(sql_type, SqlType::Array(_)));
+    let holds = |decimal: Decimal| match (is_array, is_binary) {
+        (false, false) => decimal.parse(text).map(drop),
+        (false, true) => decimal.receive(value).map(drop),
+        (true, false) => array::parse(text, |it| it.map(|it| decimal.parse(it)).transpose().map(drop)),
+        (true, true) => {
+            array::receive(value, &SqlType::BARE_NUMERIC, |it| it.map(|it| decimal.receive(it)).transpose().map(drop))
+        }
+    };
+    let scale = (0..=38).find(|&scale| holds(Decimal { precision: 38, scale, may_round: false }).is_ok())?;
+    let element = SqlType::Numeric { precision: 38, scale };
+    Some(if is_array { SqlType::Array(Box::new(element)) } else { element })
+}
+
 fn is_bare(precision: u8, scale: u8) -> bool {
     SqlType::Numeric { precision, scale } == SqlType::BARE_NUMERIC
 }
@@ -219,27 +235,43 @@ fn shown(mut value: i128, precision: u8, mut scale: u8) -> (u128, usize) {
 pub(super) fn write(value: i128, precision: u8, scale: u8, out: &mut Vec<u8>) {
     let (magnitude, scale) = shown(value, precision, scale);
     out.extend((value < 0).then_some(b'-'));
+    if let (Ok(small), 1..=8) = (u64::try_from(magnitude), scale) {
+        let unit = POWERS_OF_TEN[scale] as u64;
+        integer::write_unsigned(small / unit, out);
+        out.push(b'.');
+        return integer::write_last_digits(small % unit, scale, out);
+    }
     integer::write_padded(magnitude, scale + 1, out);
     if scale > 0 {
         out.insert(out.len() - scale, b'.');
     }
 }
 
-pub(super) fn send(value: i128, precision: u8, scale: u8, out: &mut Vec<u8>) {
-    let (mut rest, scale) = shown(value, precision, scale);
-    // Groups of four digits line up on the decimal point, so the last may need padding.
-    let mut padding = POWERS_OF_TEN[scale.next_multiple_of(4) - scale] as u128;
-    let mut groups = smallvec::SmallVec::<[u16; 12]>::new();
-    let mut weight = -(scale.div_ceil(4) as i16) - 1;
-    while rest > 0 {
-        let base = 10_000 / padding;
-        let group = (rest % base * padding) as u16;
-        if group != 0 || !groups.is_empty() {
-            groups.push(group);
-        }
-        (rest, padding, weight) = (rest / base, 1, weight + 1);
+/// Divides by 10 to the `digits`, in 64 bits if it can: the division of 128 is a call.
+#[inline(always)]
+fn split_off(value: u128, digits: usize) -> (u128, u16) {
+    let base = POWERS_OF_TEN[digits] as u64;
+    match u64::try_from(value) {
+        Ok(small) => ((small / base).into(), (small % base) as u16),
+        Err(_) => (value / u128::from(base), (value % u128::from(base)) as u16),
     }
-    let weight = if value == 0 { 0 } else { weight as u16 };
+}
+
+pub(super) fn send(value: i128, precision: u8, scale: u8, out: &mut Vec<u8>) {
+    const GROUPS_MAX: usize = 11;
+    let (magnitude, scale) = shown(value, precision, scale);
+    // Groups of four digits line up on the decimal point, so the last may need padding.
+    let padding = scale.next_multiple_of(4) - scale;
+    let (mut rest, last) = split_off(magnitude, 4 - padding);
+    let (mut groups, mut count) = ([0; GROUPS_MAX], usize::from(value != 0));
+    groups[0] = last * POWERS_OF_TEN[padding] as u16;
+    while rest > 0 {
+        (rest, groups[count]) = split_off(rest, 4);
+        count += 1;
+    }
+    let weight = if value == 0 { 0 } else { (count as i16 - scale.div_ceil(4) as i16 - 1) as u16 };
+    let groups = &groups[groups[..count].iter().take_while(|group| **group == 0).count()..count];
     let header = [groups.len() as u16, weight, if value < 0 { SIGN_NEGATIVE } else { 0 }, scale as u16];
-    out.extend(header.iter().chain(groups.iter().rev()).flat_map(|word| word.to_be_bytes()));
+    out.extend_from_slice(header.map(u16::to_be_bytes).as_flattened());
+    groups.iter().rev().for_each(|group| out.extend_from_slice(&group.to_be_bytes()));
 }

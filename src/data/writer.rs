@@ -90,6 +90,7 @@ impl<'a> ColumnWriter<'a> {
     }
 
     /// PostgreSQL's output function.
+    #[inline(always)]
     pub fn write_text(&self, row: usize, out: &mut Vec<u8>) {
         match &self.values {
             Values::Boolean(values) => out.push(if values.value(row) { b't' } else { b'f' }),
@@ -108,18 +109,12 @@ impl<'a> ColumnWriter<'a> {
             Values::Uuid(values) => text::write_uuid(values.value(row), out),
             Values::Json(values) => out.extend_from_slice(values.value(row)),
             Values::Jsonb(values) => out.extend_from_slice(values.value(row).as_bytes()),
-            Values::Array { offsets, elements, .. } => write_list(span(offsets, row), *b"{}", out, |element, out| {
-                if elements.is_null(element) {
-                    return out.extend_from_slice(b"NULL");
-                }
-                let start = out.len();
-                elements.write_text(element, out);
-                array::quote(start, out);
-            }),
+            Values::Array { offsets, elements, .. } => elements.write_text_array(span(offsets, row), out),
         }
     }
 
     /// PostgreSQL's send function.
+    #[inline(always)]
     pub fn write_binary(&self, row: usize, out: &mut Vec<u8>) {
         match &self.values {
             Values::Boolean(values) => out.push(values.value(row).into()),
@@ -145,11 +140,28 @@ impl<'a> ColumnWriter<'a> {
                 out.extend_from_slice(values.value(row).as_bytes());
             }
             Values::Array { offsets, elements, element_oid } => {
-                let span = span(offsets, row);
-                array::send_header(span.len(), span.clone().any(|row| elements.is_null(row)), *element_oid, out);
-                span.for_each(|element| elements.write_binary_field(element, out));
+                elements.write_binary_array(span(offsets, row), *element_oid, out);
             }
         }
+    }
+
+    /// Arrays are kept out of line, so that the loop over a row's values makes no call for a plain one.
+    #[inline(never)]
+    fn write_text_array(&self, elements: Range<usize>, out: &mut Vec<u8>) {
+        write_list(elements, *b"{}", out, |element, out| {
+            if self.is_null(element) {
+                return out.extend_from_slice(b"NULL");
+            }
+            let start = out.len();
+            self.write_text(element, out);
+            array::quote(start, out);
+        });
+    }
+
+    #[inline(never)]
+    fn write_binary_array(&self, elements: Range<usize>, element_oid: u32, out: &mut Vec<u8>) {
+        array::send_header(elements.len(), elements.clone().any(|row| self.is_null(row)), element_oid, out);
+        elements.for_each(|element| self.write_binary_field(element, out));
     }
 
     /// The binary form after its length, which for NULL is -1.

@@ -127,7 +127,7 @@ impl CopyEncoder {
         let Layout { format, null, columns, .. } = &*self.options.0;
         // CSV quotes what would be read as NULL, or as the end of the data.
         (*format == Format::Csv && (value == null.as_bytes() || (columns.len() == 1 && value == b"\\.")))
-            || (needs_check && value.iter().any(|&byte| self.is_special[usize::from(byte)]))
+            || (needs_check && value.iter().fold(false, |found, &byte| found | self.is_special[usize::from(byte)]))
     }
 
     /// Quotes or escapes the value that `line` holds from `start`.
