@@ -55,6 +55,7 @@ impl SqlState {
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self(*b"25006");
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self(*b"25P01");
     pub const IN_FAILED_SQL_TRANSACTION: Self = Self(*b"25P02");
+    pub const IDLE_IN_TRANSACTION_SESSION_TIMEOUT: Self = Self(*b"25P03");
     pub const INVALID_SQL_STATEMENT_NAME: Self = Self(*b"26000");
     pub const INVALID_AUTHORIZATION_SPECIFICATION: Self = Self(*b"28000");
     pub const INVALID_PASSWORD: Self = Self(*b"28P01");
@@ -108,6 +109,7 @@ impl SqlState {
     pub const QUERY_CANCELED: Self = Self(*b"57014");
     pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
     pub const CANNOT_CONNECT_NOW: Self = Self(*b"57P03");
+    pub const IDLE_SESSION_TIMEOUT: Self = Self(*b"57P05");
     pub const IO_ERROR: Self = Self(*b"58030");
     pub const UNDEFINED_FILE: Self = Self(*b"58P01");
     pub const SNAPSHOT_TOO_OLD: Self = Self(*b"72000");

@@ -124,8 +124,42 @@ fn a_parameter_is_not_cut_to_fit_the_column_that_it_is_compared_with() {
     client.submit("SELECT count(*) FROM s WHERE code = $1", &["ab "]);
     let reply = client.sync();
     assert_eq!(reply.lines(), ["1.23", "0", "1", "0"], "{:?}", reply.error);
+}
 
-    client.parse("", "SELECT $1", &[1700]);
-    client.bind("", "", &["0.123456789012"]);
-    assert_eq!(client.sync().code(), "22003");
+#[test]
+fn a_numeric_parameter_has_as_many_digits_as_its_value() {
+    const NUMERIC: u32 = 1700;
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (cents numeric(6,2), bare numeric)");
+    client.parse("echo", "SELECT $1, $2::int", &[NUMERIC]);
+    let fine = (11..=38).map(|decimals| format!("0.{}", "3".repeat(decimals)));
+    for value in fine.chain(["9".repeat(38), "1.5".into()]) {
+        client.bind("", "echo", &[&value, "7"]);
+        client.execute("", 0);
+        assert_eq!(client.sync().lines(), [format!("{value}|7")]);
+    }
+    let mut insert = |column: &str, value: &str| {
+        client.parse("", &format!("INSERT INTO t ({column}) VALUES ($1) RETURNING {column}"), &[NUMERIC]);
+        client.bind("", "", &[value]);
+        client.execute("", 0);
+        let reply = client.sync();
+        reply.lines().concat() + reply.code()
+    };
+    assert_eq!(insert("cents", "0.666666666666666666666666"), "0.67");
+    assert_eq!(insert("bare", "0.666666666666666666666666"), "22003");
+    assert_eq!(insert("cents", &"1".repeat(39)), "22003");
+}
+
+#[test]
+fn a_cursor_is_described_as_a_portal_and_moves_forward() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("DECLARE c CURSOR FOR SELECT n FROM generate_series(1, 5) n ORDER BY n");
+    client.send('D', b"Pc\0");
+    assert_eq!(client.sync().columns, [("n".into(), 23)]);
+    let reply = client.run("MOVE 2 IN c; FETCH c; MOVE FORWARD ALL c; MOVE c");
+    assert_eq!(reply.lines(), ["3"]);
+    assert_eq!(reply.tags, ["MOVE 2", "FETCH 1", "MOVE 2", "MOVE 0"]);
+    assert_eq!(client.error("MOVE BACKWARD 1 c").code, "0A000");
 }

@@ -50,6 +50,17 @@ fn a_statement_times_out() {
 }
 
 #[test]
+fn an_idle_session_times_out_and_frees_its_locks() {
+    let server = Server::start();
+    let [mut in_transaction, mut outside, mut other] = [(); 3].map(|()| server.connect());
+    other.run("CREATE TABLE t (v int); SET idle_in_transaction_session_timeout = 1");
+    in_transaction.run("BEGIN; INSERT INTO t VALUES (1); SET idle_in_transaction_session_timeout = 20");
+    outside.run("SET idle_session_timeout = '20 ms'");
+    assert_eq!([in_transaction.reply().code(), outside.reply().code()], ["25P03", "57P05"]);
+    assert_eq!(other.rows("INSERT INTO t VALUES (2); SELECT * FROM t"), ["2"]);
+}
+
+#[test]
 fn a_fetch_returns_what_is_ready_and_loses_nothing_when_interrupted() {
     let server = Server::start();
     let (mut reader, mut writer) = (server.connect(), server.connect());

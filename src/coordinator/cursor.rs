@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::settings::parse_duration;
-use super::{Batch, Rows, RowsTag};
+use super::{Batch, Response, Rows, RowsTag, Session};
 use crate::data::Column;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::{Setting, Word};
@@ -103,6 +103,24 @@ impl Cursors {
         });
         Ok(Rows { columns: cursor.columns.clone(), batches: batches.boxed(), tag: RowsTag::Counted("FETCH") })
     }
+}
+
+impl Session {
+    pub fn cursor_columns(&self, name: &str) -> Option<&[Column]> {
+        self.cursors.open.get(name).map(|cursor| &cursor.columns[..])
+    }
+}
+
+/// Turns a FETCH into a MOVE.
+pub async fn skip(mut rows: Rows) -> Result<Response> {
+    let mut count = 0;
+    while let Some(batch) = rows.batches.next().await.transpose()? {
+        batch.note_sent(batch.rows.num_rows());
+        count += batch.rows.num_rows();
+        // Rows that are always ready can then still be cancelled.
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(Response::Done(format!("MOVE {count}")))
 }
 
 impl Unread {

@@ -63,7 +63,7 @@ mod write;
 
 pub use self::copy::CopyIn;
 pub use self::database::{Config, Database};
-pub use self::prepared::Prepared;
+pub use self::prepared::{Prepared, stale_plan};
 pub use self::response::{Batch, Notice, Response, Rows, RowsTag, TransactionStatus};
 pub use self::script::Answer;
 pub use self::session::Session;

@@ -38,6 +38,11 @@ pub(super) enum Work {
     Unplanned,
 }
 
+pub fn stale_plan() -> Error {
+    Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type")
+        .with_hint("Prepare the statement again.")
+}
+
 fn text_columns(names: &[&str]) -> Option<Vec<Column>> {
     Some(names.iter().map(|name| Column::new(*name, SqlType::Text)).collect())
 }
@@ -124,7 +129,7 @@ impl Session {
                 SubscribeTarget::Query(_) => None,
             },
             (_, Work::Write(write)) => write.returning.as_ref().map(|(_, columns)| columns.clone()),
-            (Statement::Fetch { cursor, .. }, _) => Some(self.cursors.get(cursor)?.columns.clone()),
+            (Statement::Fetch { cursor, skips: false, .. }, _) => Some(self.cursors.get(cursor)?.columns.clone()),
             (Statement::Explain { .. }, _) => text_columns(&["QUERY PLAN"]),
             (Statement::ShowObjects(_), _) => text_columns(&["name"]),
             (Statement::ShowCreate { .. } | Statement::ShowCreateFunction(_), _) => {
@@ -149,7 +154,7 @@ impl Session {
             let types: Vec<_> = prepared.parameters.iter().cloned().map(Some).collect();
             let fresh = Planned { work: Work::new(&prepared.statement, &namespace, &types)?, namespace };
             if self.columns_of(&prepared.statement, &fresh)? != prepared.columns {
-                return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type"));
+                return Err(stale_plan());
             }
             *planned = Arc::new(fresh);
         }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::consumers::{self, Leases};
 use super::copy::copy_options;
-use super::cursor::Cursors;
+use super::cursor::{self, Cursors};
 use super::engine::{Engine, now_us};
 use super::locks::SessionId;
 use super::prepared::{Planned, Work};
@@ -306,11 +306,12 @@ impl Session {
                 self.cursors.declare(cursor, rows, is_live, *hold || !explicit)?;
                 "DECLARE CURSOR"
             }
-            Statement::Fetch { cursor, count, options } => {
+            Statement::Fetch { cursor, count, options, skips } => {
                 if !self.transaction.explicit {
                     self.commit().await?;
                 }
-                return self.cursors.fetch(cursor, *count, options).map(Response::Rows);
+                let rows = self.cursors.fetch(cursor, *count, options)?;
+                return if *skips { cursor::skip(rows).await } else { Ok(Response::Rows(rows)) };
             }
             Statement::Close { cursor } => self.cursors.close(cursor.as_ref()).map(|()| "CLOSE CURSOR")?,
             Statement::Acknowledge { subscription, up_to } => {

@@ -13,6 +13,7 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 use crate::data::{SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::interval;
+use crate::functions::system::PROCESS_ID;
 
 const APPLICATION_NAME_BYTES_MAX: usize = 63;
 
@@ -34,6 +35,10 @@ enum Kind {
     MaxStaleness,
     StatementTimeout,
     LockTimeout,
+    /// Inside a transaction, or outside any.
+    IdleTimeout {
+        in_transaction: bool,
+    },
     DefaultReadOnly,
     TransactionReadOnly,
 }
@@ -50,7 +55,6 @@ const fn define(name: &'static str, default: &'static str, kind: Kind, descripti
 }
 
 const ON: Kind = Kind::Fixed(&["true", "yes", "1"]);
-const NEVER: Kind = Kind::Fixed(&["0s", "0ms"]);
 const ISOLATION: Kind = Kind::OneOf(&["read committed", "read uncommitted"]);
 const MESSAGE_LEVELS: &[&str] =
     &["debug5", "debug4", "debug3", "debug2", "debug1", "debug", "log", "info", "notice", "warning", "error"];
@@ -66,8 +70,8 @@ static DEFINITIONS: &[Definition] = &[
     define("default_transaction_isolation", "read committed", ISOLATION, "The isolation level of new transactions."),
     define("default_transaction_read_only", "off", Kind::DefaultReadOnly, "Whether new transactions refuse writes."),
     define("extra_float_digits", "1", Kind::FloatDigits, "Floats are written in the shortest form that is exact."),
-    define("idle_in_transaction_session_timeout", "0", NEVER, "An idle transaction is never ended."),
-    define("idle_session_timeout", "0", NEVER, "An idle session is never ended."),
+    define("idle_in_transaction_session_timeout", "0", Kind::IdleTimeout { in_transaction: true }, "How long a session may idle in a transaction; 0 is for ever."),
+    define("idle_session_timeout", "0", Kind::IdleTimeout { in_transaction: false }, "How long a session may idle outside a transaction; 0 is for ever."),
     define("in_hot_standby", "off", Kind::ReadOnly, "Whether this server is a standby."),
     define("integer_datetimes", "on", Kind::ReadOnly, "Binary times are integers."),
     define("IntervalStyle", "postgres", Kind::Fixed(&[]), "How intervals are written."),
@@ -90,6 +94,7 @@ static DEFINITIONS: &[Definition] = &[
     define("transaction_isolation", "read committed", ISOLATION, "The isolation level of this transaction."),
     define("transaction_read_only", "off", Kind::TransactionReadOnly, "Whether this transaction refuses writes."),
     define("weir.max_staleness", "0", Kind::MaxStaleness, "How old a position a read may take rather than wait."),
+    define(PROCESS_ID, "0", Kind::ReadOnly, "The number by which a client knows its session."),
 ];
 
 /// Those that a client is told of at start-up and whenever they change.
@@ -126,6 +131,8 @@ struct Values {
     max_staleness: Duration,
     statement_timeout: Duration,
     lock_timeout: Duration,
+    /// Outside a transaction, and inside one.
+    idle_timeouts: [Duration; 2],
     search_path: Vec<String>,
     read_only_by_default: bool,
     transaction_read_only: Option<bool>,
@@ -141,6 +148,7 @@ impl Settings {
             max_staleness: Duration::ZERO,
             statement_timeout: Duration::ZERO,
             lock_timeout: Duration::ZERO,
+            idle_timeouts: [Duration::ZERO; 2],
             search_path: vec![user.to_owned(), "public".to_owned()],
             read_only_by_default: false,
             transaction_read_only: None,
@@ -159,6 +167,10 @@ impl Settings {
         }
         self.current = Arc::new(values);
         Ok(())
+    }
+
+    pub fn set_process_id(&mut self, id: i32) -> Result<()> {
+        index_of(PROCESS_ID).map(|index| Arc::make_mut(&mut self.current).texts[index] = Some(id.to_string()))
     }
 
     /// Makes the present values the ones that RESET returns to.
@@ -222,6 +234,10 @@ impl Settings {
 
     pub fn lock_timeout(&self) -> Option<Duration> {
         Some(self.current.lock_timeout).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub fn idle_timeout(&self, in_transaction: bool) -> Option<Duration> {
+        Some(self.current.idle_timeouts[usize::from(in_transaction)]).filter(|timeout| !timeout.is_zero())
     }
 
     /// The schemas to look in, in order. They need not exist.
@@ -319,6 +335,10 @@ impl Values {
             Kind::LockTimeout => {
                 self.lock_timeout = timeout()?;
                 show_duration(self.lock_timeout).into()
+            }
+            Kind::IdleTimeout { in_transaction } => {
+                self.idle_timeouts[usize::from(in_transaction)] = timeout()?;
+                show_duration(self.idle_timeouts[usize::from(in_transaction)]).into()
             }
             Kind::DefaultReadOnly => {
                 self.read_only_by_default = switch()?;

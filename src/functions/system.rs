@@ -14,6 +14,8 @@ pub const ASSIGNMENT_CAST: &str = "ASSIGNMENT CAST";
 pub const TRY_CAST: &str = "TRY_CAST";
 /// A statement waits for this function before it starts, so that the wait can be cancelled.
 pub const SLEEP: &str = "pg_sleep";
+/// The setting that `pg_backend_pid` reads.
+pub const PROCESS_ID: &str = "weir.process_id";
 /// The names of the function that gives the time.
 pub const NOW: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
 /// Gives a subquery's value, from that and the number of its rows.
@@ -70,6 +72,12 @@ pub(super) fn overloads() -> Vec<Overload> {
             .stable(),
         Overload::nullary("weir.position", BigInt, |call| call.map(|()| Ok(call.environment()?.position as i64)))
             .stable(),
+        Overload::nullary("pg_backend_pid", SqlType::Integer, |call| {
+            call.map(|()| Ok(setting(call, PROCESS_ID, false)?.and_then(|id| id.parse::<i32>().ok())))
+        })
+        .stable(),
+        // Pools call it to reset a connection. No function takes such a lock, so there is never one to release.
+        Overload::nullary("pg_advisory_unlock_all", Text, |call| call.map(|()| Ok(""))).volatile(),
         Overload::nullary("clock_timestamp", TimestampTz, |call| {
             call.map(|()| Ok(chrono::Utc::now().timestamp_micros()))
         })

@@ -51,8 +51,8 @@ pub enum Statement {
     Rollback,
     /// `rows` is a `Select` or a `Subscribe`.
     Declare { cursor: Word, rows: Box<Statement>, hold: bool },
-    /// No `count` means ALL.
-    Fetch { cursor: Word, count: Option<u64>, options: Vec<Setting> },
+    /// No `count` means ALL. One that `skips` its rows is a MOVE.
+    Fetch { cursor: Word, count: Option<u64>, options: Vec<Setting>, skips: bool },
     /// No `cursor` means ALL.
     Close { cursor: Option<Word> },
     Acknowledge { subscription: Name, up_to: Option<u64> },

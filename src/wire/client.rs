@@ -23,6 +23,8 @@ pub struct Client {
     settings: Settings,
     /// As the client knows them.
     reported: Settings,
+    /// When the session ends if no message has come, and whether it is in a transaction.
+    idle_until: Option<(Instant, bool)>,
 }
 
 struct Interrupts {
@@ -73,6 +75,17 @@ fn shutting_down() -> Failure {
     Failure::Fatal(Error::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
 }
 
+/// Never ends without a deadline.
+async fn idled_out(until: Option<(Instant, bool)>) -> Failure {
+    let Some((deadline, in_transaction)) = until else { return std::future::pending().await };
+    tokio::time::sleep_until(deadline).await;
+    let (state, what) = match in_transaction {
+        true => (SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "idle-in-transaction"),
+        false => (SqlState::IDLE_SESSION_TIMEOUT, "idle-session"),
+    };
+    Failure::Fatal(Error::new(state, format!("terminating connection due to {what} timeout")))
+}
+
 impl Client {
     pub fn new(
         socket: Socket,
@@ -86,7 +99,15 @@ impl Client {
             output.send(ParameterStatus::new(name.into(), value));
         }
         let interrupts = Interrupts { shutdown, cancel_requests, deadline: None };
-        Self { input, output, notices, interrupts, settings: settings.clone(), reported: settings.clone() }
+        Self {
+            input,
+            output,
+            notices,
+            interrupts,
+            settings: settings.clone(),
+            reported: settings.clone(),
+            idle_until: None,
+        }
     }
 
     pub async fn close(self, reason: Failure) {
@@ -97,6 +118,7 @@ impl Client {
     /// CopyData that is left over from a failed COPY is dropped.
     pub async fn next_message(&mut self) -> Outcome<Frame> {
         self.interrupts.deadline = None;
+        let mut idle_until = self.idle_until.take();
         if self.output.is_full() {
             self.deliver().await?;
         }
@@ -104,7 +126,11 @@ impl Client {
             if let Some(frame) = self.input.take(MESSAGE_BYTES_MAX, |_| {})? {
                 return Ok(frame);
             }
-            self.interrupts.shutdown.run_until_cancelled(self.input.read()).await.ok_or_else(shutting_down)??;
+            tokio::select! {
+                biased;
+                read = self.interrupts.shutdown.run_until_cancelled(self.input.read()) => read.ok_or_else(shutting_down)??,
+                failure = idled_out(idle_until.take()) => return Err(failure),
+            }
             // A request that came while nothing ran has nothing to cancel.
             self.interrupts.cancel_requests.mark_unchanged();
         }
@@ -213,6 +239,10 @@ impl Client {
             TransactionStatus::Open => WireStatus::Transaction,
             TransactionStatus::Failed => WireStatus::Error,
         }));
-        self.deliver().await
+        self.deliver().await?;
+        let in_transaction = status != TransactionStatus::Idle;
+        let deadline = settings.idle_timeout(in_transaction).and_then(|timeout| Instant::now().checked_add(timeout));
+        self.idle_until = deadline.map(|deadline| (deadline, in_transaction));
+        Ok(())
     }
 }

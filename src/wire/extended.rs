@@ -2,9 +2,11 @@
 //!
 //! A statement lasts until it is closed, and a portal until its transaction ends.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use parking_lot::Mutex;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete, PortalSuspended,
@@ -16,15 +18,19 @@ use super::connection::{Command, Connection, Reply};
 use super::parameters::{self, Parameters};
 use super::results::{self, Formats, Results};
 use super::socket::{Frame, Output, protocol_violation};
-use crate::coordinator::TransactionStatus;
-use crate::data::Column;
+use crate::coordinator::{TransactionStatus, stale_plan};
+use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
+
+const REFITTED_MAX: usize = 16;
 
 pub struct Parsed {
     text: Arc<String>,
     /// None for an empty query.
     command: Option<Command>,
     parameters: Parameters,
+    /// The same for other types of its parameters: see [`Parameters::refitted`].
+    refitted: Mutex<HashMap<Vec<SqlType>, Arc<Parsed>>>,
 }
 
 impl Parsed {
@@ -65,18 +71,44 @@ impl Connection {
             let message = format!("prepared statement \"{name}\" already exists");
             return Err(Error::new(SqlState::DUPLICATE_PREPARED_STATEMENT, message).into());
         }
-        let mut statements = crate::sql::parse(&self.text)?;
-        if statements.len() > 1 {
-            let message = "cannot insert multiple commands into a prepared statement";
-            return Err(Error::new(SqlState::SYNTAX_ERROR, message).into());
-        }
         let declared = type_oids.iter().map(|&oid| parameters::declared_type(oid)).collect::<Result<Vec<_>>>()?;
-        let command = statements.pop().map(|statement| self.prepare(statement, &declared)).transpose()?;
-        let used = command.as_ref().map_or(&[][..], |command| command.prepared.parameters());
-        let parameters = Parameters::new(&type_oids, used)?;
-        self.statements.insert(name, Arc::new(Parsed { text: self.text.clone(), command, parameters }));
+        let parsed = self.parsed(self.text.clone(), &type_oids, &declared)?;
+        self.statements.insert(name, parsed);
         self.client.output.send(ParseComplete::new());
         Ok(())
+    }
+
+    fn parsed(&mut self, text: Arc<String>, oids: &[u32], types: &[Option<SqlType>]) -> Result<Arc<Parsed>> {
+        let mut statements = crate::sql::parse(&text)?;
+        if statements.len() > 1 {
+            return Err(Error::new(
+                SqlState::SYNTAX_ERROR,
+                "cannot insert multiple commands into a prepared statement",
+            ));
+        }
+        let command = statements.pop().map(|statement| self.prepare(statement, types)).transpose()?;
+        let used = command.as_ref().map_or(&[][..], |command| command.prepared.parameters());
+        let parameters = Parameters::new(oids, used)?;
+        Ok(Arc::new(Parsed { text, command, parameters, refitted: Mutex::default() }))
+    }
+
+    /// `statement` with other `types`, and still the results that the client has been told of.
+    fn refit(&mut self, statement: &Parsed, types: Vec<SqlType>) -> Result<Arc<Parsed>> {
+        let mut known = statement.refitted.lock();
+        if let Some(refitted) = known.get(&types) {
+            return Ok(refitted.clone());
+        }
+        self.text = statement.text.clone();
+        let declared = Vec::from_iter(types.iter().cloned().map(Some));
+        let refitted = self.parsed(statement.text.clone(), statement.parameters.oids(), &declared)?;
+        let oids = |it: &Parsed| Vec::from_iter(it.columns().into_iter().flatten().map(|it| it.sql_type.oid()));
+        if oids(&refitted) != oids(statement) {
+            return Err(stale_plan());
+        }
+        if known.len() == REFITTED_MAX {
+            known.clear();
+        }
+        Ok(known.entry(types).or_insert(refitted).clone())
     }
 
     pub fn bind(&mut self, frame: Frame) -> Outcome {
@@ -95,8 +127,16 @@ impl Connection {
             return Err(protocol_violation(message).into());
         }
         let parameter_formats = Formats::new(bind.parameter_format_codes, supplied, "parameter")?;
-        let values =
-            statement.parameters.decode(&bind.parameters, &parameter_formats, self.session.settings().zone())?;
+        let zone = self.session.settings().zone();
+        let decode = |statement: &Parsed| statement.parameters.decode(&bind.parameters, &parameter_formats, zone);
+        let (values, statement) = match decode(&statement) {
+            Ok(values) => (values, statement),
+            Err(error) => {
+                let types = statement.parameters.refitted(&bind.parameters, &parameter_formats).ok_or(error)?;
+                let refitted = self.refit(&statement, types)?;
+                (decode(&refitted)?, refitted)
+            }
+        };
         let formats = match statement.columns() {
             Some(columns) => Formats::new(bind.result_column_format_codes, columns.len(), "result")?,
             None => Formats::default(),
@@ -115,10 +155,12 @@ impl Connection {
                 self.client.output.send(ParameterDescription::new(statement.parameters.oids().to_vec()));
                 Ok(statement.describe_rows(&mut self.client.output, &Formats::default())?)
             }
-            b'P' => {
-                let portal = self.portals.get(&name).ok_or_else(|| no_portal(&name))?;
-                Ok(portal.statement.describe_rows(&mut self.client.output, &portal.formats)?)
-            }
+            b'P' => match (self.portals.get(&name), self.session.cursor_columns(&name)) {
+                (Some(portal), _) => Ok(portal.statement.describe_rows(&mut self.client.output, &portal.formats)?),
+                // To PostgreSQL a cursor is a portal.
+                (None, Some(columns)) => Ok(results::describe(&mut self.client.output, columns, &Formats::default())?),
+                (None, None) => Err(no_portal(&name).into()),
+            },
             other => Err(protocol_violation(format!("invalid DESCRIBE message subtype {other}")).into()),
         }
     }
@@ -143,9 +185,7 @@ impl Connection {
                     }
                     // The client will read the rows by the description that it was given.
                     Reply::Rows(rows) if statement.columns() != Some(&rows.columns) => {
-                        let error =
-                            Error::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
-                        return Err(error.with_hint("Prepare the statement again.").into());
+                        return Err(stale_plan().into());
                     }
                     Reply::Rows(rows) => {
                         Results::new(rows, formats, self.session.settings().zone(), command.prepared.is_subscription())

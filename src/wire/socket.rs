@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::{Failure, Outcome};
+use crate::coordinator::stale_plan;
 use crate::error::{Error, Result, SqlState};
 
 pub const MESSAGE_BYTES_MAX: usize = 256 << 20;
@@ -244,6 +245,8 @@ impl Output {
             Severity::Fatal => "FATAL",
         };
         let position = error.location.and_then(|location| position_in(text, location)).map(|at| at.to_string());
+        // By this name, JDBC and asyncpg know to prepare the statement again.
+        let routine = (error.message == stale_plan().message).then_some("RevalidateCachedQuery");
         let fields = [
             (b'S', Some(name)),
             (b'V', Some(name)),
@@ -253,6 +256,7 @@ impl Output {
             (b'H', error.hint.as_deref()),
             (b'P', position.as_deref()),
             (b'W', error.context.as_deref()),
+            (b'R', routine),
         ];
         let fields = fields.into_iter().filter_map(|(code, value)| Some((code, value?.replace('\0', "\\0")))).collect();
         match severity {

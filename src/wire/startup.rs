@@ -61,9 +61,9 @@ pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Set
             settings.set(name, Some(value))?;
         }
     }
-    settings.keep_as_defaults();
-
     let registration = server.registry.register()?;
+    settings.set_process_id(registration.key.process)?;
+    settings.keep_as_defaults();
     socket.output.send(BackendKeyData::new(registration.key.process, SecretKey::I32(registration.key.secret)));
     Ok((settings, registration))
 }

@@ -111,7 +111,8 @@ impl Reader<'_> {
             "subscribe" => self.subscribe().map(Statement::Subscribe),
             "explain" => self.explain(),
             "declare" => self.declare(),
-            "fetch" => self.fetch(),
+            "fetch" => self.fetch("FETCH"),
+            "move" => self.fetch("MOVE"),
             "ack" => self.acknowledge(),
             "close" => Ok(Statement::Close { cursor: self.word_or_all()? }),
 

@@ -157,19 +157,21 @@ impl Reader<'_> {
         Ok(Statement::Declare { cursor, rows: Box::new(self.rows()?), hold })
     }
 
-    pub fn fetch(&mut self) -> Result<Statement> {
-        self.refuse("FETCH", &["prior", "first", "last", "absolute", "relative", "backward"], FORWARD_ONLY)?;
+    pub fn fetch(&mut self, verb: &str) -> Result<Statement> {
+        self.refuse(verb, &["prior", "first", "last", "absolute", "relative", "backward"], FORWARD_ONLY)?;
         let has_count = self.take_any(&["next", "forward"]) != Some("next");
         let span = self.span();
         let count = match self.peek() {
-            Token::Minus => return Err(Error::unsupported("FETCH with a negative count", FORWARD_ONLY).at(span)),
-            Token::Number(..) | Token::Placeholder(_) if has_count => Some(self.whole_number("FETCH")?),
+            Token::Minus => {
+                return Err(Error::unsupported(format!("{verb} with a negative count"), FORWARD_ONLY).at(span));
+            }
+            Token::Number(..) | Token::Placeholder(_) if has_count => Some(self.whole_number(verb)?),
             _ => (!(has_count && self.take("all"))).then_some(1),
         };
         if count == Some(0) {
-            return Err(Error::unsupported("FETCH 0", FORWARD_ONLY).at(span));
+            return Err(Error::unsupported(format!("{verb} 0"), FORWARD_ONLY).at(span));
         }
         self.take_any(&["from", "in"]);
-        Ok(Statement::Fetch { cursor: self.word()?, count, options: self.with_options()? })
+        Ok(Statement::Fetch { cursor: self.word()?, count, options: self.with_options()?, skips: verb == "MOVE" })
     }
 }

@@ -15,7 +15,6 @@ const STATEMENTS: &[(&[&str], &str)] = &[
     (&["grant", "revoke", "reassign", "security"], NO_ROLES),
     (&["refresh"], "A materialized view is always up to date."),
     (&["call", "do", "load"], NO_ROUTINES),
-    (&["move"], "Skip rows by fetching them."),
     (&["lock"], "A write locks its table until its transaction ends, and reads need no lock."),
     (&["reindex", "cluster"], "A table's keys are indexed, and need no upkeep."),
     (&["comment"], "Keep comments beside the statements that make the objects."),
