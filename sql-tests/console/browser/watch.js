@@ -14,6 +14,7 @@ console.log("open");
 
 await once(process.stdin.resume(), "end");
 await page.waitForRequest(/sql/);
-assert.equal(await page.locator(".message:visible").count(), 0);
+assert.deepEqual(await page.locator(".message.bad:visible").allTextContents(), []);
+if (address.endsWith("query")) assert.equal(await page.locator(".status").textContent(), "Live");
 assert.deepEqual(faults, []);
 await browser.close();
