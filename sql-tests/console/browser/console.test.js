@@ -206,10 +206,13 @@ describe("the console", { concurrency: 2 }, () => {
     assert.equal(await page.getByText("secret").count(), 0);
     await logIn("sésame");
     await see(page, "secret");
+    await page.getByLabel("SQL").fill("SELECT 'mine'");
     await page.reload();
     await see(page, "secret");
+    assert.equal(await page.getByLabel("SQL").inputValue(), "SELECT 'mine'");
     await press(page, "Log out");
     await see(page, "Log in to Weir");
+    assert.equal(await page.locator("textarea").inputValue(), "");
   });
 
   scene("cannot be driven by a page of another site", {}, async (_, server) => {

@@ -190,7 +190,7 @@ export function diagram(select) {
         fill(first, cut(title, 21));
         fill(second, cut(subtitle, 26));
         for (const [port, rows] of [...stack.inputs.values()].entries()) {
-          const edge = set(shown.edges[port], { class: `edge ${emphasis} ${rows >= 0.05 ? "" : "idle"}` });
+          const edge = set(shown.edges[port], { class: `edge ${emphasis} ${rows < 0.05 ? "idle" : ""}` });
           set(edge.children[0], { "stroke-width": (1 + 0.45 * Math.log10(1 + (rows || 0))).toFixed(1) });
           fill(edge.children[1], !Number.isNaN(rows) && rate(rows));
         }

@@ -47,6 +47,8 @@ export function editor() {
     // The copy gives the editor its height, so a last line that is empty needs something in it.
     copy.replaceChildren(coloured(`${area.value} `));
   }
+  area.value = sessionStorage.getItem("sql") ?? "";
+  addEventListener("pagehide", () => sessionStorage.setItem("sql", area.value));
   recolour();
 
   return {

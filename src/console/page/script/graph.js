@@ -151,12 +151,12 @@ export function graphPage(main, signal, name) {
       );
     else fill(nothing, stacks.length === 0 && empty("No view has that name", "Try a shorter filter."));
     if (stacks.length > 0) picture.show(stacks, selected);
+    const areViews = outputs.every((it) => it.row.status && !it.row.connector);
+    const all = areViews ? some(outputs.length, "view") : `${count(outputs.length)} views, sinks and queries`;
     const isFolded = stacks.some((it) => it.members.length > 1);
     fill(
       summary,
-      outputsShown < outputs.length
-        ? `${count(outputsShown)} of ${some(outputs.length, "view")}; filter to see others`
-        : some(outputs.length, "view"),
+      outputsShown < outputs.length ? `${count(outputsShown)} of ${all}; filter to see others` : all,
       isFolded && ". Operators that are alike are stacked",
     );
     fill(inspector, ...(stack ? describe(stack) : legend(wanted)));

@@ -5,7 +5,7 @@
 import { fill, find, h, set, svg } from "./dom.js";
 import { errorsPage } from "./errors.js";
 import { graphPage } from "./graph.js";
-import { queryPage } from "./query.js";
+import { draft, queryPage } from "./query.js";
 import { streamsPage } from "./streams.js";
 import { viewPage } from "./view.js";
 import { viewsPage } from "./views.js";
@@ -86,6 +86,7 @@ set(find("#theme"), { click: switchTheme });
 set(find("#show-keys"), { click: showKeys });
 set(find("#log-out"), {
   click() {
+    draft("");
     sessionStorage.clear();
     location.reload();
   },
