@@ -15,6 +15,7 @@ mod crash;
 mod faults;
 mod files;
 mod formats;
+mod indexes;
 mod manual;
 mod now;
 mod optimizer;

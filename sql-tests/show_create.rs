@@ -8,6 +8,8 @@ const DEFINITIONS: &str = r#"
       ts timestamptz GENERATED ALWAYS AS (to_timestamp("order")), WATERMARK FOR ts AS ts - INTERVAL '1.5 s')
       WITH (retention = '7 days');
     CREATE TABLE t (a int, b varchar(5) UNIQUE, c int[] DEFAULT '{1}', PRIMARY KEY (a, b), CONSTRAINT sane CHECK (a < 9));
+    ALTER TABLE t ADD gone int, ADD code char(2), ADD n serial, ADD m int GENERATED ALWAYS AS IDENTITY (INCREMENT -2), DROP gone;
+    CREATE UNIQUE INDEX "by n" ON t (n DESC NULLS LAST, code);
     CREATE VIEW plain (x) AS SELECT t.a FROM t WHERE a IN (SELECT a FROM public.t);
     CREATE MATERIALIZED VIEW every_column AS SELECT * FROM t;
     CREATE MATERIALIZED VIEW hidden AS SELECT *, _pos > 0 AS placed FROM "my app".raw;
@@ -68,6 +70,13 @@ fn after_relations_are_renamed() {
 #[test]
 fn after_columns_are_renamed() {
     let alterations = r#"ALTER STREAM "my app".raw RENAME COLUMN "order" TO n; ALTER TABLE t RENAME COLUMN a TO "A""#;
+    assert_made_again(alterations, r#""my app".raw"#, "t");
+}
+
+#[test]
+fn after_columns_are_dropped() {
+    let alterations =
+        "ALTER TABLE t ADD more int; CREATE OR REPLACE VIEW plain (x) AS SELECT a FROM t; ALTER TABLE t DROP more";
     assert_made_again(alterations, r#""my app".raw"#, "t");
 }
 

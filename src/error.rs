@@ -35,6 +35,7 @@ impl SqlState {
     pub const INVALID_ARGUMENT_FOR_NTILE: Self = Self(*b"22014");
     pub const INTERVAL_FIELD_OVERFLOW: Self = Self(*b"22015");
     pub const INVALID_ARGUMENT_FOR_NTH_VALUE: Self = Self(*b"22016");
+    pub const SEQUENCE_LIMIT_EXCEEDED: Self = Self(*b"2200H");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self(*b"2201B");
     pub const INVALID_ARGUMENT_FOR_LOG: Self = Self(*b"2201E");
     pub const INVALID_ARGUMENT_FOR_POWER: Self = Self(*b"2201F");
@@ -62,6 +63,7 @@ impl SqlState {
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
     pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
     pub const EXTERNAL_ROUTINE_EXCEPTION: Self = Self(*b"38000");
+    pub const INVALID_SAVEPOINT: Self = Self(*b"3B001");
     pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
     pub const DEADLOCK_DETECTED: Self = Self(*b"40P01");

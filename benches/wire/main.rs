@@ -74,6 +74,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("restart", state::restart),
     ("background", state::background),
     ("keys", keys::run),
+    ("btree", keys::indexes),
     ("distinct", synopses::count_distinct),
     ("sinks", sinks::files),
     ("blackhole", sinks::blackhole),

@@ -27,6 +27,11 @@ fn format_3_opens_whole() {
     check("3");
 }
 
+#[test]
+fn format_4_opens_whole() {
+    check("4");
+}
+
 /// It has to go on just as a server does that was given the same statements today.
 fn check(version: &str) {
     let (formats, data) =
@@ -41,6 +46,7 @@ fn check(version: &str) {
         "CREATE MATERIALIZED VIEW also AS SELECT reserve, seller, bidder FROM bids JOIN items ON id = item",
         "INSERT INTO bids VALUES (3, 'x', 60, '2024-01-01 10:00:00+00'), (1, 'z', 25, '2024-01-01 10:03:00+00')",
         "UPDATE items SET reserve = reserve + 15",
+        "CREATE INDEX ON items (seller); CREATE INDEX ON padded (price)",
     ];
     for statement in later {
         let [found, expected] = [&old, &new].map(|server| {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::new_null_array;
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_SCHEMA, Options};
+use super::{DEFAULT_SCHEMA, Options, Sequence};
 use crate::data::{Column, SqlType, Zone, display_time, parse_value, schema_of};
 use crate::plan::{LATEST_US, Plan, RelationId, Scalar, ScalarOperation, Shedding, Watermark};
 use crate::relations::{IndexShape, Shape};
@@ -20,6 +20,8 @@ pub struct Definition {
     pub columns: Vec<StoredColumn>,
     pub options: Options,
     pub kind: Kind,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indexes: Vec<Index>,
     #[serde(skip)]
     shape: OnceLock<Arc<Shape>>,
 }
@@ -37,6 +39,12 @@ pub struct StoredColumn {
     /// Whether it came by ADD COLUMN, and the text of the value that older rows have.
     pub added: bool,
     pub older_value: Option<String>,
+    /// It takes the place of a default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<Sequence>,
+    /// It keeps its place, so no row or plan has to change, but nothing shows it.
+    #[serde(default)]
+    pub dropped: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +90,21 @@ pub struct UniqueKey {
     pub name: String,
     pub columns: Vec<usize>,
     pub primary: bool,
+    /// It is no constraint, and only enforces the unique index of its name.
+    #[serde(default)]
+    pub is_index: bool,
+}
+
+/// What CREATE INDEX makes, on a table or a materialized view.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Index {
+    /// No relation has the same.
+    pub id: u64,
+    pub name: String,
+    pub columns: Vec<usize>,
+    /// What follows each column's name, such as ` DESC`. An index finds the same rows in either order.
+    pub orders: Vec<String>,
+    pub unique: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -148,6 +171,10 @@ pub struct TimeTrait {
 }
 
 impl StoredColumn {
+    pub fn has_default(&self) -> bool {
+        self.default.is_some() || self.sequence.is_some()
+    }
+
     pub fn plain(column: Column) -> Self {
         Self {
             column,
@@ -157,6 +184,8 @@ impl StoredColumn {
             generated: None,
             added: false,
             older_value: None,
+            sequence: None,
+            dropped: false,
         }
     }
 }
@@ -169,7 +198,7 @@ impl Definition {
         options: Options,
         kind: Kind,
     ) -> Self {
-        Self { id, revision: 0, schema, name, columns, options, kind, shape: OnceLock::new() }
+        Self { id, revision: 0, schema, name, columns, options, kind, indexes: Vec::new(), shape: OnceLock::new() }
     }
 
     /// A copy to alter.
@@ -177,6 +206,7 @@ impl Definition {
         let name = (self.schema.clone(), self.name.clone());
         Self {
             revision: self.revision + 1,
+            indexes: self.indexes.clone(),
             ..Self::new(self.id, name, self.columns.clone(), self.options.clone(), self.kind.clone())
         }
     }
@@ -209,6 +239,23 @@ impl Definition {
 
     pub fn plain_columns(&self) -> Vec<Column> {
         self.columns.iter().map(|stored| stored.column.clone()).collect()
+    }
+
+    /// The numbers of the columns that have not been dropped.
+    pub fn visible(&self) -> Vec<usize> {
+        (0..self.columns.len()).filter(|column| !self.columns[*column].dropped).collect()
+    }
+
+    pub fn visible_columns(&self) -> Vec<Column> {
+        self.columns.iter().filter(|stored| !stored.dropped).map(|stored| stored.column.clone()).collect()
+    }
+
+    pub fn has_dropped_columns(&self) -> bool {
+        self.columns.iter().any(|stored| stored.dropped)
+    }
+
+    pub fn sequences(&self) -> impl Iterator<Item = &Sequence> {
+        self.columns.iter().filter_map(|stored| stored.sequence.as_ref())
     }
 
     pub fn materialized(&self) -> Option<&Materialized> {
@@ -255,6 +302,11 @@ impl Definition {
 
     pub fn keys(&self) -> &[UniqueKey] {
         if let Kind::Table { keys, .. } = &self.kind { keys } else { &[] }
+    }
+
+    /// The keys that are PRIMARY KEY or UNIQUE constraints.
+    pub fn constraints(&self) -> impl Iterator<Item = &UniqueKey> {
+        self.keys().iter().filter(|key| !key.is_index)
     }
 
     pub fn checks(&self) -> &[Check] {

@@ -10,6 +10,7 @@ mod function;
 mod options;
 mod reading;
 mod replacement;
+mod sequence;
 mod system;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -19,13 +20,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::consumer::{Consumer, Destination, SinkMode};
 pub use self::definition::{
-    Binding, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Query, StoredColumn, TimeTrait,
-    Traits, UniqueKey,
+    Binding, Check, Definition, EventTime, Expression, Index, Kind, Materialized, ObjectKind, Query, StoredColumn,
+    TimeTrait, Traits, UniqueKey,
 };
 pub use self::function::{Signature, function_key};
 pub use self::options::{Options, Quality};
 pub use self::reading::Reading;
 pub use self::replacement::{Replacement, in_order};
+pub use self::sequence::{Identity, Sequence};
 pub use self::system::SystemRelation;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
@@ -46,6 +48,15 @@ pub enum Edit {
 }
 
 impl Edit {
+    /// The relation that it gives another definition.
+    pub fn altered(&self) -> Option<RelationId> {
+        match self {
+            Self::Alter(definition) => Some(definition.id),
+            Self::Replace(replacement) => Some(replacement.views[0].0.id),
+            _ => None,
+        }
+    }
+
     /// Those that have to be there before it is committed.
     pub fn new_relations(&self) -> Vec<Arc<Definition>> {
         match self {
@@ -60,6 +71,8 @@ impl Edit {
 pub struct Catalog {
     definitions: BTreeMap<RelationId, Arc<Definition>>,
     schemas: BTreeMap<Arc<str>, HashMap<Arc<str>, RelationId>>,
+    /// The relation of each index, by its schema and name.
+    indexes: BTreeMap<(String, String), RelationId>,
     /// `(relation, a view that reads it)`.
     readers: BTreeSet<(RelationId, RelationId)>,
     /// By the names that they are called by.
@@ -74,6 +87,7 @@ impl Default for Catalog {
         Self {
             definitions: BTreeMap::new(),
             schemas,
+            indexes: BTreeMap::new(),
             readers: BTreeSet::new(),
             functions: BTreeSet::new(),
             replacements: 0,
@@ -101,6 +115,11 @@ impl Catalog {
 
     pub fn find(&self, schema: &str, name: &str) -> Option<&Arc<Definition>> {
         self.get(*self.schemas.get(schema)?.get(name)?)
+    }
+
+    /// The relation that has this index.
+    pub fn find_indexed(&self, schema: &str, index: &str) -> Option<&Arc<Definition>> {
+        self.get(*self.indexes.get(&(schema.to_owned(), index.to_owned()))?)
     }
 
     /// In order of creation.
@@ -176,8 +195,15 @@ impl Catalog {
     fn insert(&mut self, definition: &Arc<Definition>) -> Result<()> {
         let Definition { id, schema, name, .. } = &**definition;
         let names = self.schemas.get_mut(schema.as_str()).ok_or_else(|| no_such_schema(schema))?;
-        if names.insert(name.as_str().into(), *id).is_some() {
+        if names.insert(name.as_str().into(), *id).is_some()
+            || self.indexes.contains_key(&(schema.clone(), name.clone()))
+        {
             return Err(already_exists(name));
+        }
+        for Index { name, .. } in &definition.indexes {
+            if names.contains_key(name.as_str()) || self.indexes.insert((schema.clone(), name.clone()), *id).is_some() {
+                return Err(already_exists(name));
+            }
         }
         for read in definition.reads() {
             self.definitions.get(&read).ok_or_else(changed_concurrently)?;
@@ -192,6 +218,7 @@ impl Catalog {
         let definition = self.definitions.remove(&id)?;
         self.schemas.get_mut(definition.schema.as_str())?.remove(definition.name.as_str());
         definition.signature().map(|it| self.functions.remove(&(it.name.clone(), id)));
+        definition.indexes.iter().for_each(|it| _ = self.indexes.remove(&(definition.schema.clone(), it.name.clone())));
         definition.reads().for_each(|read| _ = self.readers.remove(&(read, id)));
         Some(definition)
     }

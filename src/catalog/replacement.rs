@@ -1,4 +1,6 @@
 //! What CREATE OR REPLACE does to the catalog, and the order of definitions, which after that is not their age.
+//!
+//! A stream or table that loses a column or its primary key is replaced too, as queries were planned for what it had.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

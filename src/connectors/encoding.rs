@@ -237,7 +237,7 @@ impl<W: Write + Send> FileEncoder<W> {
 fn portable_type(sql_type: &SqlType) -> DataType {
     use SqlType::*;
     match sql_type {
-        Text | Varchar(_) | Interval | Uuid | Json | Jsonb => DataType::Utf8,
+        Text | Varchar(_) | Char(_) | Interval | Uuid | Json | Jsonb => DataType::Utf8,
         Bytea => DataType::Binary,
         Array(element) => DataType::new_list(portable_type(element), true),
         other => other.arrow(),

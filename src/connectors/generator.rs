@@ -56,8 +56,8 @@ fn sample(name: &str, sql_type: &SqlType, number: u32) -> String {
             let whole = number % 10_u32.pow(precision.saturating_sub(*scale).min(9).into());
             format!("{whole}.{}", &format!("{fraction:02}")[..usize::from(*scale).min(2)])
         }
-        SqlType::Text | SqlType::Varchar(None) => format!("{name}_{number}"),
-        SqlType::Varchar(Some(length)) => {
+        SqlType::Text | SqlType::Varchar(None) | SqlType::Char(None) => format!("{name}_{number}"),
+        SqlType::Varchar(Some(length)) | SqlType::Char(Some(length)) => {
             let text = format!("{name}_{number}");
             text.chars().skip(text.chars().count().saturating_sub(*length as usize)).collect()
         }

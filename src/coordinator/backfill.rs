@@ -53,6 +53,17 @@ pub struct Progress {
     pub cancelled: AtomicBool,
 }
 
+impl Progress {
+    /// Counts rows as done, unless the work has been cancelled.
+    pub fn advance(&self, rows: usize) -> Result<()> {
+        if self.cancelled.load(Relaxed) {
+            return Err(Error::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"));
+        }
+        self.rows_done.fetch_add(rows as u64, Relaxed);
+        Ok(())
+    }
+}
+
 /// For building only some of a view's windows.
 #[derive(Default)]
 pub struct Part {
@@ -544,15 +555,12 @@ impl Backfill {
     fn submit(&mut self, position: u64, inputs: Vec<Input>) -> Result<()> {
         for mut step in Step::cut(position, self.time_us, inputs, false) {
             step.directives = self.directives();
-            if self.progress.cancelled.load(Relaxed) {
-                return Err(Error::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"));
-            }
+            self.progress.advance(step.rows())?;
             self.collector.view.relation.check_open()?;
             let is_full = self.in_flight.len() >= STEPS_IN_FLIGHT;
             if let Some(oldest) = self.in_flight.pop_front_if(|_| is_full) {
                 oldest.recv().map_err(|_| shutting_down())?;
             }
-            self.progress.rows_done.fetch_add(step.rows() as u64, Relaxed);
             self.flow.lane.submit(vec![step]);
             self.in_flight.push_back(self.flow.lane.between_rounds(|_| ()));
         }

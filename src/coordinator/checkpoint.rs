@@ -24,7 +24,7 @@ use crate::catalog::{Definition, in_order};
 use crate::error::{AbortOnPanic, Result};
 use crate::optimizer::Running;
 use crate::plan::{NodeId, Origins, Plan, RelationId};
-use crate::relations::{Parked, SavedHistory, Sealing, Status};
+use crate::relations::{Parked, SavedHistory, Sealing, Status, TreeShape};
 use crate::runtime::StoreId;
 use crate::shedder::Ledger;
 use crate::state::{Cut, SavedStore, Store};
@@ -58,6 +58,8 @@ pub struct SavedRelation {
     pub status: Status,
     pub history: SavedHistory,
     pub indexes: Vec<SavedStore>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trees: Vec<(TreeShape, SavedStore)>,
     /// Each store of an operator, in one part for each worker that there was.
     /// Views that share an operator name the same runs.
     pub nodes: BTreeMap<StoreId, Vec<SavedStore>>,
@@ -104,8 +106,14 @@ struct RelationCut {
     status: Status,
     history: Sealing,
     running: Option<Running>,
-    /// Each is that of a node, or else one of the relation's indexes, and has its place among the [`Cuts`].
-    stores: Vec<(Option<StoreId>, usize)>,
+    /// Each with its place among the [`Cuts`].
+    stores: Vec<(Owner, usize)>,
+}
+
+enum Owner {
+    Index,
+    Tree(TreeShape),
+    Node(StoreId),
 }
 
 #[derive(Default)]
@@ -118,12 +126,14 @@ struct Cuts {
 impl Cuts {
     fn add(&mut self, entry: Entry, position: u64, package: Option<Package>) {
         let (relation, (running, nodes)) = (&entry.relation, package.map(|it| (it.running, it.stores)).unzip());
-        let nodes = nodes.into_iter().flatten().flatten().map(|(node, store)| (Some(node), store));
+        let nodes = nodes.into_iter().flatten().flatten().map(|(node, store)| (Owner::Node(node), store));
         let mut cut = |store: Store| {
             let known = self.stores.entry(store.identity());
             (known.index(), known.or_insert_with(|| store.cut())).0
         };
-        let stores = relation.stores().into_iter().map(|store| (None, store)).chain(nodes);
+        let trees = relation.trees().into_iter().filter(|tree| tree.is_committed());
+        let trees = trees.map(|tree| (Owner::Tree(tree.layout.clone()), tree.store.clone()));
+        let stores = relation.stores().into_iter().map(|store| (Owner::Index, store)).chain(trees).chain(nodes);
         let stores = stores.filter(|_| entry.life != Life::Temporary).map(|(node, store)| (node, cut(store))).collect();
         let (status, history) = (relation.status.lock().clone(), relation.history.cut(position));
         self.relations.push(RelationCut { entry, status, history, running, stores });
@@ -304,15 +314,19 @@ impl Writer<'_> {
                 continue;
             }
             self.held.extend(segments);
-            let (mut indexes, mut nodes) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-            for (node, store) in own {
-                node.map_or(&mut indexes, |node| nodes.entry(node).or_default()).push(stores[store].clone());
+            let (mut indexes, mut trees, mut nodes) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+            for (owner, store) in own {
+                match owner {
+                    Owner::Index => indexes.push(stores[store].clone()),
+                    Owner::Tree(layout) => trees.push((layout, stores[store].clone())),
+                    Owner::Node(node) => nodes.entry(node).or_default().push(stores[store].clone()),
+                }
             }
             let (definition, committed) = (entry.definition, entry.life == Life::Committed);
             let running = running.map(|running| SavedRunning::of(running, &definition));
             saved.insert(
                 definition.id,
-                SavedRelation { definition, committed, status, history, indexes, nodes, running },
+                SavedRelation { definition, committed, status, history, indexes, trees, nodes, running },
             );
         }
         let order = in_order(saved.values().map(|relation| relation.definition.clone()));

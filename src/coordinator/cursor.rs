@@ -20,12 +20,15 @@ use crate::sql::statement::{Setting, Word};
 #[derive(Default)]
 pub struct Cursors {
     open: HashMap<String, Cursor>,
+    declared: u64,
     /// A FETCH from a subscription is waiting. Cancelling that is how a client stops waiting, and fails nothing.
     pub is_waiting: Arc<AtomicBool>,
 }
 
 pub struct Cursor {
     pub columns: Vec<Column>,
+    /// Among all that the session has declared, from 1.
+    number: u64,
     is_live: bool,
     /// It outlives its transaction.
     hold: bool,
@@ -53,8 +56,11 @@ impl Cursors {
                 .at(name.span));
         }
         let unread = Arc::new(Mutex::new(Unread { batches: rows.batches.fuse(), next: None }));
-        self.open
-            .insert(name.text.clone(), Cursor { columns: rows.columns, is_live, hold, is_committed: false, unread });
+        self.declared += 1;
+        self.open.insert(
+            name.text.clone(),
+            Cursor { columns: rows.columns, number: self.declared, is_live, hold, is_committed: false, unread },
+        );
         Ok(())
     }
 
@@ -67,6 +73,15 @@ impl Cursors {
                 Ok(())
             }
         }
+    }
+
+    pub fn declared(&self) -> u64 {
+        self.declared
+    }
+
+    /// Closes all but the first so many that were declared.
+    pub fn close_after(&mut self, declared: u64) {
+        self.open.retain(|_, cursor| cursor.number <= declared);
     }
 
     pub fn end_transaction(&mut self, committed: bool) {

@@ -22,7 +22,7 @@ use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
 use super::sources::{Ingest, Sources, ingest, supervise};
-use super::{Notice, Session, Settings, backfill, expiry, repair, ticker, tuner};
+use super::{Notice, Session, Settings, backfill, expiry, index, repair, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::connectors::Connectors;
 use crate::data::key_groups_of;
@@ -30,7 +30,7 @@ use crate::error::{Error, Result};
 use crate::operators::Watermarks;
 use crate::optimizer;
 use crate::plan::{CLOCK, Origin};
-use crate::relations::{Delivery, History, Relation};
+use crate::relations::{Delivery, History, Relation, Tree};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
 use crate::storage::{FileSystem, LocalDisk, Storage};
@@ -220,12 +220,21 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
         track.flow.edit(|editor| *editor.workers.watermarks = watermarks);
     }
     let (workers, mut held) = (flow.lane.workers(), Vec::new());
-    for SavedRelation { definition, committed, status, history, indexes, nodes, running } in &manifest.relations {
-        let stores = indexes.iter().map(|saved| Store::open(pool, std::slice::from_ref(saved), key_groups_of(0, 1)));
-        let stores: Vec<Store> = stores.collect::<Result<_>>()?;
+    for SavedRelation { definition, committed, status, history, indexes, trees, nodes, running } in &manifest.relations
+    {
+        let open = |saved| Store::open(pool, std::slice::from_ref(saved), key_groups_of(0, 1));
+        let stores: Vec<Store> = indexes.iter().map(open).collect::<Result<_>>()?;
         let history = History::open(history, storage)?;
         held.extend(history.segments().into_iter().chain(stores.iter().flat_map(Store::segments)));
         let relation = Relation::new(definition.id, history, definition.shape(), stores, status.clone());
+        for (layout, saved) in trees {
+            let tree = Tree::new(layout.clone(), definition.shape(), open(saved)?);
+            held.extend(tree.store.segments());
+            if definition.indexes.iter().any(|index| index.id == layout.id) {
+                tree.commit();
+                relation.add_tree(tree);
+            }
+        }
         let life = if *committed { Life::Committed } else { Life::Provisional };
         if let Err(error) = engine.registry.insert(definition.clone(), relation, life) {
             // An uncommitted view can outlive its input by a moment.
@@ -278,6 +287,8 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
                 created.push(relation);
             }
         }
+        let altered = epoch.edits.iter().filter_map(|edit| epoch.catalog.get(edit.altered()?));
+        altered.flat_map(|it| &it.indexes).for_each(|index| _ = engine.next_id.fetch_max(index.id + 1, Relaxed));
         time_us = epoch.time_us;
         segments.extend(epoch.segments());
         let repair = epoch.mend.as_ref().map(|(view, mend)| repair::again(engine, *view, mend)).transpose()?;
@@ -288,6 +299,14 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
     catch_up()?;
     let uncommitted = engine.registry.entries().into_iter().filter(|entry| entry.life != Life::Committed);
     uncommitted.for_each(|entry| engine.remove(entry.definition.id));
+    for entry in engine.registry.entries() {
+        if let Err(error) = index::build_missing(engine, &entry, &Default::default()) {
+            tracing::error!(
+                "{} is scanned in place of an index that could not be built: {error}",
+                entry.definition.name
+            );
+        }
+    }
     if engine.head.position() > 0 {
         tracing::info!("recovered to position {}, from a checkpoint at {}", engine.head.position(), manifest.position);
     }

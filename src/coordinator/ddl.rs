@@ -1,4 +1,4 @@
-//! Runs CREATE, ALTER and DROP. Each adds edits to the transaction, and takes effect for others at COMMIT.
+//! Runs CREATE and DROP. Each adds edits to the transaction, and takes effect for others at COMMIT.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,8 +21,8 @@ use crate::data::batch_of;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
 use crate::sql::query::{bind_scalar, evaluate_scalar};
-use crate::sql::statement::{AlterAction, CreateRelation, CreateView, Name, Statement, Word};
-use crate::sql::{Namespace, alter, define, quality};
+use crate::sql::statement::{CreateRelation, CreateView, Name, Word};
+use crate::sql::{Namespace, alter, define};
 
 const FIRST_NOTICE: Duration = Duration::from_millis(100);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ impl Session {
         }
     }
 
-    fn note_existing(&self, state: SqlState, what: String) {
+    pub(super) fn note_existing(&self, state: SqlState, what: String) {
         self.notify(Notice::Notice(Error::new(state, format!("{what} already exists, skipping"))));
     }
 
@@ -133,10 +133,17 @@ impl Session {
         planned_in: &Catalog,
     ) -> Result<Uncommitted> {
         let upstream = self.catalog()?.upstream(&definition);
-        let committed = |it: &Definition| self.engine.registry.get(it.id).map(|entry| entry.definition.columns.len());
-        if let Some(widened) = upstream.values().find(|it| committed(it).is_some_and(|width| width < it.columns.len()))
-        {
-            let what = format!("a view of \"{}\" in the transaction that added a column to it", widened.name);
+        // It is built from the committed rows, which have the committed columns and constraints.
+        let outline = |it: &Definition| (it.visible(), it.traits().keys, it.checks().len());
+        let is_altered = |it: &&Arc<Definition>| {
+            let committed = self.engine.registry.get(it.id).filter(|_| it.query().is_none());
+            committed.is_some_and(|entry| {
+                entry.definition.revision < it.revision && outline(&entry.definition) != outline(it)
+            })
+        };
+        if let Some(altered) = upstream.values().find(is_altered) {
+            let what =
+                format!("a view of \"{}\" in the transaction that changed its columns or constraints", altered.name);
             self.commit_early(|| Error::unsupported(what, "COMMIT first.")).await?;
         }
         self.commit_replacement_of(upstream.values().map(|input| &**input)).await?;
@@ -167,7 +174,7 @@ impl Session {
     }
 
     /// Runs a backfill on another thread, and tells the client how far it is.
-    async fn with_progress<T: Send + 'static>(
+    pub(super) async fn with_progress<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(Arc<Progress>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -203,7 +210,7 @@ impl Session {
     }
 
     /// None if it is missing and that is fine.
-    fn existing(
+    pub(super) fn existing(
         &self,
         kind: ObjectKind,
         name: &Name,
@@ -275,66 +282,10 @@ impl Session {
         Ok(())
     }
 
-    pub(super) async fn alter(
-        &mut self,
-        statement: &Statement,
-        namespace: &Namespace,
-        environment: &Arc<Environment>,
-    ) -> Result<()> {
-        let Statement::Alter { names, .. } = statement else { return Ok(()) };
-        for name in names {
-            let catalog = self.catalog()?;
-            self.alter_one(statement, name, &Namespace { catalog, ..namespace.clone() }, environment).await?;
-        }
-        Ok(())
-    }
-
     /// Locks a table, which its source may be holding for a long transaction.
-    async fn take_table(&mut self, table: &Definition) -> Result<()> {
+    pub(super) async fn take_table(&mut self, table: &Definition) -> Result<()> {
         self.engine.registry.get(table.id).inspect(|entry| entry.activity.source.interrupt());
         self.lock_table(table).await
-    }
-
-    async fn alter_one(
-        &mut self,
-        statement: &Statement,
-        name: &Name,
-        namespace: &Namespace,
-        environment: &Arc<Environment>,
-    ) -> Result<()> {
-        let Statement::Alter { kind, if_exists, action, .. } = statement else { return Ok(()) };
-        let Some(mut old) = self.existing(*kind, name, *if_exists, namespace)? else { return Ok(()) };
-        if old.consumer().is_some() {
-            return self.alter_consumer(&old, action).await;
-        }
-        if *kind == ObjectKind::Table {
-            self.take_table(&old).await?;
-            old = self.namespace(statement)?.get_kind(*kind, name)?.clone();
-        }
-        if let AlterAction::AddColumn { column, if_not_exists: true } = action
-            && old.columns.iter().any(|stored| stored.column.name == column.name.text)
-        {
-            let what = format!("column \"{}\" of relation \"{}\"", column.name.text, old.name);
-            self.note_existing(SqlState::DUPLICATE_COLUMN, what);
-            return Ok(());
-        }
-        let has_rows = match self.transaction.tables.get(&old.id) {
-            Some(table) => table.indexes(&old)[0].scan(Vec::new()).next().is_some(),
-            None => {
-                self.transaction.has_written(old.id)
-                    || self.engine.registry.entry_of(&old)?.relation.status.lock().rows_in > 0
-            }
-        };
-        let new = Arc::new(alter::alter(&old, action, has_rows, environment)?);
-        self.check_altered_source(&old, &new)?;
-        if quality::needs_new_plan(&old, &new) {
-            let namespace = self.before_replacing(old.id).await?;
-            let old = namespace.catalog.get(old.id).ok_or_else(changed_concurrently)?;
-            let new = define::again(&alter::alter(old, action, has_rows, environment)?, &namespace)?;
-            return self.replace(Arc::new(define::replacement(new, old)?), namespace).await;
-        }
-        self.transaction.tables.get_mut(&old.id).map_or(Ok(()), |table| table.reshape(&new))?;
-        self.edit(vec![Edit::Alter(new)])
     }
 
     pub(super) fn advance_watermark(

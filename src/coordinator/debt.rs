@@ -8,6 +8,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::error::Result;
 use crate::relations::Rows;
+use crate::state::Store;
 
 /// A restart has to do the lane's work again, so a checkpoint is due after this much of it.
 const WORK_US_MAX: u64 = 500_000;
@@ -46,6 +47,11 @@ impl Debt {
 
     pub fn add_bytes(&self, bytes: usize) {
         self.add(&self.bytes, bytes as u64, self.bytes_max);
+    }
+
+    /// For an index that has been committed, which a restart would have to build again.
+    pub fn add_store(&self, store: &Store) {
+        self.add_bytes(store.read().size_bytes() as usize);
     }
 
     pub fn add_work(&self, work: Duration) {

@@ -24,7 +24,7 @@ use crate::catalog::{Catalog, Definition, Edit};
 use crate::connectors::Connectors;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
-use crate::relations::{Contents, History, Hold, Relation, Rows, Status};
+use crate::relations::{History, Hold, Relation, Rows, Status};
 use crate::runtime::{Input, Step};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
@@ -238,8 +238,9 @@ impl Engine {
                 }
                 Edit::CreateSchema(_) | Edit::DropSchema(_) => {}
             }
-            if let Edit::Alter(definition) = edit {
-                self.registry.get(definition.id).inspect(|entry| entry.relation.wake_subscribers());
+            if let Some(id) = edit.altered() {
+                super::index::settle(self, id);
+                self.registry.get(id).inspect(|entry| entry.relation.wake_subscribers());
             }
             self.sources.refresh();
         }
@@ -259,6 +260,7 @@ impl Engine {
 
     fn apply(&self, Entry { relation, activity, .. }: &Entry, write: &Write) -> Result<()> {
         let Write { definition, rows, stamp, in_flight } = write;
+        let _changing = relation.changing();
         let is_forgotten = definition.logs_ranges() && stamp.commit.rows > 0;
         if !(is_forgotten && relation.history.pass_over(stamp.commit.position)) {
             let rows = rows.kept(definition.shape())?;
@@ -277,16 +279,13 @@ impl Engine {
             status.watermark_us = event.map_or(status.watermark_us, |event| event.watermark_us);
         }
         if in_flight.is_empty() {
-            return relation.apply(definition.shape(), rows);
+            return relation.replay(definition.shape(), rows, &self.pool);
         }
         for writes in in_flight {
-            writes
-                .stores
-                .iter()
-                .zip(&relation.stores())
-                .try_for_each(|(own, table)| Contents::merge_down(own, table))?;
+            relation.merge(definition.shape(), &writes.stores)?;
             self.locks.land(definition.id, writes);
+            writes.stores.iter().filter(|(_, is_new)| *is_new).for_each(|(store, _)| self.debt.add_store(store));
         }
-        Ok(())
+        relation.apply_to_trees(definition.shape(), rows)
     }
 }

@@ -72,7 +72,11 @@ fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
         if floor <= relation.stores().first()?.read().floor() {
             return None;
         }
-        track.flow.lane.between_rounds(move |_| relation.stores()[0].write(|layers| layers.expire(floor)))
+        track.flow.lane.between_rounds(move |_| {
+            if let Err(error) = relation.expire(definition.shape(), floor) {
+                tracing::error!("could not expire rows of {}: {error}", definition.name);
+            }
+        })
     };
     expired.recv().ok()
 }

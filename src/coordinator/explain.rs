@@ -15,6 +15,7 @@ use crate::catalog::{Definition, ObjectKind};
 use crate::error::Result;
 use crate::functions::Environment;
 use crate::optimizer::Explanation;
+use crate::sql::lookup::Lookup;
 use crate::sql::statement::ExplainTarget;
 use crate::sql::{define, query};
 
@@ -27,7 +28,7 @@ impl Session {
         (target, analyze): (&ExplainTarget, bool),
         Planned { namespace, work }: &Planned,
         parameters: &[ArrayRef],
-        environment: &Environment,
+        environment: &Arc<Environment>,
     ) -> Result<Vec<String>> {
         let mut trial = None;
         let view = match (target, work) {
@@ -42,15 +43,20 @@ impl Session {
             }
             (_, Work::Query(bound)) => {
                 let plan = bound.with_parameters(parameters)?;
+                let lookups = Vec::from_iter(super::query::lookups(&plan)?.values().map(Lookup::describe));
                 let text = match analyze {
                     true => {
-                        let (plan, position) = self.with_snapshots(plan).await?;
-                        query::analyze(plan, &Environment { position, ..environment.clone() }, &self.engine.executor)
-                            .await?
+                        let (plan, position) = self.with_snapshots(plan, environment).await?;
+                        query::analyze(
+                            plan,
+                            &Environment { position, ..(**environment).clone() },
+                            &self.engine.executor,
+                        )
+                        .await?
                     }
                     false => query::explain(plan, environment, &self.engine.executor)?,
                 };
-                return Ok(text.lines().map(String::from).collect());
+                return Ok(lookups.into_iter().chain(text.lines().map(String::from)).collect());
             }
             (ExplainTarget::View(name), _)
                 if let Ok(consumer) = namespace.get(name)

@@ -2,6 +2,7 @@
 //!
 //! It lets go before the commit is durable, so that many updates of one table share a sync. The next
 //! writer therefore reads through the writes that are *in flight*, and fails if one of those does.
+//! A transaction that changes definitions keeps its locks until those are in the catalog.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use crate::state::Store;
 
 pub type SessionId = u64;
 
-/// A transaction's writes to one table: a store for each of the table's indexes.
+/// A transaction's writes to one table.
 pub struct InFlight {
-    pub stores: Vec<Store>,
+    /// For each of the table's indexes, with whether it is a new one, and so has all the rows.
+    pub stores: Vec<(Store, bool)>,
     pub failed: AtomicBool,
 }
 
@@ -101,12 +103,17 @@ impl TableLock {
             entry.in_flight.push_back(writes);
         }
     }
+
+    /// From here on whoever waits for it waits for no session, and so is in no deadlock.
+    pub fn disown(&self) {
+        if let Some(entry) = self.locks.0.lock().tables.get_mut(&self.table) {
+            entry.owner = None;
+        }
+    }
 }
 
 impl Drop for TableLock {
     fn drop(&mut self) {
-        if let Some(entry) = self.locks.0.lock().tables.get_mut(&self.table) {
-            entry.owner = None;
-        }
+        self.disown();
     }
 }

@@ -6,8 +6,9 @@
 //!    └──────────── read, subscription ◄──── streams, tables ───────── views
 //! ```
 //!
-//! * A connection's side: `session`, `script`, `prepared`, `transaction`, then `write`, `table`, `copy`, `ddl`,
-//!   `replace`, `function`, `query`, `explain`, `subscription`, `cursor` and `system` for each kind of statement.
+//! * A connection's side: `session`, `script`, `prepared`, `transaction`, `savepoint`, then `write`, `table`, `keys`,
+//!   `copy`, `ddl`, `alter`, `index`, `replace`, `function`, `query`, `explain`, `subscription`, `cursor` and `system` for
+//!   each kind of statement.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
@@ -16,6 +17,7 @@
 //! * Connectors: `sources`.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
+mod alter;
 mod backfill;
 mod checkpoint;
 mod consumers;
@@ -32,6 +34,8 @@ mod flow;
 mod function;
 mod gate;
 mod idle;
+mod index;
+mod keys;
 mod lanes;
 mod locks;
 mod monitor;
@@ -45,6 +49,7 @@ mod registry;
 mod repair;
 mod replace;
 mod response;
+mod savepoint;
 mod script;
 mod sequencer;
 mod session;

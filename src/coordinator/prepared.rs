@@ -13,7 +13,7 @@ use crate::sql::Namespace;
 use crate::sql::query::Bound;
 use crate::sql::select::Select;
 use crate::sql::statement::{ExplainTarget, Statement, SubscribeTarget};
-use crate::sql::write::Write;
+use crate::sql::write::{Action, Write};
 
 pub struct Prepared {
     pub(super) statement: Statement,
@@ -68,6 +68,13 @@ impl Work {
             Statement::Explain { target: ExplainTarget::View(name), .. } => {
                 namespace.expanded(name)?.map_or(Self::Unplanned, Self::Query)
             }
+            Statement::Explain { target: ExplainTarget::Write(write), .. } => match Self::new(write, namespace, types)?
+            {
+                Self::Write(Write { action: Action::Update { rows, .. } | Action::Delete(rows), .. }) => {
+                    Self::Query(rows.bound)
+                }
+                _ => return Err(Error::internal("a statement finds no rows")),
+            },
             Statement::CopyTo { rows, .. } | Statement::Declare { rows, .. } => Self::new(rows, namespace, types)?,
             Statement::Insert(insert) => Self::Write(Write::insert(insert, namespace, types)?),
             Statement::Update(update) => Self::Write(Write::update(update, namespace, types)?),
@@ -125,7 +132,7 @@ impl Session {
             (Statement::Select(_), Work::Select(select)) => Some(select.bound.columns.clone()),
             (Statement::Subscribe(_), Work::Query(bound)) => Some(subscription_columns(bound.columns.clone())),
             (Statement::Subscribe(subscribe), _) => match &subscribe.target {
-                SubscribeTarget::Relation(name) => Some(subscription_columns(namespace.get(name)?.plain_columns())),
+                SubscribeTarget::Relation(name) => Some(subscription_columns(namespace.get(name)?.visible_columns())),
                 SubscribeTarget::Query(_) => None,
             },
             (_, Work::Write(write)) => write.returning.as_ref().map(|(_, columns)| columns.clone()),

@@ -142,6 +142,7 @@ impl ViewUpdate {
 impl Finished {
     pub fn apply(&self, position: u64, time_us: i64, debt: &Debt) {
         let Entry { definition, relation, .. } = &self.entry;
+        let _changing = relation.changing();
         if let Some(Replacement { draft, .. }) = &self.replacement {
             relation.take_stores_of(draft);
             *relation.status.lock() = draft.status.lock().clone();

@@ -1,24 +1,27 @@
 //! Ordinary queries: pin what they read, then run them.
 
 use std::collections::HashMap;
+use std::iter::successors;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use indexmap::IndexMap;
 
 use super::engine::shutting_down;
 use super::provider::Provider;
-use super::read::{Access, Health, Source, Wanted, pin};
+use super::read::{Access, ChangesIter, Health, Source, Wanted, pin};
 use super::registry::Entry;
 use super::{Session, system};
 use crate::catalog::Definition;
 use crate::error::{Error, Result};
 use crate::functions::Environment;
-use crate::sql::select::Select;
+use crate::sql::lookup::{Lookup, Search};
+use crate::sql::select::{Select, lookup_for};
 use crate::sql::{Scanned, query};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -26,6 +29,35 @@ pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 /// Scans are told apart by their sources, of which the binder makes one for each.
 fn identity(scan: &TableScan) -> usize {
     Arc::as_ptr(&scan.source).cast::<()>() as usize
+}
+
+/// For each scan whose conditions can use a key or an index, by its identity.
+pub(super) fn lookups(plan: &LogicalPlan) -> Result<IndexMap<usize, Lookup>> {
+    let (mut uses, mut has_index, mut lookups) = (HashMap::<usize, usize>::new(), false, IndexMap::new());
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Some(Scanned::Stored(relation)) = Scanned::of(scan)
+        {
+            *uses.entry(identity(scan)).or_default() += 1;
+            has_index |= !relation.indexes.is_empty() || relation.shape().indexes.iter().any(|it| it.key.is_some());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if !has_index {
+        return Ok(lookups);
+    }
+    query::arrange(plan.clone(), None)?.apply(|node| {
+        let lookup = matches!(node, LogicalPlan::Filter(_)).then(|| lookup_for(node)).flatten();
+        let Some(lookup) = lookup else { return Ok(TreeNodeRecursion::Continue) };
+        // A WITH query that is used twice has one snapshot for both.
+        if let Some(LogicalPlan::TableScan(scan)) = successors(Some(node), |it| it.inputs().first().copied()).last()
+            && uses.get(&identity(scan)) == Some(&1)
+        {
+            lookups.insert(identity(scan), lookup);
+        }
+        Ok(TreeNodeRecursion::Jump)
+    })?;
+    Ok(lookups)
 }
 
 impl Session {
@@ -49,11 +81,17 @@ impl Session {
         let catalog = self.catalog()?;
         let want = |(definition, access): (Arc<Definition>, Access)| {
             let entry = self.engine.registry.entry_of(&definition)?;
+            let own_tree = match (&access, self.transaction.tables.get_mut(&definition.id)) {
+                (Access::Search(Search::Spans(index, _), _), Some(table)) => {
+                    table.own_tree(&definition.indexes[*index])?
+                }
+                _ => None,
+            };
             let mut wanted = Wanted::new(&entry, definition.clone(), access);
-            wanted.health = Health::of(&self.engine, &catalog, &definition);
+            (wanted.health, wanted.own_tree) = (Health::of(&self.engine, &catalog, &definition), own_tree);
             wanted.own_indexes = self.transaction.tables.get(&definition.id).map(|table| table.indexes(&definition));
             if let Some(stream) = self.transaction.streams.get(&definition.id) {
-                wanted.own_chunks = stream.staged.chunks(definition.shape())?;
+                wanted.own_chunks = stream.chunks(definition.shape())?;
             }
             Ok(wanted)
         };
@@ -88,26 +126,36 @@ impl Session {
         environment: &Arc<Environment>,
     ) -> Result<Batches> {
         let Some((lookup, direct)) = &select.direct else {
-            let (plan, position) = self.with_snapshots(select.bound.with_parameters(parameters)?).await?;
+            let (plan, position) = self.with_snapshots(select.bound.with_parameters(parameters)?, environment).await?;
             return query::run(plan, &Environment { position, ..(**environment).clone() }, &self.engine.executor).await;
         };
-        let (mut columns, mut count) = (Vec::new(), 1);
-        if let Some(lookup) = lookup {
-            let key = lookup.key(parameters, environment)?;
-            // A view may have a group whose key is NULL, but that equals nothing.
-            let wanted = usize::from(key.iter().all(|value| value.null_count() == 0));
-            let access = Access::Key { index: lookup.index, key, fields: direct.fields.clone() };
-            let (_, sources) = self.pin(vec![(lookup.relation.clone(), access)]).await?;
-            let [Source::Rows(found)] = &sources[..] else { return Err(Error::internal("a look-up gave no rows")) };
-            let found = found.slice(0, found.len().min(wanted));
-            (columns, count) = (found.rows.columns().to_vec(), found.len());
-        }
-        let (rows, _) = direct.apply(&columns, count, parameters, environment)?;
-        Ok(stream::iter([Ok(rows)]).boxed())
+        let Some(lookup) = lookup else {
+            return Ok(stream::iter([Ok(direct.apply(&[], 1, parameters, environment)?.0)]).boxed());
+        };
+        let access = Access::Search(lookup.search(parameters, environment)?, direct.fields.clone());
+        let source = self.pin(vec![(lookup.relation.clone(), access)]).await?.1.remove(0);
+        let found: ChangesIter = match source {
+            Source::Rows(found) if found.weights.is_none() => {
+                let (rows, _) = direct.apply(found.rows.columns(), found.len(), parameters, environment)?;
+                return Ok(stream::iter([Ok(rows)]).boxed());
+            }
+            Source::Rows(found) => Box::new([Ok(found)].into_iter()),
+            source => source.scan(direct.fields.clone()),
+        };
+        let (direct, parameters, environment) = (direct.clone(), parameters.to_vec(), environment.clone());
+        let rows = stream::iter(found).map_ok(|changes| stream::iter(changes.expanded())).try_flatten();
+        let apply =
+            move |rows: RecordBatch| Ok(direct.apply(rows.columns(), rows.num_rows(), &parameters, &environment)?.0);
+        let batches = rows.map(move |rows| rows.and_then(&apply));
+        Ok(batches.then(|batch| tokio::task::consume_budget().map(|()| batch)).boxed())
     }
 
     /// The plan with each scan reading a snapshot, and the position of those.
-    pub(super) async fn with_snapshots(&mut self, plan: LogicalPlan) -> Result<(LogicalPlan, u64)> {
+    pub(super) async fn with_snapshots(
+        &mut self,
+        plan: LogicalPlan,
+        environment: &Arc<Environment>,
+    ) -> Result<(LogicalPlan, u64)> {
         let (mut stored, mut system) = (Vec::new(), Vec::new());
         plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {
@@ -127,8 +175,15 @@ impl Session {
         for (scan, relation) in system {
             sources.insert(scan, system::read(self, relation).await?);
         }
+        let lookups = lookups(&plan)?;
+        // If a value cannot be worked out, the query says so, should it get that far.
+        let access = |scan: usize, relation: &Definition| match lookups.get(&scan).map(|it| it.search(&[], environment))
+        {
+            Some(Ok(search)) => Access::Search(search, relation.shape().stored_fields()),
+            _ => Access::Scan,
+        };
         let (scans, wanted): (Vec<usize>, Vec<_>) =
-            stored.into_iter().map(|(scan, it)| (scan, (it, Access::Scan))).unzip();
+            stored.into_iter().map(|(scan, it)| (scan, (it.clone(), access(scan, &it)))).unzip();
         let (position, snapshots) = self.pin(wanted).await?;
         sources.extend(scans.into_iter().zip(snapshots));
 

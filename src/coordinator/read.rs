@@ -8,7 +8,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::ArrayRef;
 use tokio::sync::{oneshot, watch};
 
 use super::engine::{Engine, shutting_down};
@@ -17,15 +16,13 @@ use crate::catalog::{Catalog, Definition, ObjectKind, in_order};
 use crate::data::Changes;
 use crate::error::{Error, Result};
 use crate::plan::Field;
-use crate::relations::{Chunk, Contents, ContentsScan, FailedRow, History, HistoryScan, Relation, Shape};
+use crate::relations::{Chunk, Contents, ContentsScan, FailedRow, History, HistoryScan, Relation, Shape, Sought, Tree};
+use crate::sql::lookup::Search;
 
 pub enum Access {
     Scan,
-    Key {
-        index: usize,
-        key: Vec<ArrayRef>,
-        fields: Vec<Field>,
-    },
+    /// It may give more rows than are sought. If it gives [`Source::Rows`], those have only these fields.
+    Search(Search, Vec<Field>),
     /// Only the position matters, and whether the relation can be read.
     Nothing,
 }
@@ -37,6 +34,8 @@ pub struct Wanted {
     /// A table's rows as a transaction that has written to it sees them, and a stream's uncommitted rows.
     pub own_indexes: Option<Vec<Contents>>,
     pub own_chunks: Vec<Chunk>,
+    /// What the index that is searched lacks of `own_indexes`.
+    pub own_tree: Option<Arc<Tree>>,
     pub health: Health,
 }
 
@@ -189,12 +188,13 @@ impl Watch {
 impl Wanted {
     /// `definition` is the reader's own idea of the relation.
     pub fn new(entry: &Entry, definition: Arc<Definition>, access: Access) -> Self {
-        let (own_indexes, own_chunks, health) = Default::default();
-        Self { definition, entry: entry.clone(), access, own_indexes, own_chunks, health }
+        let (own_indexes, own_chunks, own_tree, health) = Default::default();
+        Self { definition, entry: entry.clone(), access, own_indexes, own_chunks, own_tree, health }
     }
 
     fn take(self, position: u64) -> Result<Source> {
-        let Self { definition, entry: Entry { relation, .. }, access, own_indexes, own_chunks, health } = self;
+        let Self { definition, entry: Entry { relation, .. }, access, own_indexes, own_chunks, own_tree, health } =
+            self;
         relation.check_open()?;
         if definition.logs_ranges() {
             let what = format!("reading \"{}\", which has retention = '0',", definition.name);
@@ -205,11 +205,23 @@ impl Wanted {
         }
         health.failure().map_or(Ok(()), |(error, _)| Err(error))?;
         let shape = definition.shape();
+        let trees_know_all = own_indexes.is_none() || own_tree.is_some();
         let indexes = own_indexes.map_or_else(|| relation.indexes(shape), Ok)?;
-        Ok(match access {
-            Access::Nothing => Source::Nothing,
-            Access::Key { index, key, fields } => Source::Rows(indexes[index].lookup(&key, 1, &fields)?.0),
-            Access::Scan => Source::with_own(&relation, shape, position, (indexes, own_chunks)),
+        let sought = match access {
+            Access::Nothing => return Ok(Source::Nothing),
+            Access::Search(Search::Keys(index, key), fields) => Sought::Few(indexes[index].lookup_each(key, &fields)?),
+            // An index may have been dropped since the query was planned.
+            Access::Search(Search::Spans(index, spans), fields)
+                if trees_know_all && let Some(tree) = relation.tree(definition.indexes[index].id) =>
+            {
+                tree.seek((shape, indexes.first()), own_tree.as_deref(), spans, &fields)?
+            }
+            _ => Sought::Most,
+        };
+        Ok(match sought {
+            Sought::Few(rows) => Source::Rows(rows),
+            Sought::Many(seek) => Source::Generated(Arc::new(move || Box::new(seek.clone()))),
+            Sought::Most => Source::with_own(&relation, shape, position, (indexes, own_chunks)),
         })
     }
 }

@@ -1,11 +1,11 @@
 //! An epoch: everything that one position commits, and its record in the log.
 //!
 //! ```text
-//! record:  length of the next three: u32 | head, in postcard | what is shed or repaired | what sources have read |
-//!          each inline batch, as Arrow IPC, 16-aligned
+//! record:  length of the next four: u32 | head, in postcard | what is shed or repaired | what sources have read |
+//!          how much each sequence of each written relation has given out | each inline batch, as Arrow IPC, 16-aligned
 //! ```
 //!
-//! The second and third are postcard too, and are left off the end while they say nothing.
+//! The other three are postcard too, and are left off the end while they say nothing.
 //!
 //! Whatever was decided when it was committed is in the record (old and new rows, watermarks, plans),
 //! so replaying it runs no SQL and asks no clock.
@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::engine::Engine;
 use super::locks::InFlight;
 use super::sources::{Ranges, Taken, reread};
-use crate::catalog::{Catalog, Definition, Edit};
+use crate::catalog::{Catalog, Definition, Edit, Sequence};
 use crate::data::{Changes, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
@@ -90,6 +90,10 @@ fn with_weights(fields: &[Arc<Field>]) -> Arc<Schema> {
     Arc::new(Schema::new(fields.iter().cloned().chain([weights]).collect::<Vec<_>>()))
 }
 
+fn sequences(writes: &[Write]) -> impl Iterator<Item = &Sequence> {
+    writes.iter().flat_map(|write| write.definition.sequences())
+}
+
 fn optional<T: Default + DeserializeOwned>(bytes: &[u8]) -> Option<(T, &[u8])> {
     if bytes.is_empty() { Some((T::default(), bytes)) } else { postcard::take_from_bytes(bytes).ok() }
 }
@@ -119,11 +123,16 @@ impl Epoch {
         let edits = if self.edits.is_empty() { Ok(Vec::new()) } else { serde_json::to_vec(&self.edits) };
         let head = Head { time_us: self.time_us, edits: edits.map_err(Error::internal)?, writes };
         let mut head = postcard::to_stdvec(&head).map_err(Error::internal)?;
-        if !self.decisions.is_empty() || self.mend.is_some() || !self.taken.is_empty() {
+        let drawn = Vec::from_iter(sequences(&self.writes).map(Sequence::drawn));
+        let has_tail = !self.taken.is_empty() || !drawn.is_empty();
+        if !self.decisions.is_empty() || self.mend.is_some() || has_tail {
             head = postcard::to_extend(&(&self.decisions, &self.mend), head).map_err(Error::internal)?;
         }
-        if !self.taken.is_empty() {
+        if has_tail {
             head = postcard::to_extend(&(&self.taken, &self.ranges), head).map_err(Error::internal)?;
+        }
+        if !drawn.is_empty() {
+            head = postcard::to_extend(&drawn, head).map_err(Error::internal)?;
         }
         let start = out.len();
         out.extend((head.len() as u32).to_le_bytes());
@@ -141,7 +150,8 @@ impl Epoch {
         let head = rest.get(..u32::from_le_bytes(*len) as usize).ok_or_else(malformed)?;
         let (Head { time_us, edits, writes }, rest) = postcard::take_from_bytes(head).map_err(|_| malformed())?;
         let ((decisions, mend), rest) = optional(rest).ok_or_else(malformed)?;
-        let ((taken, ranges), _): ((_, Vec<Ranges>), _) = optional(rest).ok_or_else(malformed)?;
+        let ((taken, ranges), rest): ((_, Vec<Ranges>), _) = optional(rest).ok_or_else(malformed)?;
+        let (drawn, _): (Vec<u64>, _) = optional(rest).ok_or_else(malformed)?;
         let mut offset = (4 + head.len()).next_multiple_of(ALIGNMENT);
         let edits: Vec<Edit> =
             if edits.is_empty() { Vec::new() } else { serde_json::from_slice(&edits).map_err(|_| malformed())? };
@@ -172,7 +182,8 @@ impl Epoch {
             };
             Ok(Write { definition, rows, stamp, in_flight: Vec::new() })
         });
-        let writes = writes.collect::<Result<_>>()?;
+        let writes: Vec<Write> = writes.collect::<Result<_>>()?;
+        sequences(&writes).zip(drawn).for_each(|(sequence, count)| sequence.has_drawn(count));
         Ok(Self { position, time_us, edits, catalog, writes, decisions, mend, taken, ranges })
     }
 }

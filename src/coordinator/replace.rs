@@ -15,7 +15,7 @@ use super::flow::{Editor, Package};
 use super::lanes::Track;
 use super::publisher::Publisher;
 use super::registry::{Entry, Life, Registry};
-use super::{Session, shedding};
+use super::{Session, index, shedding};
 use crate::catalog::{Catalog, Definition, Edit, Materialized, Replacement, in_order};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::{Directives, RelationId};
@@ -48,8 +48,7 @@ impl Session {
             let what = format!("replacing a {kind} in the transaction that made or changed it, or one that reads it");
             self.commit_early(|| Error::unsupported(what, "COMMIT first.")).await?;
         }
-        let (catalog, search_path) = (self.catalog()?, self.settings.search_path().to_vec());
-        Ok(Namespace { catalog, search_path, zone: self.settings.zone() })
+        self.namespace_now()
     }
 
     /// `new` is the next revision of a view or a function.
@@ -71,7 +70,10 @@ impl Session {
                 return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
                     .with_hint("Use WITH (partial_history = true) to start from the rows that are retained."));
             }
-            drafts.push(self.build(draft, Life::Provisional, &catalog).await?);
+            let (draft, engine) = (self.build(draft, Life::Provisional, &catalog).await?, self.engine.clone());
+            drafts.push(
+                self.with_progress(move |it| index::build_missing(&engine, &draft.entry, &it).map(|()| draft)).await?,
+            );
         }
         self.secure(&drafts, started).await?;
         self.edit(vec![Edit::Replace(replacement)])?;
@@ -133,6 +135,8 @@ struct Swap {
     replacement: Replacement,
     /// The catalog from before it.
     before: Arc<Catalog>,
+    /// With all of its commit.
+    after: Arc<Catalog>,
     at: (u64, i64),
     standing: Directives,
     registry: Arc<Registry>,
@@ -147,7 +151,16 @@ pub fn swap(engine: &Engine, replacement: &Replacement, before: Arc<Catalog>, at
     let (Track { flow, publisher }, standing) =
         (&engine.lanes.exact, shedding::standing(engine, &engine.ledgers.lock()));
     let (registry, publisher, pool) = (engine.registry.clone(), publisher.clone(), engine.pool.clone());
-    let swap = Swap { replacement: replacement.clone(), before, at, standing, registry, publisher, pool };
+    let swap = Swap {
+        replacement: replacement.clone(),
+        before,
+        after: engine.catalog(),
+        at,
+        standing,
+        registry,
+        publisher,
+        pool,
+    };
     flow.edit(move |editor| swap.run(editor)).recv().map_err(|_| shutting_down())?
 }
 
@@ -192,12 +205,14 @@ impl Swap {
         let is_affected = |id: &RelationId| *id == views[0].0.id || dependents.contains_key(id);
         let is_as_planned = |has_state: bool, (new, _): &(Arc<Definition>, _)| {
             let (old, new) = (self.before.get(new.id).map(|old| old.traits()).unwrap_or_default(), new.traits());
-            old.keys.iter().all(|key| new.keys.contains(key))
+            views[0].0.query().is_some()
+                && old.keys.iter().all(|key| new.keys.contains(key))
                 && !(has_state && (old.append_only || old.times != new.times))
         };
         for Entry { definition, life, .. } in self.registry.entries() {
             let (scanned, id) = (definition.scanned(), definition.id);
             if life == Life::Committed
+                || self.after.get(id).is_some()
                 || drafts.contains_key(&id)
                 || !definition.reads().chain(scanned.clone()).any(|it| is_affected(&it))
             {
@@ -209,7 +224,10 @@ impl Swap {
                 takes_any_changes(view) && inputs.all(|input| is_as_planned(has_state, input))
             });
             if !(goes_on && life == Life::Temporary && editor.network().place_of(id).is_some()) {
-                let message = format!("view \"{}\" was replaced while this query was reading it", views[0].0.name);
+                let message = match &*views[0].0 {
+                    view if view.query().is_some() => format!("view \"{}\" was replaced", view.name),
+                    input => format!("\"{}\" lost a column or a constraint", input.name),
+                } + " while this query was reading it";
                 let why = Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run it again.");
                 self.registry.remove(id, Some(why)).into_iter().for_each(|gone| editor.remove(gone));
             }

@@ -13,8 +13,9 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::engine::{Engine, Uncommitted, now_us, shutting_down};
+use super::index::NewTree;
 use super::lanes::Room;
-use super::locks::{InFlight, SessionId};
+use super::locks::{InFlight, SessionId, TableLock};
 use super::record::{Epoch, Write};
 use super::repair::Repair;
 use super::sources::{Ranges, Taken};
@@ -32,6 +33,10 @@ pub struct Request {
     pub edits: Vec<Edit>,
     /// What the edits create, which must last until it is committed.
     pub created: Vec<Uncommitted>,
+    #[expect(dead_code, reason = "they only have to last, too")]
+    pub trees: Vec<NewTree>,
+    /// With edits, the next writer must not start before they are in the catalog.
+    pub locks: Vec<TableLock>,
     pub writes: Vec<Proposal>,
     /// Writes in flight that this transaction has read.
     pub beneath: Vec<Arc<InFlight>>,
@@ -45,8 +50,8 @@ pub struct Request {
 
 impl Default for Request {
     fn default() -> Self {
-        let (edits, created, writes, beneath, room, repair, taken, ranges) = Default::default();
-        Self { edits, created, writes, beneath, arrived: Instant::now(), room, repair, taken, ranges }
+        let (edits, created, trees, locks, writes, beneath, room, repair, taken, ranges) = Default::default();
+        Self { edits, created, trees, locks, writes, beneath, arrived: Instant::now(), room, repair, taken, ranges }
     }
 }
 

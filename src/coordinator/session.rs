@@ -22,7 +22,6 @@ use crate::format::Direction;
 use crate::functions::Environment;
 use crate::sql::statement::{Listing, Statement};
 use crate::sql::target::Target;
-use crate::sql::write::Write;
 use crate::sql::{Namespace, show};
 
 /// A client that reads none of its notices loses those past this many.
@@ -45,7 +44,7 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::Insert(_) => "INSERT".into(),
         Statement::Update(_) => "UPDATE".into(),
         Statement::Delete(_) => "DELETE".into(),
-        Statement::Truncate(_) => "TRUNCATE TABLE".into(),
+        Statement::Truncate { .. } => "TRUNCATE TABLE".into(),
         Statement::CopyFrom { .. } => "COPY FROM".into(),
         Statement::CreateSchema { .. } => "CREATE SCHEMA".into(),
         Statement::DropSchema { .. } => "DROP SCHEMA".into(),
@@ -54,6 +53,8 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::CreateView(it) => {
             on("CREATE", if it.materialized { &ObjectKind::MaterializedView } else { &ObjectKind::View })
         }
+        Statement::CreateIndex(_) => "CREATE INDEX".into(),
+        Statement::DropIndex { .. } => "DROP INDEX".into(),
         Statement::CreateConsumer(it) => on("CREATE", &it.kind),
         Statement::CreateFunction(_) => on("CREATE", &ObjectKind::Function),
         Statement::DropFunction { .. } => on("DROP", &ObjectKind::Function),
@@ -103,7 +104,9 @@ impl Session {
         if self.cursors.is_waiting.swap(false, Relaxed) && self.transaction.explicit {
             return;
         }
-        self.transaction.abandon();
+        if let Err(error) = self.undo() {
+            tracing::error!("a transaction has lost its savepoints: {error}");
+        }
         self.transaction.failed = true;
         if !self.transaction.explicit {
             self.finish_transaction(false);
@@ -123,7 +126,7 @@ impl Session {
 
     pub(super) fn check_usable(&self, statement: &Statement) -> Result<()> {
         self.cursors.is_waiting.store(false, Relaxed);
-        if !self.transaction.failed || matches!(statement, Statement::Commit | Statement::Rollback) {
+        if !self.transaction.failed || statement.ends_failure() {
             return Ok(());
         }
         let message = "current transaction is aborted, commands ignored until end of transaction block";
@@ -190,13 +193,22 @@ impl Session {
             self.lock_table(&table).await?;
             planned = self.planned(prepared)?;
         }
-        let environment = self.environment();
+        let (environment, had_work) =
+            (self.environment(), self.transaction.has_writes() || self.transaction.has_edits());
         match (tag, &planned.work) {
             (_, Work::Write(write)) => self.write(write, &parameters, &environment).await,
             // These are boxed to keep the future small for the common statements.
             (Some(tag), _) => Box::pin(self.change(statement, &planned, environment, tag)).await,
             (None, Work::Select(_)) if matches!(statement, Statement::Select(_)) => {
-                self.rows(statement, &planned, &parameters, &environment).await.map(Response::Rows)
+                match self.rows(statement, &planned, &parameters, &environment).await {
+                    // A relation may have got another key or query between the plan and the snapshot.
+                    Err(error) if error.state == SqlState::SERIALIZATION_FAILURE && !had_work => {
+                        let planned = self.planned(prepared)?;
+                        Box::pin(self.rows(statement, &planned, &parameters, &environment)).await
+                    }
+                    outcome => outcome,
+                }
+                .map(Response::Rows)
             }
             (None, _) => Box::pin(self.control(prepared, &planned, &parameters, &environment)).await,
         }
@@ -210,7 +222,7 @@ impl Session {
         let names = match (statement, &planned.work) {
             (_, Work::Write(write)) => vec![Ok(&write.target.definition)],
             (Statement::CopyFrom { relation, .. }, _) => vec![planned.namespace.get(relation)],
-            (Statement::Truncate(names), _) => names.iter().map(|name| planned.namespace.get(name)).collect(),
+            (Statement::Truncate { names, .. }, _) => names.iter().map(|name| planned.namespace.get(name)).collect(),
             _ => Vec::new(),
         };
         let is_unlocked = |it: &&Arc<_>| {
@@ -252,11 +264,9 @@ impl Session {
                     .start_copy(Target::new(relation, namespace)?, columns, options, environment)
                     .map(Response::CopyIn);
             }
-            Statement::Truncate(names) => {
-                for name in names {
-                    self.write(&Write::truncate(name, namespace)?, &[], &environment).await?;
-                }
-            }
+            Statement::Truncate { names, restarts } => self.truncate(names, *restarts, &environment).await?,
+            Statement::CreateIndex(create) => self.create_index(create).await?,
+            Statement::DropIndex { names, if_exists } => self.drop_indexes(names, *if_exists).await?,
             Statement::CreateSchema { name, if_not_exists } => self.create_schema(name, *if_not_exists, namespace)?,
             Statement::DropSchema { names, if_exists, cascade } => {
                 self.drop_schemas(names, *if_exists, *cascade).await?
@@ -276,7 +286,7 @@ impl Session {
             }
             Statement::Repair(view) => self.repair(view, namespace).await?,
             Statement::Replan(view) => self.replan(view, namespace).await?,
-            _ => self.alter(statement, namespace, &environment).await?,
+            _ => self.alter(statement, &environment).await?,
         }
         Ok(Response::Done(tag))
     }
@@ -335,6 +345,9 @@ impl Session {
                 let commit = matches!(statement, Statement::Commit) && !self.transaction.failed;
                 self.end_transaction(commit).await.map(|()| if commit { "COMMIT" } else { "ROLLBACK" })?
             }
+            Statement::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT")?,
+            Statement::Release(name) => self.release(name).map(|()| "RELEASE")?,
+            Statement::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK")?,
             Statement::Set { name, value, local, tag } => {
                 let local = *local || name.text.starts_with("transaction_");
                 self.change_settings(local, |it| it.set(&name.text, value.as_deref()))

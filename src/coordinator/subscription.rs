@@ -38,7 +38,10 @@ const SHARED_KEPT: usize = 32;
 
 /// The batches of a relation's last few positions, so that all its subscribers encode each only once.
 #[derive(Default)]
-pub struct Recent(Mutex<VecDeque<(u64, Batch)>>);
+pub struct Recent(Mutex<VecDeque<(BatchKey, Batch)>>);
+
+/// A position, how many columns the relation had for the subscriber, and how many it is sent.
+type BatchKey = (u64, usize, usize);
 
 /// What `weir.subscriptions` shows.
 pub struct Subscriber {
@@ -166,7 +169,7 @@ impl Session {
             entry.relation.stores().iter().for_each(|store| store.write(|layers| layers.expire(i64::MAX)));
         }
 
-        let columns = subscription_columns(definition.plain_columns());
+        let columns = subscription_columns(definition.visible_columns());
         let Subscribers { by_id, next_id } = &self.engine.subscribers;
         let (id, shown) = (
             next_id.fetch_add(1, Relaxed) + 1,
@@ -254,6 +257,7 @@ impl Subscription {
         self.watch.refresh(&self.engine, &self.shown.entry);
         relation.check_open()?;
         let newest = self.engine.position_of(&self.shown.entry);
+        self.check_columns()?;
         let mut end = self.snapshot_at.unwrap_or(newest.min(self.up_to));
         if let Some((error, since)) =
             self.watch.health.failure().filter(|(_, since)| self.snapshot_at.is_none() && *since <= self.up_to)
@@ -268,6 +272,19 @@ impl Subscription {
         (self.round, self.after, self.caught_up) =
             (Some((Box::new(scan) as Chunks, false)), until, until == end && self.snapshot_at.is_none());
         Ok(true)
+    }
+
+    /// Rows that come after DROP COLUMN lack a value that it would have to send.
+    fn check_columns(&self) -> Result<()> {
+        let catalog = self.engine.catalog();
+        let now = catalog.get(self.definition.id).into_iter().flat_map(|it| &it.columns);
+        let Some((was, _)) = self.definition.columns.iter().zip(now).find(|(was, is)| is.dropped && !was.dropped)
+        else {
+            return Ok(());
+        };
+        let message = format!("column \"{}\" of \"{}\" was dropped", was.column.name, self.definition.name);
+        Err(Error::new(SqlState::UNDEFINED_COLUMN, message)
+            .with_hint("Subscribe again, with AFTER to go on from here."))
     }
 
     fn end_round(&mut self) -> Result<()> {
@@ -341,14 +358,12 @@ impl Subscription {
             let (Some(commit), rest) = chunk.split(position, &shape)? else { return Ok(()) };
             if commit.rows() > 0 {
                 let mut recent = self.shown.entry.activity.recent.0.lock();
-                let is_same = |(at, batch): &&(u64, Batch)| {
-                    *at == position && batch.rows.num_columns() == self.schema.fields().len()
-                };
-                let known = recent.iter().rfind(is_same).map(|(_, batch)| batch.clone());
+                let key = (position, shape.width(), self.schema.fields().len());
+                let known = recent.iter().rfind(|(known, _)| *known == key).map(|(_, batch)| batch.clone());
                 if known.is_none() {
                     let excess = (recent.len() + 1).saturating_sub(SHARED_KEPT);
                     recent.drain(..excess);
-                    recent.push_back((position, Batch::shared(self.batch(&commit)?)));
+                    recent.push_back((key, Batch::shared(self.batch(&commit)?)));
                 }
                 self.ready.extend(known.or_else(|| recent.back().map(|(_, batch)| batch.clone())));
             }
@@ -358,8 +373,8 @@ impl Subscription {
     }
 
     fn batch(&self, chunk: &Chunk) -> Result<arrow::array::RecordBatch> {
-        let shape = self.definition.shape();
-        let changes = chunk.load(shape, &[vec![Field::Position], shape.stored_fields()].concat())?;
+        let fields = [Field::Position].into_iter().chain(self.definition.visible().into_iter().map(Field::Stored));
+        let changes = chunk.load(self.definition.shape(), &Vec::from_iter(fields))?;
         let mut columns = changes.rows.columns().to_vec();
         if let Some(position) = self.snapshot_at {
             columns[0] = Arc::new(Int64Array::from_value(position as i64, changes.len()));

@@ -290,6 +290,7 @@ fn late_rows(engine: &Engine, streams: Vec<Listed>, zone: Zone) -> Source {
 fn late_in(chunk: &Chunk, stream: &Definition, zone: Zone) -> Result<Vec<ArrayRef>> {
     let (shape, mut late) = (stream.shape(), Vec::new());
     let (rows, positions) = (chunk.load_all(shape)?.rows, chunk.load(shape, &[Field::Position])?.rows);
+    let shown = rows.project(&stream.visible())?;
     let times = rows.column(shape.event_time.unwrap_or_default()).as_primitive::<TimestampMicrosecondType>();
     let stamps = chunk
         .commits
@@ -298,7 +299,7 @@ fn late_in(chunk: &Chunk, stream: &Definition, zone: Zone) -> Result<Vec<ArrayRe
     for (row, stamp_us) in stamps.enumerate().filter(|(row, stamp_us)| times.value(*row) < *stamp_us) {
         let position = positions.column(0).as_primitive::<Int64Type>().value(row) as u64;
         let reason = format!("behind the watermark, {}", stream.display_time(stamp_us, zone));
-        late.push((stream.full_name(), position, reason, display_named_row(&rows, row, zone)));
+        late.push((stream.full_name(), position, reason, display_named_row(&shown, row, zone)));
     }
     Ok(incidents(&late))
 }

@@ -1,52 +1,56 @@
 //! One transaction's writes to one table, and the keys that they must keep unique.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::mem::replace;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 
 use super::Session;
 use super::engine::Engine;
+use super::index::tree_shape;
+use super::keys::KeyValues;
 use super::locks::{InFlight, TableLock};
+use super::registry::Entry;
 use super::sequencer::Proposal;
-use crate::catalog::{Definition, changed_concurrently};
-use crate::data::{Changes, Keys, Zone, display_row};
+use crate::catalog::{Definition, Index, changed_concurrently};
+use crate::data::{Changes, Zone};
 use crate::error::{Error, Result, SqlState};
-use crate::relations::{Contents, Delta, Relation};
+use crate::relations::{Contents, ContentsScan, Delta, IndexShape, Shape, Staged, Tree};
 use crate::sql::target::RowError;
-use crate::state::Store;
+use crate::state::{Pool, Store};
 
 /// More rows than this are finished off the connection's thread.
 const BULK_ROWS: usize = 10_000;
 
 pub struct TableWrite {
     lock: TableLock,
-    relation: Arc<Relation>,
-    /// What this transaction has made of each index.
-    own: Vec<Store>,
-    /// The same as old and new rows, for the log.
+    pool: Arc<Pool>,
+    /// As of this transaction's last ALTER.
+    shape: Arc<Shape>,
+    /// For each index: the committed store, those in flight, and this transaction's on top. Or just one, if it made the index.
+    stacks: Vec<Vec<Store>>,
+    has_new_keys: bool,
+    /// The rows that are not in the table's trees yet, for those trees that this transaction has searched.
+    trees: Vec<Arc<Tree>>,
+    /// Its writes as old and new rows, for the log.
     delta: Delta,
     rows: usize,
-    pub has_changes: bool,
+    /// What it has done since its first savepoint, oldest first.
+    journal: Option<Vec<Done>>,
+    /// A change failed halfway, and so cannot be undone.
+    is_torn: bool,
 }
 
-/// The values of one key in some rows.
-pub struct KeyValues {
-    pub arrays: Vec<ArrayRef>,
-    encoded: Keys,
+enum Done {
+    Changes(Staged),
+    /// With what there was before.
+    Reshaped(Arc<Shape>, Vec<Vec<Store>>),
 }
 
-impl KeyValues {
-    pub fn new(definition: &Definition, key: usize, rows: &RecordBatch) -> Self {
-        let arrays: Vec<ArrayRef> = definition.keys()[key].columns.iter().map(|it| rows.column(*it).clone()).collect();
-        Self { encoded: Keys::new(&arrays, rows.num_rows()), arrays }
-    }
-
-    /// None if it has a NULL, which equals nothing.
-    pub fn get(&self, row: usize) -> Option<&[u8]> {
-        self.arrays.iter().all(|array| array.is_valid(row)).then(|| self.encoded.get(row))
-    }
-}
+/// How long the journal was at a savepoint, and how many rows had been written.
+#[derive(Clone, Copy)]
+pub struct TableMark(usize, usize);
 
 impl Session {
     /// Waits for the table's lock, unless this transaction has it. The table may have been altered meanwhile.
@@ -72,25 +76,63 @@ impl Session {
 
 impl TableWrite {
     pub fn new(engine: &Engine, table: &Definition, lock: TableLock) -> Result<Self> {
-        let relation = engine.registry.entry_of(table)?.relation;
-        let own = relation.stores().iter().map(|_| Store::new(&engine.pool)).collect();
-        let delta = Delta::new(table.shape(), false, &engine.pool);
-        Ok(Self { lock, relation, own, delta, rows: 0, has_changes: false })
+        let (Entry { definition, relation, .. }, pool) = (engine.registry.entry_of(table)?, engine.pool.clone());
+        let stack = |(index, committed): (usize, Store)| {
+            let in_flight = lock.beneath.iter().map(|writes| writes.stores[index].0.clone());
+            [committed].into_iter().chain(in_flight).chain([Store::new(&pool)]).collect()
+        };
+        let (stacks, shape) =
+            (relation.stores().into_iter().enumerate().map(stack).collect(), definition.shape().clone());
+        let (has_new_keys, trees, rows, journal, is_torn) = Default::default();
+        Ok(Self {
+            delta: Delta::new(&shape, false, &pool),
+            lock,
+            pool,
+            shape,
+            stacks,
+            has_new_keys,
+            trees,
+            rows,
+            journal,
+            is_torn,
+        })
+    }
+
+    /// For a writer that chose its definition before it had the lock.
+    pub fn with_keys_of(self, table: &Definition) -> Result<Self> {
+        if self.shape.indexes == table.shape().indexes { Ok(self) } else { Err(changed_concurrently()) }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.rows > 0
     }
 
     /// The table as this transaction sees it.
     pub fn indexes(&self, table: &Definition) -> Vec<Contents> {
-        let stacked = |(index, committed): (usize, Contents)| {
-            let above = self.lock.beneath.iter().map(|writes| &writes.stores).chain([&self.own]);
-            above.fold(committed, |contents, stores| contents.under(stores[index].clone()))
-        };
-        self.relation
-            .indexes(table.shape())
-            .expect("a table's keys never change")
-            .into_iter()
-            .enumerate()
-            .map(stacked)
-            .collect()
+        self.indexes_as(table.shape())
+    }
+
+    fn indexes_as(&self, shape: &Arc<Shape>) -> Vec<Contents> {
+        self.stacks.iter().enumerate().map(|(index, stack)| Contents::stacked(shape, index, stack.clone())).collect()
+    }
+
+    /// Its rows, with the columns of a revision that it is about to get.
+    pub fn scan_as(&self, next: &Shape) -> ContentsScan {
+        Contents::stacked(&next.laid_out(self.shape.indexes[0].clone()), 0, self.stacks[0].clone())
+            .scan(next.stored_fields())
+    }
+
+    /// What an `index` lacks of the rows that this transaction sees. None if there is no telling.
+    pub fn own_tree(&mut self, index: &Index) -> Result<Option<Arc<Tree>>> {
+        let known = self.trees.iter().find(|tree| tree.layout.id == index.id);
+        if known.is_some() || self.stacks[0].len() == 1 {
+            return Ok(known.cloned());
+        }
+        let tree = Tree::new(tree_shape(index, &self.shape), &self.shape, Store::new(&self.pool));
+        let scan = |store: &Store| Contents::new(&self.shape, 0, store.clone()).scan(self.shape.stored_fields());
+        tree.apply_all(&self.shape, self.stacks[0][1..].iter().flat_map(scan))?;
+        self.trees.push(tree.clone());
+        Ok(Some(tree))
     }
 
     pub fn remove(&mut self, table: &Definition, rows: RecordBatch) -> Result<()> {
@@ -114,16 +156,9 @@ impl TableWrite {
         let indexes = self.indexes(table);
         for key in (0..table.keys().len()).filter(|key| suspect(*key)) {
             let values = KeyValues::new(table, key, &rows);
-            let taken =
-                indexes[table.index_of_key(key)].lookup(&values.arrays, rows.num_rows(), &[])?.1.into_iter().min();
-            let mut seen = hashbrown::HashSet::with_capacity(rows.num_rows());
-            let repeated = (0..rows.num_rows()).find(|row| values.get(*row).is_some_and(|value| !seen.insert(value)));
-            if let Some(row) = taken.map(|row| row as usize).into_iter().chain(repeated).min() {
-                let key = &table.keys()[key];
-                let names: Vec<&str> = key.columns.iter().map(|it| table.columns[*it].column.name.as_str()).collect();
-                let message = format!("duplicate key value violates unique constraint \"{}\"", key.name);
-                let detail =
-                    format!("Key ({})=({}) already exists.", names.join(", "), display_row(&values.arrays, row, zone));
+            if let Some(row) = values.first_taken(&indexes[table.index_of_key(key)])? {
+                let message = format!("duplicate key value violates unique constraint \"{}\"", table.keys()[key].name);
+                let detail = format!("{} already exists.", values.describe(table, key, row, zone));
                 return Err(RowError(Error::new(SqlState::UNIQUE_VIOLATION, message).with_detail(detail), Some(row)));
             }
         }
@@ -154,24 +189,105 @@ impl TableWrite {
         if changes.is_empty() {
             return Ok(());
         }
-        indexes.iter().try_for_each(|index| index.apply(&changes))?;
-        (self.rows, self.has_changes) = (self.rows + changes.len(), true);
-        self.delta.push(changes, table.shape())
+        self.is_torn = true;
+        if let Some(journal) = &mut self.journal
+            && let Some(Done::Changes(staged)) = journal.last_mut()
+        {
+            staged.push_and_spill(changes.clone(), table.shape(), &self.pool.segments)?;
+        }
+        self.rows += changes.len();
+        self.write(table.shape(), indexes, changes).map(|()| self.is_torn = false)
     }
 
-    /// After ALTER TABLE.
-    pub fn reshape(&mut self, table: &Definition) -> Result<()> {
-        self.delta.reshape(table.shape())
+    fn write(&mut self, shape: &Arc<Shape>, indexes: &[Contents], changes: Changes) -> Result<()> {
+        indexes.iter().try_for_each(|index| index.apply(&changes))?;
+        self.trees.iter().try_for_each(|tree| tree.apply_all(shape, [Ok(changes.clone())].into_iter()))?;
+        self.delta.push(changes, shape)
+    }
+
+    /// Which indexes of `next` it does not have.
+    pub fn lacks(&self, next: &Shape) -> Vec<usize> {
+        (0..next.indexes.len())
+            .filter(|index| next.indexes[*index].among(*index, &self.shape.indexes).is_none())
+            .collect()
+    }
+
+    /// After ALTER TABLE. `built` has a store for each index that it [lacks](Self::lacks).
+    pub fn reshape(&mut self, next: &Arc<Shape>, mut built: BTreeMap<usize, Store>) -> Result<()> {
+        let stack = |(index, layout): (usize, &IndexShape)| match layout.among(index, &self.shape.indexes) {
+            Some(kept) => self.stacks[kept].clone(),
+            None => Vec::from_iter(built.remove(&index)),
+        };
+        let stacks = next.indexes.iter().enumerate().map(stack).collect();
+        self.has_new_keys |= next.indexes != self.shape.indexes;
+        self.trees.clear();
+        let before = Done::Reshaped(replace(&mut self.shape, next.clone()), replace(&mut self.stacks, stacks));
+        if let Some(journal) = &mut self.journal {
+            journal.extend([before, Done::Changes(Staged::default())]);
+        }
+        self.is_torn = true;
+        self.delta.reshape(next).map(|()| self.is_torn = false)
+    }
+
+    /// From here on it can be rolled back.
+    pub fn mark(&mut self) -> TableMark {
+        let journal = self.journal.get_or_insert_default();
+        journal.pop_if(|last| matches!(last, Done::Changes(staged) if staged.is_empty()));
+        journal.push(Done::Changes(Staged::default()));
+        TableMark(journal.len() - 1, self.rows)
+    }
+
+    /// No mark will be gone back to.
+    pub fn forget_marks(&mut self) {
+        self.journal = None;
+    }
+
+    /// Makes the opposite of each change since, from the last to the first.
+    pub fn roll_back(&mut self, TableMark(length, rows): TableMark) -> Result<()> {
+        let Some(journal) = self.journal.as_mut().filter(|_| !self.is_torn) else {
+            return Err(Error::internal("a change that failed halfway cannot be undone"));
+        };
+        let since = journal.split_off(length);
+        journal.push(Done::Changes(Staged::default()));
+        for done in since.into_iter().rev() {
+            match done {
+                Done::Changes(staged) => {
+                    let (shape, indexes) = (self.shape.clone(), self.indexes_as(&self.shape));
+                    for chunk in staged.chunks(&shape)?.iter().rev() {
+                        let changes = chunk.load_all(&shape)?;
+                        self.write(
+                            &shape,
+                            &indexes,
+                            changes.take((0..changes.len() as u32).rev().collect())?.negated(),
+                        )?;
+                    }
+                }
+                Done::Reshaped(shape, stacks) => {
+                    self.delta.narrow(&shape)?;
+                    (self.shape, self.stacks, self.trees) = (shape, stacks, Vec::new());
+                }
+            }
+        }
+        self.rows = rows;
+        Ok(())
     }
 
     pub fn is_bulk(&self) -> bool {
         self.rows > BULK_ROWS
     }
 
-    /// There is nothing to propose if the writes cancel out.
+    /// For a table that is dropped.
+    pub fn discard(self) -> TableLock {
+        self.lock
+    }
+
+    /// There is nothing to propose if the writes cancel out, and the keys are the same.
     pub fn finish(self) -> Result<(Option<Proposal>, TableLock)> {
-        let rows = self.has_changes.then(|| self.delta.finish_durably()).transpose()?.filter(|rows| rows.count() > 0);
-        let in_flight = Some(Arc::new(InFlight { stores: self.own, failed: false.into() }));
-        Ok((rows.map(|rows| Proposal { relation: self.relation.id, rows, advance_to: None, in_flight }), self.lock))
+        let Self { lock, stacks, has_new_keys, delta, rows, .. } = self;
+        let rows = (rows > 0 || has_new_keys).then(|| delta.finish_durably()).transpose()?;
+        let stores = stacks.into_iter().filter_map(|mut stack| Some((stack.pop()?, stack.is_empty()))).collect();
+        let in_flight = Some(Arc::new(InFlight { stores, failed: false.into() }));
+        let proposal = |rows| Proposal { relation: lock.table, rows, advance_to: None, in_flight };
+        Ok((rows.filter(|rows| rows.count() > 0 || has_new_keys).map(proposal), lock))
     }
 }

@@ -4,19 +4,22 @@
 //! them needs what the others did to be committed, such as a read of a view, they commit there.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::consumers::Acknowledgement;
+use super::copy::Loan;
 use super::engine::{Engine, Uncommitted, shutting_down};
+use super::index::NewTree;
 use super::locks::{SessionId, TableLock};
+use super::savepoint::{Savepoint, StreamWrite};
 use super::sequencer::{Proposal, Receipt, Request};
 use super::table::TableWrite;
 use super::{Notice, Session, Settings};
 use crate::catalog::{Catalog, Edit, Replacement, changed_concurrently};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
-use crate::relations::Staged;
 use crate::sql::Namespace;
 use crate::sql::statement::Statement;
 
@@ -29,19 +32,18 @@ pub struct Transaction {
     /// The settings to go back to on ROLLBACK, and on COMMIT, once a SET has changed them.
     pub settings: Option<(Settings, Settings)>,
 
-    edits: Vec<Edit>,
+    pub edits: Vec<Edit>,
     /// The server's catalog, and the same with the edits.
-    edited: Option<(Arc<Catalog>, Arc<Catalog>)>,
+    pub edited: Option<(Arc<Catalog>, Arc<Catalog>)>,
     pub created: Vec<Uncommitted>,
+    pub trees: Vec<NewTree>,
     pub streams: BTreeMap<RelationId, StreamWrite>,
     pub tables: BTreeMap<RelationId, TableWrite>,
+    /// One of those, while a COPY has it.
+    pub lent: Option<Loan>,
     pub acknowledgements: Vec<Acknowledgement>,
-}
-
-#[derive(Default)]
-pub struct StreamWrite {
-    pub staged: Staged,
-    pub advance_to: Option<i64>,
+    /// Oldest first.
+    pub savepoints: Vec<Savepoint>,
 }
 
 impl Transaction {
@@ -50,7 +52,7 @@ impl Transaction {
     }
 
     pub fn has_written(&self, relation: RelationId) -> bool {
-        self.streams.contains_key(&relation) || self.tables.get(&relation).is_some_and(|table| table.has_changes)
+        self.streams.contains_key(&relation) || self.tables.get(&relation).is_some_and(TableWrite::has_changes)
     }
 
     pub fn has_edits(&self) -> bool {
@@ -59,7 +61,9 @@ impl Transaction {
 
     pub fn has_replaced(&self, id: RelationId) -> bool {
         let concerns = |it: &Replacement| it.views[0].0.id == id || it.dependents.contains_key(&id);
-        self.edits.iter().any(|edit| matches!(edit, Edit::Replace(replacement) if concerns(replacement)))
+        self.edits
+            .iter()
+            .any(|edit| matches!(edit, Edit::Replace(it) if it.views[0].0.query().is_some() && concerns(it)))
     }
 
     pub fn has_defined(&self, id: RelationId) -> bool {
@@ -91,9 +95,11 @@ fn finish(
     tables: BTreeMap<RelationId, TableWrite>,
 ) -> Result<Finished> {
     let (mut writes, mut locks) = (Vec::new(), Vec::new());
-    for (relation, StreamWrite { mut staged, advance_to }) in streams {
-        let rows =
-            staged.finish(catalog.get(relation).ok_or_else(changed_concurrently)?.shape(), &engine.storage.segments)?;
+    for (relation, mut write) in streams {
+        let (shape, segments) =
+            (catalog.get(relation).ok_or_else(changed_concurrently)?.shape(), &engine.storage.segments);
+        write.join_from(0, shape, segments)?;
+        let (rows, advance_to) = (write.staged.finish(shape, segments)?, write.advance_to);
         writes.extend((rows.count() > 0 || advance_to.is_some()).then_some(Proposal {
             relation,
             rows,
@@ -101,8 +107,8 @@ fn finish(
             in_flight: None,
         }));
     }
-    for table in tables.into_values() {
-        let (proposal, lock) = table.finish()?;
+    for (id, table) in tables {
+        let (proposal, lock) = if catalog.get(id).is_some() { table.finish()? } else { (None, table.discard()) };
         writes.extend(proposal);
         locks.push(lock);
     }
@@ -122,27 +128,25 @@ impl Session {
 
     /// A transaction can always be ended, even if its edits no longer apply.
     pub(super) fn catalog_for(&mut self, statement: &Statement) -> Result<Arc<Catalog>> {
-        if matches!(statement, Statement::Commit | Statement::Rollback) {
-            Ok(self.engine.catalog())
-        } else {
-            self.catalog()
-        }
+        if statement.ends_failure() { Ok(self.engine.catalog()) } else { self.catalog() }
     }
 
     pub(super) fn namespace(&mut self, statement: &Statement) -> Result<Namespace> {
-        let catalog = self.catalog_for(statement)?;
-        Ok(Namespace { catalog, search_path: self.settings.search_path().to_vec(), zone: self.settings.zone() })
+        self.catalog_for(statement).map(|catalog| self.namespace_of(catalog))
+    }
+
+    /// What names mean at this point of a statement, which may have waited for a lock, or made edits.
+    pub(super) fn namespace_now(&mut self) -> Result<Namespace> {
+        self.catalog().map(|catalog| self.namespace_of(catalog))
+    }
+
+    fn namespace_of(&self, catalog: Arc<Catalog>) -> Namespace {
+        Namespace { catalog, search_path: self.settings.search_path().to_vec(), zone: self.settings.zone() }
     }
 
     pub(super) fn edit(&mut self, edits: Vec<Edit>) -> Result<()> {
         let base = self.engine.catalog();
         let edited = Arc::new(self.catalog()?.with(&edits)?);
-        for edit in &edits {
-            if let Edit::Drop(id) = edit {
-                self.transaction.streams.remove(id);
-                self.transaction.tables.get_mut(id).into_iter().for_each(|table| table.has_changes = false);
-            }
-        }
         self.transaction.edits.extend(edits);
         self.transaction.edited = Some((base, edited));
         Ok(())
@@ -155,7 +159,7 @@ impl Session {
 
     /// What it has acknowledged comes last, so a crash in between only has that delivered again.
     pub(super) async fn commit(&mut self) -> Result<()> {
-        let acknowledgements = std::mem::take(&mut self.transaction.acknowledgements);
+        let acknowledgements = take(&mut self.transaction.acknowledgements);
         let made_or_dropped = Vec::from_iter(self.transaction.edits.iter().filter_map(|edit| match edit {
             Edit::Create(definition) => Some(definition.id),
             Edit::Drop(id) => Some(*id),
@@ -174,11 +178,12 @@ impl Session {
             return Ok(());
         }
         let (arrived, catalog) = (Instant::now(), self.catalog());
-        let Transaction { edits, created, streams, tables, .. } = &mut self.transaction;
-        let (edits, created, streams, tables) =
-            (std::mem::take(edits), std::mem::take(created), std::mem::take(streams), std::mem::take(tables));
+        let Transaction { edits, created, trees, streams, tables, .. } = &mut self.transaction;
+        let (edits, created, trees, mut streams, tables) =
+            (take(edits), take(created), take(trees), take(streams), take(tables));
+        streams.retain(|stream, _| !edits.iter().any(|edit| matches!(edit, Edit::Drop(id) if id == stream)));
         let (engine, catalog) = (self.engine.clone(), catalog?);
-        let is_bulk = streams.values().any(|it| it.staged.has_spilled()) || tables.values().any(TableWrite::is_bulk);
+        let is_bulk = streams.values().any(StreamWrite::is_bulk) || tables.values().any(TableWrite::is_bulk);
         let work = move || finish(&engine, &catalog, streams, tables);
         let Finished { writes, locks } = if is_bulk { blocking(work).await? } else { work()? };
         // A write that changed nothing because of one in flight holds only once that one does.
@@ -187,7 +192,7 @@ impl Session {
         }
 
         let dropped = self.dropped_sources(&edits);
-        let request = Request { edits, created, writes, arrived, ..Request::default() };
+        let request = Request { edits, created, trees, writes, arrived, ..Request::default() };
         for (stream, rows, watermark_us) in self.engine.submit(request, locks, self.id).await? {
             let Some(stream) = self.engine.catalog().get(stream).cloned() else { continue };
             let (were, watermark) = (
@@ -209,7 +214,7 @@ impl Session {
 
 impl Engine {
     /// Waits for room, queues a commit, lets go of its tables, and waits until it is durable.
-    pub async fn submit(&self, mut request: Request, locks: Vec<TableLock>, session: SessionId) -> Result<Receipt> {
+    pub async fn submit(&self, mut request: Request, mut locks: Vec<TableLock>, session: SessionId) -> Result<Receipt> {
         let writes = &request.writes;
         let is_urgent = writes.iter().any(|write| self.registry.get(write.relation).is_some_and(|it| it.is_urgent()));
         // A checkpoint has to wait for the exact lane.
@@ -222,6 +227,10 @@ impl Engine {
             lock.zip(write.in_flight.clone()).into_iter().for_each(|(lock, writes)| lock.launch(writes));
         }
         request.beneath = locks.iter().flat_map(|lock| lock.beneath.iter().cloned()).collect();
+        if !request.edits.is_empty() {
+            locks.iter().for_each(TableLock::disown);
+            request.locks = take(&mut locks);
+        }
         let (outcome, leads) = self.sequencer.enqueue(request, session);
         drop(locks);
         if leads {

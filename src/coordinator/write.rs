@@ -1,7 +1,7 @@
 //! Runs INSERT, UPDATE and DELETE, a batch of rows at a time.
 //!
-//! A statement reads a snapshot from before its own writes. If it fails, so does its transaction, so
-//! nothing has to be undone here.
+//! A statement reads a snapshot from before its own writes. If it fails, so does its transaction, back to the
+//! last savepoint, so nothing has to be undone here.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use futures::{StreamExt, TryStreamExt};
 
-use super::table::KeyValues;
+use super::keys::KeyValues;
 use super::{Response, Rows, RowsTag, Session};
 use crate::catalog::{Definition, ObjectKind};
 use crate::data::{Changes, batch_of};

@@ -90,8 +90,7 @@ pub(super) fn receive(
 ) -> Result<()> {
     let word = |bytes: &mut &[u8]| bytes.try_get_i32().map_err(|_| invalid_binary());
     let (dimensions, _has_nulls, oid) = (word(&mut bytes)?, word(&mut bytes)?, word(&mut bytes)? as u32);
-    let is_text = |sql_type: &SqlType| matches!(sql_type, SqlType::Text | SqlType::Varchar(_));
-    if oid != element.oid() && !(is_text(element) && SqlType::from_oid(oid).as_ref().is_some_and(is_text)) {
+    if oid != element.oid() && !(element.is_text() && SqlType::from_oid(oid).is_some_and(|it| it.is_text())) {
         let message = format!("binary data has array element type {oid} instead of expected {}", element.oid());
         return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
     }

@@ -27,6 +27,7 @@ enum Values {
     Double(Fixed<Float64Type>),
     Numeric(Fixed<Decimal128Type>, Decimal),
     Text(Texts, Option<u32>),
+    Padded(Texts, u32),
     Bytea(BinaryViewBuilder),
     Date(Fixed<Date32Type>),
     Time(Fixed<Time64MicrosecondType>),
@@ -76,7 +77,8 @@ impl ColumnBuilder {
             &SqlType::Numeric { precision, scale } => {
                 Values::Numeric(Fixed::new(sql_type.arrow(), capacity), Decimal::new(precision, scale))
             }
-            SqlType::Text => Values::Text(Texts::new(capacity), None),
+            SqlType::Char(Some(length)) => Values::Padded(Texts::new(capacity), *length),
+            SqlType::Text | SqlType::Char(None) => Values::Text(Texts::new(capacity), None),
             SqlType::Varchar(length) => Values::Text(Texts::new(capacity), *length),
             SqlType::Bytea => Values::Bytea(BinaryViewBuilder::with_capacity(capacity)),
             SqlType::Date => Values::Date(Fixed::new(sql_type.arrow(), capacity)),
@@ -156,6 +158,7 @@ impl ColumnBuilder {
             Values::Numeric(column, decimal) => append!(values, column, |text| decimal.parse(text)),
             Values::Text(column, None) => append!(values, column, |text| Ok(Utf8::new(text))),
             Values::Text(column, Some(length)) => append!(values, column, |text| fit(text, *length)),
+            Values::Padded(column, length) => append!(values, column, |text| padded(&mut scratch, text, *length)),
             Values::Bytea(column) => append!(values, column, |text| refill(&mut scratch, text, text::parse_bytea)),
             Values::Date(column) => append!(values, column, |text| datetime::parse_date(text, spelling)),
             Values::Time(column) => append!(values, column, |text| datetime::parse_time(text, spelling)),
@@ -184,6 +187,9 @@ impl ColumnBuilder {
             Values::Text(column, None) => append!(values, column, |bytes| Utf8::check(bytes)),
             Values::Text(column, Some(length)) => {
                 append!(values, column, |bytes| text::from_bytes(bytes).and_then(|text| fit(text, *length)))
+            }
+            Values::Padded(column, length) => {
+                append!(values, column, |bytes| padded(&mut scratch, text::from_bytes(bytes)?, *length))
             }
             Values::Bytea(column) => append!(values, column, |bytes| Ok(bytes)),
             Values::Date(column) => {
@@ -216,7 +222,7 @@ impl ColumnBuilder {
             Values::Real(column) => column.finish(),
             Values::Double(column) => column.finish(),
             Values::Numeric(column, _) => column.finish(),
-            Values::Text(column, _) => column.finish(),
+            Values::Text(column, _) | Values::Padded(column, _) => column.finish(),
             Values::Bytea(column) => Arc::new(column.finish()),
             Values::Date(column) => column.finish(),
             Values::Time(column) => column.finish(),
@@ -253,6 +259,12 @@ fn wrong_size(expected: usize, found: usize) -> Error {
 #[inline]
 fn fit(text: &str, length: u32) -> Result<Utf8<'_>> {
     text::fit(text, length).map(Utf8::new)
+}
+
+fn padded<'a>(scratch: &'a mut Vec<u8>, text: &str, length: u32) -> Result<Utf8<'a>> {
+    scratch.clear();
+    text::pad(text, length, scratch)?;
+    Utf8::check(scratch)
 }
 
 fn refill<'a>(scratch: &'a mut Vec<u8>, text: &str, fill: fn(&str, &mut Vec<u8>) -> Result<()>) -> Result<&'a [u8]> {

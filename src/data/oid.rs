@@ -22,9 +22,9 @@ static OIDS: [(SqlType, u32, u32); 20] = [
     (SqlType::Uuid, 2950, 2951),
     (SqlType::Json, 114, 199),
     (SqlType::Jsonb, 3802, 3807),
-    // Drivers also send strings as `name` and `character`.
+    (SqlType::Char(None), 1042, 1014),
+    // Drivers also send strings as `name`.
     (SqlType::Text, 19, 1003),
-    (SqlType::Varchar(None), 1042, 1014),
 ];
 
 /// A modifier counts the four bytes of a value's length.
@@ -48,7 +48,7 @@ impl SqlType {
         match self {
             &Self::BARE_NUMERIC => -1,
             Self::Numeric { precision, scale } => (i32::from(*precision) << 16 | i32::from(*scale)) + MODIFIER_BASE,
-            Self::Varchar(Some(length)) => MODIFIER_BASE.saturating_add_unsigned(*length),
+            Self::Varchar(Some(length)) | Self::Char(Some(length)) => MODIFIER_BASE.saturating_add_unsigned(*length),
             Self::Array(element) => element.modifier(),
             _ => -1,
         }

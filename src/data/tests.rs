@@ -61,7 +61,7 @@ fn random_binary(sql_type: &SqlType, rng: &mut StdRng) -> Vec<u8> {
             format!("{}e-{scale}", i128::from(wide) * i128::from(wide.abs_diff(7)) % 10i128.pow((*precision).into()))
         }
         Text | Bytea => return soup(&STRING_PIECES, 9, rng).into_bytes(),
-        Varchar(_) => return soup(&STRING_PIECES, 3, rng).chars().take(9).collect::<String>().into_bytes(),
+        Varchar(_) | Char(_) => return soup(&STRING_PIECES, 3, rng).chars().take(9).collect::<String>().into_bytes(),
         Date => return ((rng.random_range(calendar::DATES) - days) as i32).to_be_bytes().to_vec(),
         Time => return rng.random_range(0..=calendar::DAY_US).to_be_bytes().to_vec(),
         Timestamp | TimestampTz => {

@@ -40,12 +40,24 @@ pub fn truncate(text: &str, length: u32) -> &str {
 /// Only spaces may be cut off a value that is stored in a `varchar(length)`.
 #[inline]
 pub fn fit(text: &str, length: u32) -> Result<&str> {
+    fit_type(text, length, "character varying")
+}
+
+#[inline]
+fn fit_type<'a>(text: &'a str, length: u32, type_name: &str) -> Result<&'a str> {
     let kept = truncate(text, length);
     if text[kept.len()..].bytes().all(|byte| byte == b' ') {
         return Ok(kept);
     }
-    let message = format!("value too long for type character varying({length})");
-    Err(Error::new(SqlState::STRING_DATA_RIGHT_TRUNCATION, message))
+    Err(Error::new(SqlState::STRING_DATA_RIGHT_TRUNCATION, format!("value too long for type {type_name}({length})")))
+}
+
+/// Writes `text` as a `char(length)` holds it.
+pub fn pad(text: &str, length: u32, out: &mut Vec<u8>) -> Result<()> {
+    let kept = fit_type(text, length, "character")?;
+    out.extend_from_slice(kept.as_bytes());
+    out.resize(out.len() + length as usize - kept.chars().count(), b' ');
+    Ok(())
 }
 
 /// Reads `\x` and pairs of hexadecimal digits, or else bytes with `\\` and `\ooo` escapes.

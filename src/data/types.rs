@@ -1,8 +1,8 @@
 //! SQL types, and the one Arrow type that holds each.
 //!
 //! The Arrow type alone tells which SQL type a value has, so no expression can lose it: `jsonb` and
-//! `json` take Arrow's two large string layouts, which nothing else uses. Only a `varchar`'s length
-//! lives outside it, and is checked on the way in.
+//! `json` take Arrow's two large string layouts, which nothing else uses. Only a `varchar`'s length, and that
+//! a text is a `char(n)`, live outside it. Both are enforced on the way in.
 
 use std::fmt;
 use std::sync::Arc;
@@ -43,11 +43,25 @@ pub enum SqlType {
     Jsonb,
     /// One-dimensional: the element is never an array.
     Array(Box<SqlType>),
+    /// Kept with the spaces that pad it to its length. Comparisons, and casts to other types, drop those.
+    Char(Option<u32>),
 }
 
 impl SqlType {
     /// Refuses a written value with more than its 10 decimals, and prints without trailing zeros.
     pub const BARE_NUMERIC: Self = Self::Numeric { precision: 38, scale: 10 };
+
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Text | Self::Varchar(_) | Self::Char(_))
+    }
+
+    /// Whether its values, or its elements, must have or fit a length.
+    pub fn has_length(&self) -> bool {
+        match self {
+            Self::Array(element) => element.has_length(),
+            other => matches!(other, Self::Varchar(Some(_)) | Self::Char(Some(_))),
+        }
+    }
 
     pub fn arrow(&self) -> DataType {
         match self {
@@ -58,7 +72,7 @@ impl SqlType {
             Self::Real => DataType::Float32,
             Self::Double => DataType::Float64,
             Self::Numeric { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
-            Self::Text | Self::Varchar(_) => DataType::Utf8View,
+            Self::Text | Self::Varchar(_) | Self::Char(_) => DataType::Utf8View,
             Self::Bytea => DataType::BinaryView,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Microsecond),
@@ -127,6 +141,8 @@ impl fmt::Display for SqlType {
             Self::Text => "text",
             Self::Varchar(None) => "character varying",
             Self::Varchar(Some(length)) => return write!(f, "character varying({length})"),
+            Self::Char(None) => "bpchar",
+            Self::Char(Some(length)) => return write!(f, "character({length})"),
             Self::Bytea => "bytea",
             Self::Date => "date",
             Self::Time => "time without time zone",

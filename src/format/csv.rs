@@ -153,7 +153,7 @@ struct Rules<'a> {
 
 impl<'a> Rules<'a> {
     fn new(dialect: &'a Dialect, sql_type: &SqlType, is_trimmed: bool) -> Self {
-        let is_string = matches!(sql_type, SqlType::Text | SqlType::Varchar(_) | SqlType::Bytea);
+        let is_string = sql_type.is_text() || matches!(sql_type, SqlType::Bytea);
         let has_fraction = matches!(sql_type, SqlType::Real | SqlType::Double | SqlType::Numeric { .. });
         Self {
             dialect,

@@ -152,14 +152,14 @@ fn whole(reading: &Reading, array: &ArrayRef, to: &SqlType) -> Option<ArrayRef> 
         (DataType::Boolean, Boolean) | (DataType::Float32, Real | Double) | (DataType::Float64, Double) => {
             strictly(array, &to.arrow())
         }
-        (DataType::FixedSizeBinary(16), Uuid | Text | Varchar(_)) => assigned(array.clone()),
+        (DataType::FixedSizeBinary(16), Uuid | Text | Varchar(_) | Char(_)) => assigned(array.clone()),
         (_, SmallInt | Integer | BigInt | Real | Double) if from.is_integer() => strictly(array, &to.arrow()),
         (DataType::Decimal128(precision, 0..), Numeric { .. } | Double) => {
             array.as_primitive::<arrow::datatypes::Decimal128Type>().validate_decimal_precision(*precision).ok()?;
             assigned(array.clone())
         }
         (_, Bytea) if is_binary(from) => strictly(array, &DataType::Binary).and_then(|it| strictly(&it, &to.arrow())),
-        (_, Text | Varchar(_)) if from.is_string() => {
+        (_, Text | Varchar(_) | Char(_)) if from.is_string() => {
             strictly(array, &DataType::Utf8View).filter(|array| !has_nul(array)).and_then(assigned)
         }
         (DataType::Date32, Date | Timestamp | TimestampTz) => within(array.clone(), calendar::DATES).and_then(assigned),

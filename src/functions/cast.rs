@@ -34,16 +34,16 @@ pub fn context(from: &SqlType, to: &SqlType) -> Option<Context> {
     Some(match (from, to) {
         _ if from == to => Context::Implicit,
         (Array(from), Array(to)) => return context(from, to),
-        (Text | Varchar(_), Text | Varchar(_))
+        (Text | Varchar(_) | Char(_), Text | Varchar(_) | Char(_))
         | (Date, Timestamp | TimestampTz)
         | (Timestamp, TimestampTz)
         | (Time, Interval) => Context::Implicit,
-        (_, Text | Varchar(_))
+        (_, Text | Varchar(_) | Char(_))
         | (Timestamp | TimestampTz, Date | Time | Timestamp)
         | (Interval, Time)
         | (Json, Jsonb)
         | (Jsonb, Json) => Context::Assignment,
-        (Text | Varchar(_), _) | (Boolean, Integer) | (Integer | Jsonb, Boolean) => Context::Explicit,
+        (Text | Varchar(_) | Char(_), _) | (Boolean, Integer) | (Integer | Jsonb, Boolean) => Context::Explicit,
         (Jsonb, _) if number_rank(to).is_some() => Context::Explicit,
         _ => return None,
     })
@@ -66,7 +66,7 @@ fn number_rank(sql_type: &SqlType) -> Option<u8> {
 /// it allows the cast at all is for the caller to check.
 pub fn cast(array: &ArrayRef, to: &SqlType, context: Context, zone: Zone) -> Result<ArrayRef> {
     use SqlType::*;
-    if array.data_type() == &to.arrow() && !has_length(to) {
+    if array.data_type() == &to.arrow() && !to.has_length() {
         return Ok(array.clone());
     }
     if array.is_empty() || array.data_type().is_null() {
@@ -82,12 +82,16 @@ pub fn cast(array: &ArrayRef, to: &SqlType, context: Context, zone: Zone) -> Res
             call.map(|value: &str| Ok(text::truncate(value, length)))
         }
         (Text, &Varchar(Some(length))) => call.map(|value: &str| text::fit(value, length)),
-        _ if array.data_type() == &to.arrow() && !has_length(to) => Ok(array.clone()),
+        (Text, &Char(Some(length))) => call.write(|value: &str, out| {
+            let value = if context == Context::Explicit { text::truncate(value, length) } else { value };
+            text::pad(value, length, out).map(|()| true)
+        }),
+        _ if array.data_type() == &to.arrow() && !to.has_length() => Ok(array.clone()),
         (Array(_), Array(element)) => cast_elements(array, element, context, zone),
         (Boolean, Text) => call.map(|value: bool| Ok(if value { "true" } else { "false" })),
         (_, Text) => to_text(array, zone),
-        (_, Varchar(_)) | (Json, Jsonb) => cast(&cast(array, &Text, context, zone)?, to, context, zone),
-        (Text, Array(element)) if has_length(element) => {
+        (_, Varchar(_) | Char(_)) | (Json, Jsonb) => cast(&cast(array, &Text, context, zone)?, to, context, zone),
+        (Text, Array(element)) if element.has_length() => {
             cast(&cast(array, &Array(Box::new(Text)), context, zone)?, to, context, zone)
         }
         (Text, _) => from_text(array.as_string_view(), to, zone),
@@ -110,13 +114,6 @@ pub fn cast(array: &ArrayRef, to: &SqlType, context: Context, zone: Zone) -> Res
         (Jsonb, Json) => call.map(|json: &[u8]| Ok(json)),
         (Jsonb, _) if *to == Boolean || number_rank(to).is_some() => cast_jsonb(&call),
         _ => Err(Error::new(SqlState::CANNOT_COERCE, format!("cannot cast type {from} to {to}"))),
-    }
-}
-
-fn has_length(sql_type: &SqlType) -> bool {
-    match sql_type {
-        SqlType::Array(element) => has_length(element),
-        other => matches!(other, SqlType::Varchar(Some(_))),
     }
 }
 

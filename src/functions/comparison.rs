@@ -1,11 +1,11 @@
 //! Functions that compare values, and the keys by which values compare.
 //!
 //! Arrow's order is PostgreSQL's, except that it compares intervals field by field, puts -0 below 0, and has no
-//! kernels for arrays. A value's *key* is the value itself, or for those types one that Arrow does order rightly.
+//! kernels for arrays, and counts the spaces that pad a `char(n)`. A value's *key* is the value itself, or for those types one that Arrow does order rightly.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, ListArray, UInt32Array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::kernels::{cmp, comparison};
 use arrow::compute::{SortOptions, and_kleene, is_null, not, nullif, or_kleene, take};
@@ -41,6 +41,16 @@ pub(super) fn key(argument: &Argument) -> Result<Argument> {
         _ => array.clone(),
     };
     Ok(Argument { array, constant: argument.constant })
+}
+
+/// Of `char(n)` values, or arrays of them.
+fn unpadded(array: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(lists) = array.as_list_opt::<i32>() {
+        let (field, offsets, elements, nulls) = lists.clone().into_parts();
+        return Ok(Arc::new(ListArray::try_new(field, offsets, unpadded(&elements)?, nulls)?));
+    }
+    Call::new(&[column(array.clone())], array.len(), &SqlType::Text, Zone::UTC)
+        .map(|text: &str| Ok(text.trim_end_matches(' ')))
 }
 
 fn column(array: ArrayRef) -> Argument {
@@ -117,6 +127,10 @@ pub(super) fn overloads() -> Vec<Overload> {
     overloads.extend([SqlType::Real, SqlType::Double, SqlType::Interval].map(|sql_type| {
         Overload::new(KEY, [sql_type.clone()], key_type(&sql_type), |call| Ok(key(&call.arguments[0])?.array))
     }));
+    let array_of = |element| SqlType::Array(Box::new(element));
+    let padded = [(SqlType::Char(None), SqlType::Text), (array_of(SqlType::Char(None)), array_of(SqlType::Text))];
+    overloads
+        .extend(padded.map(|(from, to)| Overload::new(KEY, [from], to, |call| unpadded(&call.arguments[0].array))));
     let orders: [(_, Test); 4] = [("<", cmp::lt), ("<=", cmp::lt_eq), (">", cmp::gt), (">=", cmp::gt_eq)];
     overloads.extend(orders.map(|(name, test)| {
         Overload::new(name, [Array, Array], SqlType::Boolean, move |call| {

@@ -29,7 +29,7 @@ fn category(sql_type: &SqlType) -> Category {
     match sql_type {
         Boolean => Category::Boolean,
         SmallInt | Integer | BigInt | Real | Double | Numeric { .. } => Category::Number,
-        Text | Varchar(_) => Category::String,
+        Text | Varchar(_) | Char(_) => Category::String,
         Date | Time | Timestamp | TimestampTz => Category::DateTime,
         Interval => Category::Timespan,
         Array(_) => Category::Array,
@@ -52,6 +52,7 @@ pub fn base(sql_type: &SqlType) -> SqlType {
     match sql_type {
         SqlType::Numeric { .. } => SqlType::BARE_NUMERIC,
         SqlType::Varchar(_) => SqlType::Varchar(None),
+        SqlType::Char(_) => SqlType::Char(None),
         SqlType::Array(element) => SqlType::Array(Box::new(base(element))),
         other => other.clone(),
     }
@@ -63,8 +64,7 @@ pub fn common_type(left: &SqlType, right: &SqlType) -> Option<SqlType> {
     Some(match (left, right) {
         _ if left == right => left.clone(),
         (Array(left), Array(right)) => Array(Box::new(common_type(left, right)?)),
-        (Varchar(_), Varchar(_) | Text) => Varchar(None),
-        (Text, Varchar(_)) => Text,
+        _ if left.is_text() && right.is_text() => base(left),
         (Numeric { .. }, Numeric { .. } | SmallInt | Integer | BigInt)
         | (SmallInt | Integer | BigInt, Numeric { .. }) => {
             numeric::widest(&[numeric::holding(left), numeric::holding(right)])
@@ -138,7 +138,7 @@ fn declared(parameter: &Parameter) -> Option<&SqlType> {
 
 fn is_exact(parameter: &Parameter, argument: &SqlType) -> bool {
     match (parameter, argument) {
-        (Parameter::Exact(SqlType::Text), SqlType::Varchar(_))
+        (Parameter::Exact(SqlType::Text), SqlType::Varchar(_) | SqlType::Char(_))
         | (Parameter::Numeric, SqlType::Numeric { .. })
         | (Parameter::Array, SqlType::Array(_)) => true,
         (Parameter::Exact(sql_type), _) => sql_type == argument,

@@ -38,7 +38,7 @@ fn evaluate_in_parts(
 }
 
 /// Finds the rows at fault, once `attempt(0, rows)` has failed with `error`.
-pub(super) fn isolate(
+pub fn isolate(
     rows: usize,
     data_type: &DataType,
     error: Error,

@@ -28,7 +28,7 @@ impl Cut {
         let value = parse_value(text, sql_type, Zone::UTC).ok()?;
         match sql_type {
             Interval | Json | Jsonb | Array(_) => None,
-            Text | Varchar(_) | Bytea | Uuid => {
+            Text | Varchar(_) | Char(_) | Bytea | Uuid => {
                 let mut cut = None;
                 for_each_bytes(&value, |_, bytes| cut = bytes.map(|bytes| Self::Bytes(bytes.to_vec())));
                 cut

@@ -11,6 +11,7 @@
 //! A transaction sees its own writes by stacking a store of its own on the committed one. The topmost
 //! entry for a key counts, and there a deleted row has the count 0.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -41,10 +42,9 @@ impl Contents {
         Self { shape: shape.clone(), index, stores: vec![store] }
     }
 
-    /// These contents as changed by the writes in `store`.
-    pub fn under(mut self, store: Store) -> Self {
-        self.stores.push(store);
-        self
+    /// The rows in the first of `stores`, as changed by the writes in each of the others.
+    pub fn stacked(shape: &Arc<Shape>, index: usize, stores: Vec<Store>) -> Self {
+        Self { shape: shape.clone(), index, stores }
     }
 
     pub fn store(&self) -> &Store {
@@ -90,7 +90,7 @@ impl Contents {
     }
 
     /// `arrays` has the values of the key columns.
-    fn keys(&self, arrays: &[ArrayRef], rows: usize) -> (Keys, Vec<i64>) {
+    pub(super) fn keys(&self, arrays: &[ArrayRef], rows: usize) -> (Keys, Vec<i64>) {
         let columns = self.key_columns();
         let times = match columns.iter().position(|column| Some(*column) == self.layout().time) {
             Some(time) => {
@@ -98,15 +98,24 @@ impl Contents {
             }
             None => vec![0; rows],
         };
-        (self.encode(&columns, arrays, rows), times)
+        (if self.layout().key.is_some() { Keys::new(arrays, rows) } else { self.encode(&columns, arrays, rows) }, times)
+    }
+
+    /// From the top down.
+    fn layers(&self) -> impl Iterator<Item = impl Deref<Target = Layers>> {
+        self.stores.iter().rev().map(Store::read)
     }
 
     /// Calls `found` with the index, count and other columns of each key that has a row.
-    fn probe(&self, keys: &[Key], mut found: impl FnMut(usize, i64, &[u8])) -> Result<()> {
+    fn probe(
+        stack: impl Iterator<Item = impl Deref<Target = Layers>>,
+        keys: &[Key],
+        mut found: impl FnMut(usize, i64, &[u8]),
+    ) -> Result<()> {
         let mut missing: Vec<usize> = (0..keys.len()).collect();
-        for store in self.stores.iter().rev() {
+        for layers in stack {
             let mut settled = vec![false; missing.len()];
-            store.read().get(missing.iter().map(|index| keys[*index]), |at, value| {
+            layers.get(missing.iter().map(|index| keys[*index]), |at, value| {
                 settled[at] = true;
                 split_count(value).map(|(count, rest)| {
                     if count != 0 {
@@ -122,10 +131,21 @@ impl Contents {
 
     /// The rows that have the given values in the key columns, and for each, which of those it was.
     pub fn lookup(&self, key: &[ArrayRef], rows: usize, fields: &[Field]) -> Result<(Changes, Vec<u32>)> {
+        self.lookup_in(self.layers(), key, rows, fields)
+    }
+
+    /// The same in snapshots of its stores.
+    pub(super) fn lookup_in(
+        &self,
+        stack: impl Iterator<Item = impl Deref<Target = Layers>>,
+        key: &[ArrayRef],
+        rows: usize,
+        fields: &[Field],
+    ) -> Result<(Changes, Vec<u32>)> {
         let (encoded, times) = self.keys(key, rows);
         let keys: Vec<Key> = encoded.iter().zip(times).map(|(bytes, time)| Key::new(time, bytes)).collect();
         let (mut found, mut asked) = (Found::default(), Vec::new());
-        self.probe(&keys, |index, count, rest| {
+        Self::probe(stack, &keys, |index, count, rest| {
             found.push(keys[index].bytes, count, rest);
             asked.push(index as u32);
         })?;
@@ -167,7 +187,7 @@ impl Contents {
             }
             counts[number] += changes.weight(row);
         }
-        self.probe(&keys, |index, count, _| counts[index] += count)?;
+        Self::probe(self.layers(), &keys, |index, count, _| counts[index] += count)?;
         self.store().write(|layers| layers.put_all(&keys, |index, value| write(counts[index], &[], value)))
     }
 
@@ -195,7 +215,7 @@ impl Contents {
         ContentsScan { contents: self.clone(), fields, layers, scans }
     }
 
-    fn decode(&self, found: &Found, fields: &[Field]) -> Result<Changes> {
+    pub(super) fn decode(&self, found: &Found, fields: &[Field]) -> Result<Changes> {
         let mut arrays: Vec<Option<ArrayRef>> = vec![None; self.shape.width()];
         for (columns, encoded) in [(self.key_columns(), &found.keys), (self.value_columns(), &found.values)] {
             let wanted = |column: &usize| fields.contains(&Field::Stored(*column));
@@ -221,14 +241,18 @@ impl Contents {
 }
 
 #[derive(Default)]
-struct Found {
+pub(super) struct Found {
     keys: Strings,
     values: Strings,
     counts: Vec<i64>,
 }
 
 impl Found {
-    fn push(&mut self, key: &[u8], count: i64, rest: &[u8]) {
+    pub fn len(&self) -> usize {
+        self.counts.len()
+    }
+
+    pub fn push(&mut self, key: &[u8], count: i64, rest: &[u8]) {
         self.keys.push(key);
         self.values.push(rest);
         self.counts.push(count);

@@ -35,6 +35,11 @@ impl Delta {
         Ok(())
     }
 
+    /// The columns that were added are gone again, and so is every change that came with them.
+    pub fn narrow(&mut self, shape: &Arc<Shape>) -> Result<()> {
+        self.fold().map(|()| self.shape = shape.clone())
+    }
+
     pub fn push(&mut self, changes: Changes, shape: &Arc<Shape>) -> Result<()> {
         self.reshape(shape)?;
         if self.append_only {
@@ -56,13 +61,8 @@ impl Delta {
     }
 
     fn counted(&self, store: Store) -> Contents {
-        let Shape { schema, added, indexes, .. } = &*self.shape;
-        let indexes = vec![IndexShape { key: None, time: indexes.first().and_then(|index| index.time) }];
-        Contents::new(
-            &Arc::new(Shape { schema: schema.clone(), added: added.clone(), event_time: None, indexes }),
-            0,
-            store,
-        )
+        let time = self.shape.indexes.first().and_then(|index| index.time);
+        Contents::new(&self.shape.laid_out(IndexShape { key: None, time }), 0, store)
     }
 
     fn fold(&mut self) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! Every relation has a [`History`]: its changes in order of position, which subscribers and backfills
 //! follow. If it only ever grows, that is also its contents. Otherwise it has [`Contents`] as well.
+//! Each index that was created on it is a [`Tree`].
 //!
 //! Whatever reads or writes rows is given the relation's [`Shape`] as its own catalog has it, so adding
 //! a column rewrites nothing.
@@ -13,13 +14,15 @@ mod failures;
 mod history;
 mod intake;
 mod scan;
+mod seek;
 mod shape;
 mod staged;
+mod tree;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -30,17 +33,22 @@ pub use self::failures::{FailedRow, Failures};
 pub use self::history::{History, Hold, Parked, SavedHistory, Sealing, too_old};
 pub use self::intake::{Advance, Delivery, Intake, Progress, REJECTIONS_KEPT, Rejection};
 pub use self::scan::HistoryScan;
+pub use self::seek::Sought;
 pub use self::shape::{IndexShape, Shape};
 pub use self::staged::{Encoded, Extent, Rows, Staged};
+pub use self::tree::{Spans, Tree, TreeShape, after, prefixes};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::{NO_WATERMARK, RelationId};
-use crate::state::Store;
+use crate::state::{Pool, Store};
 
 pub struct Relation {
     pub id: RelationId,
     pub history: History,
-    /// Its shape's indexes, and a store for each. They change when a view is replaced.
+    /// Its shape's indexes, and a store for each. They change when a view is replaced, and with a table's keys.
     stores: RwLock<(Vec<IndexShape>, Vec<Store>)>,
+    /// Also those that an open transaction has made.
+    trees: RwLock<Vec<Arc<Tree>>>,
+    changing: Mutex<()>,
     pub status: Mutex<Status>,
     /// Wakes subscribers. Holds why they must stop, once the relation is gone.
     signal: watch::Sender<Option<Error>>,
@@ -88,7 +96,16 @@ impl Default for Status {
 impl Relation {
     pub fn new(id: RelationId, history: History, shape: &Shape, stores: Vec<Store>, status: Status) -> Arc<Self> {
         let stores = RwLock::new((shape.indexes.clone(), stores));
-        Arc::new(Self { id, history, stores, status: Mutex::new(status), signal: watch::Sender::new(None) })
+        let (trees, changing) = Default::default();
+        Arc::new(Self {
+            id,
+            history,
+            stores,
+            trees,
+            changing,
+            status: Mutex::new(status),
+            signal: watch::Sender::new(None),
+        })
     }
 
     pub fn stores(&self) -> Vec<Store> {
@@ -98,26 +115,100 @@ impl Relation {
     /// Takes over the contents of another relation, which has the same columns.
     pub fn take_stores_of(&self, other: &Self) {
         *self.stores.write() = other.stores.read().clone();
+        *self.trees.write() = other.trees();
+    }
+
+    /// Held while a position's changes go into the history, the contents and the trees.
+    pub fn changing(&self) -> MutexGuard<'_, ()> {
+        self.changing.lock()
+    }
+
+    pub fn trees(&self) -> Vec<Arc<Tree>> {
+        self.trees.read().clone()
+    }
+
+    pub fn tree(&self, id: u64) -> Option<Arc<Tree>> {
+        self.trees.read().iter().find(|tree| tree.layout.id == id).cloned()
+    }
+
+    /// From now on it gets every change.
+    pub fn add_tree(&self, tree: Arc<Tree>) {
+        self.trees.write().push(tree);
+    }
+
+    pub fn retain_trees(&self, keep: impl Fn(&Tree) -> bool) {
+        self.trees.write().retain(|tree| keep(tree));
+    }
+
+    /// Its rows with the columns of `shape`, whatever the indexes of that are.
+    pub fn contents(&self, shape: &Shape) -> Option<Contents> {
+        let (layout, stores) = &*self.stores.read();
+        Some(Contents::new(&shape.laid_out(layout.first()?.clone()), 0, stores[0].clone()))
     }
 
     /// Its rows as each index has them.
     pub fn indexes(&self, shape: &Arc<Shape>) -> Result<Vec<Contents>> {
         let (layout, stores) = &*self.stores.read();
-        if *layout != shape.indexes {
-            let message = "a view was replaced while this statement was reading it";
-            return Err(Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run it again."));
+        let replaced = || {
+            let message = "a view was replaced, or a key was changed, while this statement was reading it";
+            Error::new(SqlState::SERIALIZATION_FAILURE, message).with_hint("Run it again.")
+        };
+        if layout.first() != shape.indexes.first() {
+            return Err(replaced());
         }
-        Ok(stores.iter().enumerate().map(|(index, store)| Contents::new(shape, index, store.clone())).collect())
+        let contents = |(index, wanted): (usize, &IndexShape)| {
+            Ok(Contents::new(shape, index, stores[wanted.among(index, layout).ok_or_else(replaced)?].clone()))
+        };
+        shape.indexes.iter().enumerate().map(contents).collect()
     }
 
-    /// Brings the contents up to date with a position's changes.
+    /// Brings the contents and the trees up to date with a position's changes.
     pub fn apply(&self, shape: &Arc<Shape>, rows: &Rows) -> Result<()> {
         let indexes = self.indexes(shape)?;
         for chunk in rows.chunks().iter().filter(|_| !indexes.is_empty()) {
             let changes = chunk.load_all(shape)?;
             indexes.iter().try_for_each(|index| index.apply(&changes))?;
         }
+        self.apply_to_trees(shape, rows)
+    }
+
+    pub fn apply_to_trees(&self, shape: &Shape, rows: &Rows) -> Result<()> {
+        self.trees().iter().try_for_each(|tree| tree.apply_rows(shape, rows))
+    }
+
+    /// Takes in what a transaction has made of each index of `shape`: its writes, or if it says so, the whole.
+    pub fn merge(&self, shape: &Shape, written: &[(Store, bool)]) -> Result<()> {
+        let merged = |(index, (own, is_whole)): (usize, &(Store, bool))| {
+            let (layout, stores) = &*self.stores.read();
+            match shape.indexes[index].among(index, layout).filter(|_| !is_whole) {
+                Some(kept) => Contents::merge_down(own, &stores[kept]).map(|()| stores[kept].clone()),
+                None => Ok(own.clone()),
+            }
+        };
+        let stores = written.iter().enumerate().map(merged).collect::<Result<_>>()?;
+        *self.stores.write() = (shape.indexes.clone(), stores);
         Ok(())
+    }
+
+    /// As [`Self::apply`], for a commit that is replayed, and may have changed the keys. Its rows may fit the new ones only.
+    pub fn replay(&self, shape: &Arc<Shape>, rows: &Rows, pool: &Arc<Pool>) -> Result<()> {
+        let has_other_keys = self.stores.read().0 != shape.indexes;
+        let Some(old) = has_other_keys.then(|| self.contents(shape)).flatten() else { return self.apply(shape, rows) };
+        let mut all = Delta::new(shape, false, pool);
+        let changes = rows.chunks().iter().map(|chunk| chunk.load_all(shape));
+        old.scan(shape.stored_fields()).chain(changes).try_for_each(|changes| all.push(changes?, shape))?;
+        *self.stores.write() = (shape.indexes.clone(), shape.indexes.iter().map(|_| Store::new(pool)).collect());
+        let indexes = self.indexes(shape)?;
+        all.drain(|changes| indexes.iter().try_for_each(|index| index.apply(changes)))?;
+        self.apply_to_trees(shape, rows)
+    }
+
+    /// Forgets the rows that are filed under a time before `floor`.
+    pub fn expire(&self, shape: &Shape, floor: i64) -> Result<()> {
+        let (_changing, Some(contents)) = (self.changing(), self.contents(shape)) else { return Ok(()) };
+        let old = contents.scan_times(shape.stored_fields(), i64::MIN..floor);
+        contents.store().write(|layers| layers.expire(floor));
+        self.trees().iter().try_for_each(|tree| tree.apply_all(shape, old.clone().map(|rows| Ok(rows?.negated()))))
     }
 
     pub fn watch(&self) -> watch::Receiver<Option<Error>> {

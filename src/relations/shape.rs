@@ -29,9 +29,26 @@ pub struct IndexShape {
     pub time: Option<usize>,
 }
 
+impl IndexShape {
+    /// Which of `others` has the same entries as this one, which is at `place` among its own.
+    pub fn among(&self, place: usize, others: &[Self]) -> Option<usize> {
+        others.iter().enumerate().position(|(at, other)| other == self && (at == 0) == (place == 0))
+    }
+}
+
 impl Shape {
     pub fn width(&self) -> usize {
         self.schema.fields().len()
+    }
+
+    /// The same columns, in one index.
+    pub fn laid_out(&self, index: IndexShape) -> Arc<Self> {
+        Arc::new(Self {
+            schema: self.schema.clone(),
+            added: self.added.clone(),
+            event_time: None,
+            indexes: vec![index],
+        })
     }
 
     pub fn stored_fields(&self) -> Vec<Field> {

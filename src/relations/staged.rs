@@ -122,6 +122,10 @@ impl Staged {
         if self.is_full() { self.spill(shape, segments) } else { Ok(()) }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.memory.is_empty() && !self.has_spilled()
+    }
+
     /// Whether it is time to [`Self::spill`].
     pub fn is_full(&self) -> bool {
         self.memory_bytes >= MEMORY_BYTES_MAX

@@ -8,9 +8,11 @@ use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 
 use super::define::{self, check_columns, check_retention, column_index, set_options};
 use super::formula::Formula;
+use super::keys::{ConstraintNames, add_key};
 use super::parser::{parse_query, quote_name};
 use super::statement::{AlterAction, ColumnDefinition};
-use crate::catalog::{Catalog, Definition, Edit, Expression, Kind, ObjectKind, in_order};
+use super::{removal, sequence};
+use crate::catalog::{Catalog, Definition, Edit, Expression, Kind, ObjectKind, StoredColumn, in_order};
 use crate::data::{Zone, batch_of, display_value};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
@@ -43,6 +45,15 @@ pub fn alter(
             expressions.try_for_each(|expression| rename_in(expression, &from.text, &to.text))?;
         }
         AlterAction::AddColumn { column, .. } => add_column(&mut new, column, has_rows, environment)?,
+        AlterAction::AddKey(constraint) => {
+            let Kind::Table { keys, .. } = &mut new.kind else { return Err(Error::internal("only a table has keys")) };
+            add_key(constraint, &mut new.columns, keys, &mut ConstraintNames::of(old))?;
+        }
+        AlterAction::DropColumn(column) => removal::drop_column(&mut new, column)?,
+        AlterAction::DropConstraint(constraint) => removal::drop_constraint(&mut new, &constraint.name)?,
+        AlterAction::Restart { column, value } => {
+            sequence::restart(&mut new, column_index(&old.columns, &old.name, column)?, *value)?;
+        }
     }
     let fixed = [
         ("allowed_lateness", new.options.allowed_lateness_us == old.options.allowed_lateness_us),
@@ -52,11 +63,25 @@ pub fn alter(
     if let Some((option, _)) = fixed.into_iter().find(|(_, is_unchanged)| !is_unchanged) {
         return Err(Error::unsupported(format!("changing {option}"), "Use CREATE OR REPLACE MATERIALIZED VIEW."));
     }
+    check_source_keys(old, &new)?;
     alter_source(old, &mut new)?;
     check_columns(&new.columns, kind)?;
     define::check_idle_timeout(&new)?;
     super::quality::check(&new.options.quality)?;
     check_retention(&new).map(|()| new)
+}
+
+pub fn check_source_keys(old: &Definition, new: &Definition) -> Result<()> {
+    if old.options.source.is_none() || (old.keys().len(), old.checks().len()) == (new.keys().len(), new.checks().len())
+    {
+        return Ok(());
+    }
+    Err(Error::unsupported("changing the constraints of a relation with a connector", "Drop it and create it again."))
+}
+
+/// Whether each row needs a value of its own.
+pub fn varies(column: &StoredColumn) -> bool {
+    column.sequence.is_some() || column.default.as_ref().is_some_and(|default| default.scalar.is_volatile())
 }
 
 fn alter_source(old: &Definition, new: &mut Definition) -> Result<()> {
@@ -96,16 +121,16 @@ fn add_column(
     }
     let mut added = define::column(column, environment.zone)?;
     added.added = true;
-    if let Some(Expression { scalar, .. }) = &added.default {
-        if has_rows && scalar.is_volatile() {
-            let hint = "Add the column without it, and fill it in with UPDATE.";
-            return Err(Error::unsupported("adding a column whose default differs from row to row", hint).at(span));
-        }
+    if varies(&added) && has_rows && (kind == ObjectKind::Stream || relation.options.source.is_some()) {
+        let what = "adding a column whose default differs from row to row to a stream or a source";
+        return Err(Error::unsupported(what, "Compute the column in a view.").at(span));
+    }
+    if let Some(Expression { scalar, .. }) = added.default.as_ref().filter(|_| !varies(&added)) {
         let one_row = batch_of(&Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), 1)?;
         let value = Formula::new(scalar, one_row.schema_ref())?.evaluate(&one_row, environment)?;
         added.older_value = display_value(&super::target::rounded(&added, value)?, 0, Zone::UTC);
     }
-    if added.not_null && added.older_value.is_none() && has_rows {
+    if added.not_null && added.older_value.is_none() && has_rows && !varies(&added) {
         let message = format!("column \"{}\" of relation \"{}\" contains null values", column.name.text, relation.name);
         return Err(Error::new(SqlState::NOT_NULL_VIOLATION, message).with_hint("Give it a DEFAULT."));
     }
@@ -130,17 +155,27 @@ fn rename_in(expression: &mut Expression, from: &str, to: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn described(object: &Definition) -> String {
+    format!("{} {}", object.object_kind(), object.full_name())
+}
+
+pub fn depended_on(what: &str, others: &[String]) -> Error {
+    Error::new(
+        SqlState::DEPENDENT_OBJECTS_STILL_EXIST,
+        format!("cannot drop {what} because other objects depend on it"),
+    )
+    .with_detail(format!("These depend on it: {}.", others.join(", ")))
+    .with_hint("Use DROP ... CASCADE to drop the dependent objects too.")
+}
+
 /// The edits that drop `ids`, and what a `cascade` takes with them.
 pub fn drop_all(catalog: &Catalog, ids: &BTreeSet<RelationId>, cascade: bool) -> Result<(Vec<Edit>, Vec<String>)> {
     let dependents = catalog.dependents(ids);
-    let describe = |id: &RelationId| catalog.get(*id).map(|it| format!("{} {}", it.object_kind(), it.full_name()));
+    let describe = |id: &RelationId| catalog.get(*id).map(|it| described(it));
     let others: Vec<String> = dependents.iter().filter_map(describe).collect();
     if !cascade && !others.is_empty() {
         let what = if ids.len() == 1 { ids.iter().filter_map(describe).collect() } else { "these objects".to_owned() };
-        let message = format!("cannot drop {what} because other objects depend on it");
-        return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
-            .with_detail(format!("These depend on it: {}.", others.join(", ")))
-            .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+        return Err(depended_on(&what, &others));
     }
     let all = in_order(ids.union(&dependents).filter_map(|id| catalog.get(*id)).cloned());
     Ok((all.iter().rev().map(|definition| Edit::Drop(definition.id)).collect(), others))

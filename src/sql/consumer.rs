@@ -45,7 +45,9 @@ pub fn define(statement: &CreateConsumer, namespace: &Namespace, id: RelationId)
     let own = Settings::new("", written.clone());
 
     let relation = relation.as_ref().map(|name| namespace.get(name)).transpose()?;
-    let direct = relation.filter(|it| it.has_history() && view.body.emit == Emit::Changes && for_view.is_empty());
+    let direct = relation.filter(|it| {
+        it.has_history() && !it.has_dropped_columns() && view.body.emit == Emit::Changes && for_view.is_empty()
+    });
     let view = CreateView { materialized: direct.is_none(), options: for_view, ..view.clone() };
     let mut definition = define::view(&view, namespace, id)?;
     let snapshot = own.flag("snapshot")?.unwrap_or(true);

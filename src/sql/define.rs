@@ -8,13 +8,14 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Spanned};
 
+use super::keys::{ConstraintNames, add_key};
 use super::lower::{Request, lower, pace};
 use super::query::{self, bind_scalar};
-use super::statement::{ColumnDefinition, Constraint, CreateRelation, CreateView, Emit, Rule, Setting, Word};
-use super::{Namespace, quality};
+use super::statement::{ColumnDefinition, CreateRelation, CreateView, Emit, Rule, Setting, Word};
+use super::{Namespace, quality, sequence};
 use crate::catalog::{
     Catalog, Check, Definition, EventTime, Expression, Kind, Materialized, ObjectKind, Options, Query, Reading,
-    StoredColumn, UniqueKey,
+    StoredColumn,
 };
 use crate::data::{Column, SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
@@ -36,8 +37,8 @@ pub fn set_options(options: &mut Options, kind: ObjectKind, settings: &[Setting]
 }
 
 pub fn column_index(definition_columns: &[StoredColumn], relation: &str, name: &Word) -> Result<usize> {
-    let names = || definition_columns.iter().map(|stored| stored.column.name.as_str());
-    names().position(|known| known == name.text).ok_or_else(|| {
+    let names = || definition_columns.iter().filter(|stored| !stored.dropped).map(|stored| stored.column.name.as_str());
+    definition_columns.iter().position(|it| it.column.name == name.text && !it.dropped).ok_or_else(|| {
         let message = format!("column \"{}\" of relation \"{relation}\" does not exist", name.text);
         Error::new(SqlState::UNDEFINED_COLUMN, message).suggesting(&name.text, names()).at(name.span)
     })
@@ -83,8 +84,9 @@ pub fn column(definition: &ColumnDefinition, zone: Zone) -> Result<StoredColumn>
     let default = definition.default.as_ref().map(|default| expression(default, &[], &column, zone)).transpose()?;
     Ok(StoredColumn {
         precision: definition.precision,
-        not_null: definition.not_null,
+        not_null: definition.not_null || definition.sequence.is_some(),
         default,
+        sequence: definition.sequence.as_ref().map(|it| sequence::define(it, &definition.sql_type)).transpose()?,
         ..StoredColumn::plain(column)
     })
 }
@@ -116,43 +118,16 @@ pub fn relation(statement: &CreateRelation, namespace: &Namespace, id: u64) -> R
         columns[index].generated = Some(generated);
     }
 
-    let (mut keys, mut checks, mut taken) = (Vec::<UniqueKey>::new(), Vec::new(), HashSet::new());
-    for Constraint { name: given, span, rule } in constraints {
-        let mut named = |middle: &[&str], last: &str| match given {
-            Some(given) if taken.insert(given.text.clone()) => Ok(given.text.clone()),
-            Some(given) => {
-                let message = format!("constraint \"{}\" for relation \"{}\" already exists", given.text, name.name);
-                Err(Error::new(SqlState::DUPLICATE_OBJECT, message).at(given.span))
-            }
-            None => {
-                let base = [&[name.name.as_str()], middle, &[last]].concat().join("_");
-                let mut candidates = [base.clone()].into_iter().chain((1..).map(|number| format!("{base}{number}")));
-                Ok(candidates.find(|candidate| taken.insert(candidate.clone())).unwrap_or(base))
-            }
-        };
-        match rule {
-            Rule::Check { condition, column } => {
-                let condition = expression(condition, &plain, &Column::new("check", SqlType::Boolean), zone)?;
-                checks.push(Check { name: named(column.as_deref().as_slice(), "check")?, condition });
-            }
-            Rule::PrimaryKey(names) | Rule::Unique(names) => {
-                let (key, primary) =
-                    (column_indexes(&columns, &name.name, names)?, matches!(rule, Rule::PrimaryKey(_)));
-                if primary && keys.iter().any(|key| key.primary) {
-                    let message = format!("multiple primary keys for table \"{}\" are not allowed", name.name);
-                    return Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message).at(*span));
-                }
-                for column in &key {
-                    if let sql_type @ (SqlType::Json | SqlType::Interval) = &plain[*column].sql_type {
-                        let hint = "Use jsonb in place of json, or a number of seconds in place of an interval.";
-                        return Err(Error::unsupported(format!("a key on a column of type {sql_type}"), hint).at(*span));
-                    }
-                    columns[*column].not_null |= primary;
-                }
-                let names: Vec<&str> = names.iter().map(|name| name.text.as_str()).collect();
-                let name = if primary { named(&[], "pkey") } else { named(&names, "key") }?;
-                keys.insert(if primary { 0 } else { keys.len() }, UniqueKey { name, columns: key, primary });
-            }
+    let (mut keys, mut checks, mut names) = (Vec::new(), Vec::new(), ConstraintNames::new(&name.name));
+    for constraint in constraints {
+        if let Rule::Check { condition, column } = &constraint.rule {
+            let condition = expression(condition, &plain, &Column::new("check", SqlType::Boolean), zone)?;
+            checks.push(Check {
+                name: names.take(constraint.name.as_ref(), column.as_deref().as_slice(), "check")?,
+                condition,
+            });
+        } else {
+            add_key(constraint, &mut columns, &mut keys, &mut names)?;
         }
     }
 
@@ -320,10 +295,11 @@ pub fn replacement(mut new: Definition, old: &Definition) -> Result<Definition> 
             .with_hint("Keep the columns as they are, with AS and casts; or drop it and create it again."));
     }
     let mut next = new.revised();
-    next.revision = old.revision + 1;
+    (next.revision, next.indexes) = (old.revision + 1, old.indexes.clone());
     if let Kind::Materialized(view) = &mut next.kind {
         view.is_replaced = true;
     }
+    next.indexes.iter().try_for_each(|index| super::index::check_unique(&next, index))?;
     check_retention(&next).map(|()| next).map_err(|_| {
         let hint = "Reset its retention first, or drop it and create it again.";
         Error::unsupported("replacing a view that only grows and has a retention", hint)
@@ -355,6 +331,15 @@ pub fn check_retention(definition: &Definition) -> Result<()> {
     {
         let hint = "Recovery reads the records again, and has to get the same rows. _time is when a row arrived.";
         return Err(Error::unsupported(format!("{text} in a stream with retention = '0'"), hint));
+    }
+    if definition.options.source.is_some() && definition.sequences().next().is_some() {
+        let hint = "Number the rows where they come from, or use _pos, or uuid DEFAULT gen_random_uuid().";
+        return Err(Error::unsupported("a serial or an identity column in a relation with a connector", hint));
+    }
+    let forgets_history = definition.options.retention_us.is_some() && definition.shape().indexes.is_empty();
+    if forgets_history && !definition.indexes.is_empty() {
+        let hint = "Leave the retention out, or index a view of windows.";
+        return Err(Error::unsupported("an index on a view that only grows and has a retention", hint));
     }
     let closes = |time: usize| definition.traits().times[time].watermark.is_some();
     let can_forget = definition.shape().indexes.first().is_none_or(|index| index.time.is_some_and(closes));

@@ -4,7 +4,7 @@
 //! text ─ parser ─► Statement ─┬─ query ─► LogicalPlan ─┬─ select ─► DataFusion, or a direct look-up
 //!                             │                        └─ lower ──► a view's Plan
 //!                             ├─ write, values, target ─► INSERT, UPDATE and DELETE
-//!                             └─ define, alter ─► catalog edits
+//!                             └─ define, alter, index ─► catalog edits
 //! ```
 
 pub mod alter;
@@ -12,13 +12,18 @@ pub mod consumer;
 pub mod define;
 mod formula;
 pub mod function;
+pub mod index;
+mod keys;
+pub mod lookup;
 pub mod lower;
 mod mapping;
 mod namespace;
 mod parser;
 pub mod quality;
 pub mod query;
+pub mod removal;
 pub mod select;
+mod sequence;
 pub mod show;
 pub mod statement;
 pub mod target;

@@ -13,9 +13,9 @@ use super::parser::parse_query;
 use super::query::{self, Bound, HIDDEN, Relations};
 use super::statement::Name;
 use crate::catalog::{
-    Binding, Catalog, Definition, Kind, ObjectKind, Query, SYSTEM_SCHEMA, SystemRelation, no_such_schema,
+    Binding, Catalog, Definition, Kind, ObjectKind, Query, SYSTEM_SCHEMA, StoredColumn, SystemRelation, no_such_schema,
 };
-use crate::data::{ARRIVAL, Column, SqlType, Zone, schema_of};
+use crate::data::{ARRIVAL, SqlType, Zone, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::plan;
 
@@ -57,7 +57,7 @@ impl TableSource for Source {
 impl Scanned {
     /// None for a scan of something else, such as a recursive query's own rows.
     pub fn of(scan: &TableScan) -> Option<&Self> {
-        (&*scan.source as &dyn Any).downcast_ref::<Source>()?.scanned.as_ref()
+        (&*scan.source as &dyn Any).downcast_ref::<Source>().filter(|source| source.plan.is_none())?.scanned.as_ref()
     }
 
     /// What each of the scan's columns is.
@@ -67,7 +67,8 @@ impl Scanned {
                 None => plan::Field::Stored(index),
                 Some("_pos") => plan::Field::Position,
                 Some("_time") => plan::Field::Time,
-                Some(_) => plan::Field::Arrival,
+                Some(ARRIVAL) => plan::Field::Arrival,
+                Some(_) => plan::Field::Stored(index),
             };
         scan.source.schema().fields().iter().enumerate().map(field).collect()
     }
@@ -81,10 +82,12 @@ impl Scanned {
     }
 }
 
+fn hidden(field: Field) -> Field {
+    field.with_metadata([(HIDDEN.into(), String::new())].into())
+}
+
 fn with_hidden<const N: usize>(schema: &Schema, columns: [(&str, SqlType); N]) -> SchemaRef {
-    let hidden = columns.map(|(name, sql_type)| {
-        Arc::new(Field::new(name, sql_type.arrow(), true).with_metadata([(HIDDEN.into(), String::new())].into()))
-    });
+    let hidden = columns.map(|(name, sql_type)| Arc::new(hidden(Field::new(name, sql_type.arrow(), true))));
     Arc::new(Schema::new(schema.fields().iter().cloned().chain(hidden).collect::<Vec<_>>()))
 }
 
@@ -209,9 +212,12 @@ impl Resolver<'_> {
 
     /// `names` are those of its first columns; the rest are out of sight.
     fn source_of(&self, definition: &Arc<Definition>, names: &[String]) -> Result<Arc<dyn TableSource>> {
-        let renamed =
-            definition.columns.iter().zip(names).map(|(it, name)| Column::new(name, it.column.sql_type.clone()));
-        let mut schema = schema_of(&renamed.collect::<Vec<_>>());
+        // A view that is older than the drop of a column has it under its old name, and makes no use of it.
+        let field = |(StoredColumn { column, dropped, .. }, name): (&StoredColumn, &String)| {
+            let field = Field::new(name, column.sql_type.arrow(), true);
+            if *dropped && *name == column.name { hidden(field) } else { field }
+        };
+        let mut schema = Arc::new(Schema::new(Vec::from_iter(definition.columns.iter().zip(names).map(field))));
         let view = match &definition.kind {
             Kind::View(view) => view,
             kind => {
@@ -234,7 +240,8 @@ impl Resolver<'_> {
         let outputs =
             plan.schema().columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
         let plan = LogicalPlan::Projection(Projection::try_new(outputs.collect(), Arc::new(plan))?);
-        Ok(Arc::new(Source { schema: plan.schema().inner().clone(), scanned: None, plan: Some(plan) }))
+        let scanned = Some(Scanned::Stored(definition.clone()));
+        Ok(Arc::new(Source { schema: plan.schema().inner().clone(), scanned, plan: Some(plan) }))
     }
 }
 

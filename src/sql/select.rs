@@ -1,38 +1,29 @@
 //! An ordinary query, ready to run.
 //!
-//! Most go to DataFusion. One that only computes from its parameters, or from the one row that a key
-//! finds, is *direct*: a few compiled expressions, with no plan to optimize or start.
+//! Most go to DataFusion. One that only computes from its parameters, or from the rows that a key
+//! or an index finds, is *direct*: a few compiled expressions, with no plan to optimize or start.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::logical_expr::{FetchType, JoinType, LogicalPlan, SkipType};
 
 use super::Scanned;
 use super::formula::Formula;
+use super::lookup::{Lookup, parameter_schema};
 use super::mapping::Mapping;
 use super::query::Bound;
 use crate::catalog::Definition;
-use crate::data::{SqlType, Zone, batch_of, schema_of};
+use crate::data::{SqlType, batch_of, schema_of};
 use crate::error::{Error, Result};
-use crate::functions::cast::{Context, cast};
 use crate::functions::{Environment, rows, system};
-use crate::plan::{Comparison, Field, Scalar, ScalarOperation};
+use crate::plan::{Field, Scalar, ScalarOperation};
 
 pub struct Select {
     pub bound: Bound,
-    pub direct: Option<(Option<Lookup>, Direct)>,
-}
-
-/// Finds at most one row.
-pub struct Lookup {
-    pub relation: Arc<Definition>,
-    pub index: usize,
-    /// Over the parameters.
-    key: Vec<Formula>,
-    input: SchemaRef,
+    pub direct: Option<(Option<Lookup>, Arc<Direct>)>,
 }
 
 /// A filter and a projection over rows that are in hand. Its input is the parameters, then `fields` of the rows.
@@ -100,6 +91,13 @@ impl Flat {
     }
 }
 
+/// How the conditions in `plan` find their rows, if it reads one relation and does nothing else that drops any.
+pub fn lookup_for(plan: &LogicalPlan) -> Option<Lookup> {
+    let mut flat = Flat::of(plan, &[], 0).filter(|flat| !flat.needs_one_row)?;
+    let [relation] = &flat.scans[..] else { return None };
+    Lookup::new(relation, &mut flat.mapping.conditions, &[])
+}
+
 impl Select {
     pub fn new(bound: Bound) -> Self {
         let direct = Flat::new(&bound).and_then(|mut flat| {
@@ -108,73 +106,17 @@ impl Select {
                 [relation] => Some(Lookup::new(relation, &mut flat.mapping.conditions, &bound.parameters)?),
                 _ => return None,
             };
+            // Each row gets a copy of the parameters, where DataFusion would hash an array once.
+            let is_array = |column: &usize| matches!(bound.parameters.get(*column), Some(SqlType::Array(_)));
+            let is_for_one_row = flat.needs_one_row || flat.mapping.columns().iter().any(is_array);
+            if is_for_one_row && lookup.as_ref().is_some_and(|lookup| !lookup.finds_one_row()) {
+                return None;
+            }
             let sleeps = |node: &Scalar| matches!(node, Scalar::Apply(ScalarOperation::Function { name, .. }, _) if name == system::SLEEP);
             let is_instant = !flat.mapping.scalars().flat_map(Scalar::nodes).any(sleeps);
-            Some((lookup, Direct::new(&flat, &bound).filter(|_| is_instant)?))
+            Some((lookup, Arc::new(Direct::new(&flat, &bound).filter(|_| is_instant)?)))
         });
         Self { bound, direct }
-    }
-}
-
-fn parameter_schema(parameters: &[SqlType]) -> Vec<Arc<ArrowField>> {
-    parameters.iter().map(|sql_type| Arc::new(ArrowField::new("", sql_type.arrow(), true))).collect()
-}
-
-impl Lookup {
-    /// Takes from `conditions` those that the key stands for.
-    fn new(relation: &Arc<Definition>, conditions: &mut Vec<Scalar>, parameters: &[SqlType]) -> Option<Self> {
-        let input = Schema::new(parameter_schema(parameters));
-        let value_of = |column: &usize| {
-            let sql_type = &relation.columns[*column].column.sql_type;
-            // A column is compared in the wider type, as with a bigint parameter, and equal values are identical.
-            let is_integer =
-                |sql_type: &SqlType| matches!(sql_type, SqlType::SmallInt | SqlType::Integer | SqlType::BigInt);
-            let is_column = |scalar: &Scalar| match scalar {
-                Scalar::Apply(ScalarOperation::Function { name, result, .. }, operands) => {
-                    let widens = [system::CAST, system::ASSIGNMENT_CAST].contains(&name.as_str()) && is_integer(result);
-                    widens && is_integer(sql_type) && operands[..] == [Scalar::Column(parameters.len() + column)]
-                }
-                other => *other == Scalar::Column(parameters.len() + column),
-            };
-            let is_constant = |scalar: &Scalar| {
-                scalar.is_immutable()
-                    && scalar.nodes().all(|it| !matches!(it, Scalar::Column(n) if *n >= parameters.len()))
-            };
-            let value = conditions.iter().enumerate().find_map(|(number, condition)| match condition {
-                Scalar::Apply(ScalarOperation::Compare(Comparison::Equal), sides) => [(0, 1), (1, 0)]
-                    .into_iter()
-                    .find(|(a, b)| is_column(&sides[*a]) && is_constant(&sides[*b]))
-                    .map(|(_, b)| (number, &sides[b])),
-                _ => None,
-            });
-            let (number, value) = value.filter(|_| !sql_type.arrow().is_floating())?;
-            Some((number, Formula::new(value, &input).ok()?))
-        };
-        let (index, (used, key)): (_, (Vec<usize>, _)) =
-            relation.shape().indexes.iter().enumerate().find_map(|(index, layout)| {
-                Some((index, layout.key.as_ref()?.iter().map(value_of).collect::<Option<_>>()?))
-            })?;
-        let mut numbers = 0..;
-        conditions.retain(|_| numbers.next().is_some_and(|number| !used.contains(&number)));
-        Some(Self { relation: relation.clone(), index, key, input: Arc::new(input) })
-    }
-
-    /// The values of the key's columns. One that its column cannot hold becomes NULL, which finds nothing.
-    pub fn key(&self, parameters: &[ArrayRef], environment: &Arc<Environment>) -> Result<Vec<ArrayRef>> {
-        let row = batch_of(&self.input, parameters[..self.input.fields().len()].to_vec(), 1)?;
-        let columns = self.relation.shape().indexes[self.index].key.iter().flatten();
-        let value = |(formula, column): (&Formula, &usize)| {
-            let (value, sql_type) =
-                (formula.evaluate(&row, environment)?, &self.relation.columns[*column].column.sql_type);
-            let nothing = |_| arrow::array::new_null_array(&sql_type.arrow(), 1);
-            let is_same = *value.data_type() == sql_type.arrow();
-            Ok(if is_same {
-                value
-            } else {
-                cast(&value, sql_type, Context::Assignment, Zone::UTC).unwrap_or_else(nothing)
-            })
-        };
-        self.key.iter().zip(columns).map(value).collect()
     }
 }
 

@@ -12,7 +12,7 @@ use super::parser::{parse_query, quote_name};
 use super::quality::has_exact_column;
 use super::statement::Emit;
 use super::types::fold_name;
-use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, ObjectKind, Query, StoredColumn};
+use crate::catalog::{Binding, Catalog, DEFAULT_SCHEMA, Definition, Index, ObjectKind, Query, StoredColumn};
 use crate::data::display_span;
 use crate::error::Result;
 
@@ -21,7 +21,19 @@ fn qualified(definition: &Definition) -> String {
     if definition.schema == DEFAULT_SCHEMA { name } else { format!("{}.{name}", quote_name(&definition.schema)) }
 }
 
+/// With a statement for each index after it.
 pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<String> {
+    let indexes = definition.indexes.iter().map(|Index { name, columns, orders, unique, .. }| {
+        let column =
+            |(column, order): (&usize, _)| format!("{}{order}", quote_name(&definition.columns[*column].column.name));
+        let (columns, unique) =
+            (Vec::from_iter(columns.iter().zip(orders).map(column)), if *unique { " UNIQUE" } else { "" });
+        format!(";\nCREATE{unique} INDEX {} ON {} ({})", quote_name(name), qualified(definition), columns.join(", "))
+    });
+    Ok([create_object(definition, catalog)?].into_iter().chain(indexes).collect())
+}
+
+fn create_object(definition: &Definition, catalog: &Catalog) -> Result<String> {
     if let Some((body, signature)) = definition.query().zip(definition.signature()) {
         let body = current_text(body, catalog)?;
         return Ok(super::function::create_statement(definition, signature, &qualified(definition), &body));
@@ -54,8 +66,8 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
         let columns = names(&Vec::from_iter(0..definition.columns.len() - usize::from(has_exact_column(definition))));
         return Ok(format!("{start} ({columns}){with} AS\n{}{emit}", current_text(query, catalog)?));
     }
-    let mut elements: Vec<String> = definition.columns.iter().map(column).collect();
-    elements.extend(definition.keys().iter().map(|key| {
+    let mut elements: Vec<String> = definition.columns.iter().filter(|it| !it.dropped).map(column).collect();
+    elements.extend(definition.constraints().map(|key| {
         let kind = if key.primary { "PRIMARY KEY" } else { "UNIQUE" };
         format!("CONSTRAINT {} {kind} ({})", quote_name(&key.name), names(&key.columns))
     }));
@@ -69,8 +81,9 @@ pub fn create_statement(definition: &Definition, catalog: &Catalog) -> Result<St
     Ok(format!("{start} (\n  {}\n){with}", elements.join(",\n  ")))
 }
 
-fn column(StoredColumn { column, precision, not_null, default, generated, .. }: &StoredColumn) -> String {
-    let mut sql_type = column.sql_type.to_string();
+fn column(StoredColumn { column, precision, not_null, default, generated, sequence, .. }: &StoredColumn) -> String {
+    let declared = sequence.as_ref().map(|sequence| super::sequence::declaration(&column.sql_type, sequence));
+    let mut sql_type = declared.unwrap_or_else(|| column.sql_type.to_string());
     if let Some(decimals) = precision {
         sql_type = sql_type.replacen(' ', &format!("({decimals}) "), 1);
     }
@@ -106,7 +119,14 @@ fn current_text(query: &Query, catalog: &Catalog) -> Result<String> {
 }
 
 fn is_reshaped(was: &Binding, now: &Definition) -> bool {
-    was.columns.iter().ne(now.columns.iter().map(|stored| &stored.column.name))
+    let is_changed =
+        |(column, now): (usize, &StoredColumn)| !now.dropped && was.columns.get(column) != Some(&now.column.name);
+    now.columns.iter().enumerate().any(is_changed)
+}
+
+/// The columns that a query knows, by the names that it knows them by, but for those that have been dropped.
+fn still_there<'a>(was: &'a Binding, now: &'a Definition) -> impl Iterator<Item = (&'a String, &'a StoredColumn)> {
+    was.columns.iter().zip(&now.columns).filter(|(_, stored)| !stored.dropped)
 }
 
 /// Empty unless `expr` is a name.
@@ -190,7 +210,7 @@ impl<'a> Renamer<'a> {
             now => format!("{} AS {}", quote_name(now), quote_name(was)),
         };
         let hidden = self.hidden.iter().filter(|_| now.object_kind() == ObjectKind::Stream).map(|it| it.to_string());
-        let columns: Vec<String> = was.columns.iter().zip(&now.columns).map(as_before).chain(hidden).collect();
+        let columns: Vec<String> = still_there(was, now).map(as_before).chain(hidden).collect();
         Ident::new(format!("(SELECT {} FROM {})", columns.join(", "), qualified(now)))
     }
 }
@@ -223,7 +243,8 @@ impl VisitorMut for Renamer<'_> {
             && alias.as_ref().is_none_or(|alias| alias.columns.is_empty())
         {
             let edges = args.iter().map(|_| "window_start, window_end".to_owned());
-            let columns = Vec::from_iter(was.columns.iter().map(|name| quote_name(name)).chain(edges)).join(", ");
+            let columns =
+                Vec::from_iter(still_there(was, now).map(|(name, _)| quote_name(name)).chain(edges)).join(", ");
             let is_star =
                 |item: &&mut SelectItem| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..));
             for star in select.projection.iter_mut().filter(is_star) {

@@ -6,6 +6,7 @@ use arrow::array::AsArray;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use crate::catalog::Identity;
 pub use crate::catalog::ObjectKind;
 use crate::data::{SqlType, Zone, parse_value};
 use crate::error::Result;
@@ -25,7 +26,7 @@ pub enum Statement {
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),
-    Truncate(Vec<Name>),
+    Truncate { names: Vec<Name>, restarts: bool },
     CopyFrom { relation: Name, columns: Vec<Word>, options: Vec<Setting> },
     /// `rows` is a `Select` or a `Subscribe`; `COPY name (a, b) TO` is parsed as a `Select`.
     CopyTo { rows: Box<Statement>, options: Vec<Setting> },
@@ -37,7 +38,9 @@ pub enum Statement {
     CreateConsumer(CreateConsumer),
     Drop { kind: ObjectKind, names: Vec<Name>, if_exists: bool, cascade: bool },
     /// Only SET and RESET take several names.
-    Alter { kind: ObjectKind, names: Vec<Name>, if_exists: bool, action: AlterAction },
+    Alter { kind: ObjectKind, names: Vec<Name>, if_exists: bool, actions: Vec<AlterAction> },
+    CreateIndex(CreateIndex),
+    DropIndex { names: Vec<Name>, if_exists: bool },
     AdvanceWatermark { stream: Name, to: Box<Expr> },
     ShowObjects(Listing),
     ShowCreate { kind: ObjectKind, name: Name },
@@ -49,6 +52,9 @@ pub enum Statement {
     Begin { read_only: Option<bool> },
     Commit,
     Rollback,
+    Savepoint(Word),
+    Release(Word),
+    RollbackTo(Word),
     /// `rows` is a `Select` or a `Subscribe`.
     Declare { cursor: Word, rows: Box<Statement>, hold: bool },
     /// No `count` means ALL. One that `skips` its rows is a MOVE.
@@ -146,6 +152,8 @@ pub enum ExplainTarget {
     /// A SELECT with EMIT, or the query of a SUBSCRIBE or a CREATE MATERIALIZED VIEW.
     Continuous(Continuous),
     Select(Box<Query>),
+    /// An UPDATE or a DELETE, for how it finds its rows.
+    Write(Box<Statement>),
 }
 
 #[derive(Clone, Debug)]
@@ -153,6 +161,8 @@ pub struct Insert {
     pub relation: Name,
     pub alias: Option<Word>,
     pub columns: Vec<Word>,
+    /// OVERRIDING SYSTEM VALUE.
+    pub overrides_identity: bool,
     pub source: InsertSource,
     pub on_conflict: Option<OnConflict>,
     pub returning: Vec<SelectItem>,
@@ -255,6 +265,29 @@ pub struct ColumnDefinition {
     pub not_null: bool,
     pub default: Option<Expr>,
     pub generated: Option<Expr>,
+    pub sequence: Option<SequenceOptions>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SequenceOptions {
+    /// None for a serial.
+    pub identity: Option<Identity>,
+    pub start: Option<i64>,
+    pub increment: Option<i64>,
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateIndex {
+    pub name: Option<Word>,
+    pub if_not_exists: bool,
+    pub unique: bool,
+    pub concurrently: bool,
+    pub relation: Name,
+    pub columns: Vec<Word>,
+    /// As [`crate::catalog::Index`] has them.
+    pub orders: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -309,7 +342,32 @@ pub enum AlterAction {
     AddColumn {
         column: Box<ColumnDefinition>,
         if_not_exists: bool,
+        /// Those that were written on it.
+        keys: Vec<Constraint>,
     },
+    /// A primary key or a unique constraint.
+    AddKey(Constraint),
+    DropColumn(Dropping),
+    DropConstraint(Dropping),
+    /// Of a serial or an identity column. No value means the one that it started with.
+    Restart {
+        column: Word,
+        value: Option<i64>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Dropping {
+    pub name: Word,
+    pub if_exists: bool,
+    pub cascade: bool,
+}
+
+impl Statement {
+    /// Whether a transaction that has failed still takes it.
+    pub fn ends_failure(&self) -> bool {
+        matches!(self, Self::Commit | Self::Rollback | Self::RollbackTo(_))
+    }
 }
 
 impl Setting {

@@ -7,12 +7,12 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::Namespace;
 use super::define::column_indexes;
 use super::formula::Formula;
 pub use super::formula::RowError;
 use super::statement::{Name, Word};
-use crate::catalog::{Check, Definition, Expression, ObjectKind, StoredColumn};
+use super::{Namespace, sequence};
+use crate::catalog::{Check, Definition, Expression, Identity, ObjectKind, StoredColumn};
 use crate::data::{Changes, Column, batch_of, canonical, display_row};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
@@ -24,6 +24,8 @@ pub struct Target {
     /// These two are by column.
     defaults: Vec<Option<Formula>>,
     generated: Vec<Option<Formula>>,
+    /// Whether an identity that is GENERATED ALWAYS may be given a value.
+    pub overrides_identity: bool,
     /// Each with its name.
     checks: Vec<(Formula, String)>,
 }
@@ -80,6 +82,7 @@ impl Target {
             generated: by_column(|column| &column.generated)?,
             checks: checks.map(|check| Ok((compile(&check.condition)?, check.name.clone()))).collect::<Result<_>>()?,
             definition: definition.clone(),
+            overrides_identity: false,
         })
     }
 
@@ -95,7 +98,7 @@ impl Target {
     /// The columns that a statement lists, or if it lists none, all that can be written.
     pub fn listed(&self, names: &[Word]) -> Result<Vec<usize>> {
         if names.is_empty() {
-            return Ok((0..self.generated.len()).filter(|column| !self.is_generated(*column)).collect());
+            return Ok(self.definition.visible().into_iter().filter(|column| !self.is_generated(*column)).collect());
         }
         column_indexes(&self.definition.columns, &self.definition.name, names)
     }
@@ -104,12 +107,23 @@ impl Target {
         self.generated[column].is_some()
     }
 
-    /// Refuses a value for a generated column.
+    /// Refuses a value for a column that is always generated.
     pub fn check_writable(&self, columns: &[usize]) -> Result<()> {
-        let Some(column) = columns.iter().find(|column| self.is_generated(**column)) else { return Ok(()) };
-        let name = &self.definition.columns[*column].column.name;
-        Err(Error::new(SqlState::GENERATED_ALWAYS, format!("cannot write a non-DEFAULT value to column \"{name}\""))
-            .with_detail(format!("Column \"{name}\" is a generated column.")))
+        for column in columns {
+            let StoredColumn { column: Column { name, .. }, sequence, .. } = &self.definition.columns[*column];
+            let refusal = |what: &str| {
+                Error::new(SqlState::GENERATED_ALWAYS, format!("cannot write a non-DEFAULT value to column \"{name}\""))
+                    .with_detail(format!("Column \"{name}\" is {what}."))
+            };
+            if self.is_generated(*column) {
+                return Err(refusal("a generated column"));
+            }
+            if !self.overrides_identity && sequence.as_ref().is_some_and(|it| it.identity == Some(Identity::Always)) {
+                return Err(refusal("an identity column defined as GENERATED ALWAYS")
+                    .with_hint("In an INSERT, use OVERRIDING SYSTEM VALUE to override."));
+            }
+        }
+        Ok(())
     }
 
     pub fn columns(&self, columns: &[usize]) -> Vec<Column> {
@@ -118,6 +132,9 @@ impl Target {
 
     pub fn default(&self, column: usize, rows: usize, environment: &Arc<Environment>) -> Result<ArrayRef, RowError> {
         match &self.defaults[column] {
+            _ if let Some(sequence) = &self.definition.columns[column].sequence => {
+                Ok(sequence::draw(&self.definition, column, sequence, rows)?)
+            }
             Some(default) => default.evaluate(&batch_of(&Arc::new(Schema::empty()), Vec::new(), rows)?, environment),
             None => Ok(new_null_array(self.definition.shape().schema.field(column).data_type(), rows)),
         }
@@ -183,7 +200,11 @@ impl Target {
         let batch = batch_of(schema, values, rows)?;
 
         let with_row = |error: &Error, row| {
-            let values = display_row(batch.columns(), row, environment.zone);
+            let values = display_row(
+                &Changes::inserts(batch.clone()).columns(&self.definition.visible()),
+                row,
+                environment.zone,
+            );
             error.clone().with_detail(format!("Failing row contains ({values})."))
         };
         for (index, (stored, array)) in columns.iter().zip(batch.columns()).enumerate() {

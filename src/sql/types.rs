@@ -7,13 +7,11 @@ use datafusion::sql::sqlparser::ast::{
 use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
 
-const VARCHAR_LENGTH_MAX: u64 = 10_485_760;
+const LENGTH_MAX: u64 = 10_485_760;
 
 /// Types that PostgreSQL has and Weir lacks, which are refused rather than called unknown.
 const MISSING: &[&str] = &[
-    "bigserial",
     "box",
-    "bpchar",
     "char",
     "cidr",
     "circle",
@@ -33,11 +31,6 @@ const MISSING: &[&str] = &[
     "regclass",
     "regproc",
     "regtype",
-    "serial",
-    "serial2",
-    "serial4",
-    "serial8",
-    "smallserial",
     "timetz",
     "tsrange",
     "tstzrange",
@@ -75,10 +68,18 @@ pub fn sql_type(data_type: &DataType) -> Result<SqlType> {
         T::Text | T::String(None) => SqlType::Text,
         T::Varchar(length) | T::CharacterVarying(length) | T::CharVarying(length) => match length {
             None | Some(CharacterLength::Max) => SqlType::Varchar(None),
-            Some(CharacterLength::IntegerLength { length, unit: None }) => varchar(*length)?,
+            Some(CharacterLength::IntegerLength { length, unit: None }) => {
+                SqlType::Varchar(Some(checked_length("varchar", *length)?))
+            }
             Some(_) => return Err(missing(data_type, "A length is in characters, and takes no unit.")),
         },
-        T::Char(_) | T::Character(_) => return Err(missing(data_type, "Use text or varchar(n).")),
+        T::Char(length) | T::Character(length) => match length {
+            None => SqlType::Char(Some(1)),
+            Some(CharacterLength::IntegerLength { length, unit: None }) => {
+                SqlType::Char(Some(checked_length("char", *length)?))
+            }
+            Some(_) => return Err(missing(data_type, "A length is in characters, and takes no unit.")),
+        },
         T::Bytea => SqlType::Bytea,
         T::Date => SqlType::Date,
         T::Time(_, Z::WithTimeZone | Z::Tz) => return Err(missing(data_type, "Use time or timestamptz.")),
@@ -124,6 +125,7 @@ pub fn from_catalog_name(name: &str) -> Option<SqlType> {
         SqlType::BARE_NUMERIC,
         Text,
         Varchar(None),
+        Char(None),
         Bytea,
         Date,
         Time,
@@ -149,6 +151,7 @@ pub fn catalog_name(sql_type: &SqlType) -> &'static str {
         SqlType::Numeric { .. } => "numeric",
         SqlType::Text => "text",
         SqlType::Varchar(_) => "varchar",
+        SqlType::Char(_) => "bpchar",
         SqlType::Bytea => "bytea",
         SqlType::Date => "date",
         SqlType::Time => "time",
@@ -194,7 +197,8 @@ fn named(name: &ObjectName, modifiers: &[String]) -> Result<SqlType> {
         .map_err(|_| invalid("invalid type modifier"))?;
     match (from_catalog_name(&name), &modifiers[..]) {
         (Some(sql_type), []) => Ok(sql_type),
-        (Some(SqlType::Varchar(_)), &[length]) => varchar(length.into()),
+        (Some(SqlType::Varchar(_)), &[length]) => Ok(SqlType::Varchar(Some(checked_length("varchar", length.into())?))),
+        (Some(SqlType::Char(_)), &[length]) => Ok(SqlType::Char(Some(checked_length("char", length.into())?))),
         (Some(SqlType::Numeric { .. }), &[precision]) => numeric(precision.into(), 0),
         (Some(SqlType::Numeric { .. }), &[precision, scale]) => numeric(precision.into(), scale.into()),
         (Some(_), _) => {
@@ -217,11 +221,11 @@ fn numeric(precision: u64, scale: i64) -> Result<SqlType> {
     Ok(SqlType::Numeric { precision: precision as u8, scale: scale as u8 })
 }
 
-fn varchar(length: u64) -> Result<SqlType> {
+fn checked_length(type_name: &str, length: u64) -> Result<u32> {
     match length {
-        0 => Err(invalid("length for type varchar must be at least 1")),
-        1..=VARCHAR_LENGTH_MAX => Ok(SqlType::Varchar(Some(length as u32))),
-        _ => Err(invalid(format!("length for type varchar cannot exceed {VARCHAR_LENGTH_MAX}"))),
+        0 => Err(invalid(format!("length for type {type_name} must be at least 1"))),
+        1..=LENGTH_MAX => Ok(length as u32),
+        _ => Err(invalid(format!("length for type {type_name} cannot exceed {LENGTH_MAX}"))),
     }
 }
 

@@ -18,6 +18,7 @@ use crate::data::{Column, ColumnBuilder, SqlType};
 use crate::error::Result;
 use crate::functions::Environment;
 use crate::functions::cast::{self, Context};
+use crate::functions::resolve::base;
 
 const EXPRESSIONS_PER_QUERY: usize = 64;
 
@@ -107,7 +108,10 @@ impl Values {
     ) -> Result<Vec<(usize, ArrayRef)>> {
         let assemble = |ValuesColumn { column, sql_type, literals, others }: &ValuesColumn| {
             let values_of = |cell: Cell| match cell {
-                Cell::Default => Ok(target.default(*column, self.rows, environment)?),
+                Cell::Default => {
+                    let rows = others.iter().filter(|(_, cell)| *cell == Cell::Default).count();
+                    Ok(target.default(*column, rows, environment)?)
+                }
                 Cell::Parameter(index) => {
                     cast::cast(&parameters[index], sql_type, Context::Assignment, environment.zone)
                 }
@@ -120,12 +124,14 @@ impl Values {
             }
             let (mut arrays, mut numbers) = (vec![literals.clone()], HashMap::new());
             let mut places: Vec<(usize, usize)> = (0..self.rows).map(|row| (0, row)).collect();
+            let mut defaults = 0;
             for (row, cell) in others {
                 let number = *numbers.entry(*cell).or_insert(arrays.len());
                 if number == arrays.len() {
                     arrays.push(values_of(*cell)?);
                 }
-                places[*row] = (number, if *cell == Cell::Default { *row } else { 0 });
+                places[*row] = (number, if *cell == Cell::Default { defaults } else { 0 });
+                defaults += usize::from(*cell == Cell::Default);
             }
             Ok((*column, interleave(&arrays.iter().map(|array| &**array).collect::<Vec<&dyn Array>>(), &places)?))
         };
@@ -149,9 +155,7 @@ fn push_literal(expr: &ast::Expr, sql_type: &SqlType, column: &mut ColumnBuilder
         ast::Expr::Value(value) => &value.value,
         ast::Expr::TypedString(typed) if names_type(&typed.data_type) => &typed.value.value,
         // A cast cuts text to length, where an assignment refuses it.
-        ast::Expr::Cast { kind: ast::CastKind::DoubleColon, expr, data_type, .. }
-            if !matches!(sql_type, SqlType::Varchar(_)) =>
-        {
+        ast::Expr::Cast { kind: ast::CastKind::DoubleColon, expr, data_type, .. } if !sql_type.has_length() => {
             match &**expr {
                 ast::Expr::Value(value) if names_type(data_type) && !sql_type.arrow().is_nested() => &value.value,
                 _ => return Ok(false),
@@ -186,11 +190,7 @@ fn push_literal(expr: &ast::Expr, sql_type: &SqlType, column: &mut ColumnBuilder
 /// The index of a parameter that can be assigned to `sql_type`, which it takes if it has no type yet.
 fn parameter(expr: &ast::Expr, sql_type: &SqlType, parameters: &mut Parameters) -> Option<usize> {
     let index = parameter_index(expr)?;
-    let unlimited = if let SqlType::Varchar(_) = sql_type {
-        SqlType::Varchar(None)
-    } else {
-        SqlType::from_arrow(&sql_type.arrow()).ok()?
-    };
+    let unlimited = if sql_type.is_text() { base(sql_type) } else { SqlType::from_arrow(&sql_type.arrow()).ok()? };
     cast::context(parameters.settle(index, &unlimited), sql_type)
         .filter(|context| *context <= Context::Assignment)
         .map(|_| index)

@@ -136,17 +136,19 @@ pub fn select(
 struct Subject<'a> {
     namespace: &'a Namespace,
     target: &'a Target,
-    /// `t.*` and `t`.
-    all_columns: SelectItem,
+    /// `t.*`, with the dropped columns too, and `t`.
+    all_columns: Vec<SelectItem>,
     from: TableWithJoins,
     parameters: Parameters,
 }
 
 /// `SELECT name.* FROM relation AS name`, taken apart.
-fn named(definition: &Definition, relation: &str, name: &str) -> Result<(SelectItem, TableWithJoins)> {
+fn named(definition: &Definition, relation: &str, name: &str) -> Result<(Vec<SelectItem>, TableWithJoins)> {
     let name = quote_name(name);
-    match *parse_query(&format!("SELECT {name}.* FROM {relation} AS {name}"))?.body {
-        SetExpr::Select(mut select) => Ok((select.projection.remove(0), select.from.remove(0))),
+    let columns = definition.columns.iter().map(|stored| format!("{name}.{}", quote_name(&stored.column.name)));
+    let all = if definition.has_dropped_columns() { Vec::from_iter(columns).join(", ") } else { format!("{name}.*") };
+    match *parse_query(&format!("SELECT {all} FROM {relation} AS {name}"))?.body {
+        SetExpr::Select(mut select) => Ok((select.projection, select.from.remove(0))),
         _ => Err(Error::internal(format!("could not name {}", definition.name))),
     }
 }
@@ -161,6 +163,10 @@ impl Relations for WithExcluded<'_> {
 
     fn inside<'f>(&'f self, schema: Option<&str>, function: &'f Definition) -> Result<Box<dyn Relations + 'f>> {
         self.0.inside(schema, function)
+    }
+
+    fn declared_type(&self, source: &dyn TableSource, column: usize) -> Option<SqlType> {
+        self.0.declared_type(source, column)
     }
 
     fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>> {
@@ -239,7 +245,8 @@ impl<'a> Subject<'a> {
 
 impl Write {
     pub fn insert(insert: &Insert, namespace: &Namespace, types: &[Option<SqlType>]) -> Result<Self> {
-        let target = Target::new(&insert.relation, namespace)?;
+        let mut target = Target::new(&insert.relation, namespace)?;
+        target.overrides_identity = insert.overrides_identity;
         let mut parameters = Parameters(types.to_vec());
         let mut columns = target.listed(&insert.columns)?;
         let (rows, width) = match &insert.source {
@@ -247,7 +254,7 @@ impl Write {
                 // Generated columns are passed over, unless a row is long enough to say DEFAULT for them.
                 let width = rows[0].len();
                 if insert.columns.is_empty() && width > columns.len() {
-                    columns = (0..target.definition.columns.len()).collect();
+                    columns = target.definition.visible();
                 }
                 let given = columns
                     .get(..width)
@@ -255,16 +262,17 @@ impl Write {
                 (NewRows::Values(Values::new(rows, given, &target, namespace, &mut parameters)?), width)
             }
             InsertSource::Select(query) => {
-                target.check_writable(&columns)?;
                 let targets = target.columns(&columns);
                 let bound = parameters.bind(query, &namespace.resolver(), namespace.zone, Some(&targets))?;
                 let width = bound.columns.len();
+                target.check_writable(&columns[..width])?;
                 (NewRows::Query(Select::new(bound), columns[..width].to_vec()), width)
             }
         };
         if width < insert.columns.len() {
             return Err(mismatch("target columns than expressions", &insert.relation));
         }
+        target.overrides_identity = false;
         let (mut conflict, mut returning) = (None, None);
         if insert.on_conflict.is_some() || !insert.returning.is_empty() {
             let mut subject = Subject::new(namespace, &target, insert.alias.as_ref(), parameters)?;
@@ -287,21 +295,10 @@ impl Write {
         }
         let mut subject = Subject::new(namespace, &target, update.alias.as_ref(), Parameters(types.to_vec()))?;
         let (assigned, values) = subject.assignments(&update.assignments)?;
-        let outputs = [vec![subject.all_columns.clone()], values].concat();
+        let outputs = [subject.all_columns.clone(), values].concat();
         let query =
             select(outputs, [std::slice::from_ref(&subject.from), &update.from].concat(), update.condition.clone())?;
-        // The old values need no check of their length.
-        let unchecked = |column: Column| Column {
-            sql_type: SqlType::from_arrow(&column.sql_type.arrow()).unwrap_or(column.sql_type),
-            ..column
-        };
-        let targets: Vec<Column> = target
-            .definition
-            .plain_columns()
-            .into_iter()
-            .map(unchecked)
-            .chain(target.columns(&assigned.computed))
-            .collect();
+        let targets = [target.definition.plain_columns(), target.columns(&assigned.computed)].concat();
         let rows = Select::new(subject.bind_into(&query, &targets)?);
         let (returning, parameters) = (subject.returning(&update.returning)?, subject.parameters.finish());
         Ok(Self { target, action: Action::Update { rows, assigned, joined }, returning, parameters })
@@ -319,10 +316,21 @@ impl Write {
                 negated: false,
             });
         }
-        let query = select(vec![subject.all_columns.clone()], vec![subject.from.clone()], condition)?;
+        let query = select(subject.all_columns.clone(), vec![subject.from.clone()], condition)?;
         let rows = Select::new(subject.parameters.bind(&query, &namespace.resolver(), namespace.zone, None)?);
         let (returning, parameters) = (subject.returning(&delete.returning)?, subject.parameters.finish());
         Ok(Self { target, action: Action::Delete(rows), returning, parameters })
+    }
+
+    /// Gives a column its default in every row.
+    pub fn fill(relation: &Name, column: &Word, namespace: &Namespace) -> Result<Self> {
+        let (alias, from, condition, returning) = Default::default();
+        let assignments = vec![Assignment { column: column.clone(), value: None }];
+        Self::update(
+            &Update { relation: relation.clone(), alias, assignments, from, condition, returning },
+            namespace,
+            &[],
+        )
     }
 
     pub fn truncate(relation: &Name, namespace: &Namespace) -> Result<Self> {

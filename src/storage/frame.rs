@@ -13,7 +13,7 @@ use std::path::Path;
 use super::{File, IoContext, damaged};
 use crate::error::{Error, Result, SqlState};
 
-pub const FORMAT_VERSION: u32 = 4;
+pub const FORMAT_VERSION: u32 = 5;
 pub const FILE_HEADER_BYTES: usize = 16;
 pub const FRAME_HEADER_BYTES: usize = 16;
 

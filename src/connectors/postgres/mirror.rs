@@ -117,7 +117,7 @@ impl Mirror {
 fn holds(ours: &SqlType, theirs: Option<&SqlType>, modifier: i32) -> bool {
     use SqlType::*;
     match (ours, theirs) {
-        (Text | Varchar(_), _) | (Json | Jsonb, Some(Json | Jsonb)) => true,
+        (Text | Varchar(_) | Char(_), _) | (Json | Jsonb, Some(Json | Jsonb)) => true,
         (SmallInt | Integer | BigInt | Numeric { .. }, Some(SmallInt | Integer | BigInt)) => true,
         // The scale is the low eleven bits, with a sign.
         (Numeric { scale, .. }, Some(Numeric { .. })) => modifier < 0 || (modifier - 4) << 21 >> 21 <= (*scale).into(),

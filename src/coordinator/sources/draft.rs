@@ -89,7 +89,7 @@ impl Draft {
         let is_table = !definition.shape().indexes.is_empty();
         if is_table && part.table.is_none() && (truncates || rows > 0) {
             let lock = engine.locks.acquire(definition.id, &definition.name, self.session).await?;
-            part.table = Some(TableWrite::new(engine, &definition, lock)?);
+            part.table = Some(TableWrite::new(engine, &definition, lock)?.with_keys_of(&definition)?);
         }
         if truncates {
             let table = part.table.as_mut().ok_or_else(|| misbehaved("a stream a truncation"))?;

@@ -62,7 +62,7 @@ pub fn reading(definition: &Definition) -> Result<&Reading> {
 
 /// The columns that a record may give.
 pub fn given_columns(definition: &Definition) -> Vec<usize> {
-    (0..definition.columns.len()).filter(|column| definition.columns[*column].generated.is_none()).collect()
+    definition.visible().into_iter().filter(|column| definition.columns[*column].generated.is_none()).collect()
 }
 
 pub fn context_of(definition: &Definition) -> SourceContext {
@@ -72,7 +72,7 @@ pub fn context_of(definition: &Definition) -> SourceContext {
         id: definition.id,
         database: source.map_or(0, |source| source.database),
         columns: given.iter().map(|it| definition.columns[*it].column.clone()).collect(),
-        has_default: given.iter().map(|it| definition.columns[*it].default.is_some()).collect(),
+        has_default: given.iter().map(|it| definition.columns[*it].has_default()).collect(),
         is_table: definition.object_kind() == ObjectKind::Table,
         key: primary.and_then(|key| key.columns.iter().map(|column| given.binary_search(column).ok()).collect()),
         zone: source.map_or(crate::data::Zone::UTC, |source| source.zone),

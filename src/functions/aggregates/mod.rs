@@ -272,7 +272,7 @@ impl Function {
             }
             (Count, Real | Double) => count::<Float>(true),
             (Count, Numeric { .. } | Interval) => count::<i128>(true),
-            (Count, Text | Varchar(_) | Bytea | Uuid | Jsonb | Array(_)) => count::<Bytes>(true),
+            (Count, Text | Varchar(_) | Char(_) | Bytea | Uuid | Jsonb | Array(_)) => count::<Bytes>(true),
             (Count, _) => count::<i64>(true),
 
             (Sum | Avg, Interval) if distinct => {
@@ -286,7 +286,7 @@ impl Function {
             (Min | Max, Real | Double) => extreme::<Float>(greatest, retractions, output),
             (Min | Max, Numeric { .. }) => extreme::<i128>(greatest, retractions, output),
             (Min | Max, Interval) => extreme::<Span>(greatest, retractions, output),
-            (Min | Max, Text | Varchar(_) | Bytea) => extreme::<Bytes>(greatest, retractions, output),
+            (Min | Max, Text | Varchar(_) | Char(_) | Bytea) => extreme::<Bytes>(greatest, retractions, output),
             (Min | Max | BoolAnd | BoolOr, _) => extreme::<i64>(greatest, retractions, output),
 
             (BitAnd | BitOr | BitXor, _) => boxed(bits::Bits { function: self, output }, distinct),

@@ -5,11 +5,21 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::reader::Reader;
+use crate::catalog::Identity;
+use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::statement::{ColumnDefinition, Constraint, CreateRelation, ObjectKind, Rule, Word};
+use crate::sql::statement::{ColumnDefinition, Constraint, CreateRelation, ObjectKind, Rule, SequenceOptions, Word};
 use crate::sql::types::type_and_precision;
 
 pub const CONSTRAINT_OPENINGS: [&str; 5] = ["constraint", "primary key", "unique", "check", "foreign key"];
+static SERIALS: [(&str, SqlType); 6] = [
+    ("smallserial", SqlType::SmallInt),
+    ("serial2", SqlType::SmallInt),
+    ("serial", SqlType::Integer),
+    ("serial4", SqlType::Integer),
+    ("bigserial", SqlType::BigInt),
+    ("serial8", SqlType::BigInt),
+];
 const KEYS_AND_CHECKS: &str = "The constraints are PRIMARY KEY, UNIQUE, NOT NULL and CHECK.";
 const CHECKED_AT_ONCE: &str = "Constraints are checked by each statement.";
 
@@ -32,14 +42,17 @@ impl Reader<'_> {
                 return Err(Error::new(SqlState::SYNTAX_ERROR, "a stream can have only one watermark").at(span));
             }
         } else if CONSTRAINT_OPENINGS.iter().any(|words| self.at(words)) {
-            let name = self.constraint_name()?;
-            let constraint = self.constraint(relation.kind, name, None)?;
-            relation.constraints.push(constraint.ok_or_else(|| self.unexpected())?);
+            relation.constraints.push(self.table_constraint(relation.kind)?);
         } else {
             let column = self.column_definition(relation.kind, &mut relation.constraints)?;
             relation.columns.push(column);
         }
         Ok(())
+    }
+
+    pub fn table_constraint(&mut self, kind: ObjectKind) -> Result<Constraint> {
+        let name = self.constraint_name()?;
+        self.constraint(kind, name, None)?.ok_or_else(|| self.unexpected())
     }
 
     fn constraint_name(&mut self) -> Result<Option<Word>> {
@@ -80,8 +93,35 @@ impl Reader<'_> {
     fn key_columns(&mut self, column: Option<&Word>) -> Result<Vec<Word>> {
         match column {
             Some(column) => Ok(vec![column.clone()]),
-            None => self.parenthesized(|reader| reader.list(Self::word)),
+            None => {
+                self.refuse("a constraint with", &["using index"], "Name the columns.")?;
+                self.parenthesized(|reader| reader.list(Self::word))
+            }
         }
+    }
+
+    fn identity(&mut self, identity: Identity) -> Result<SequenceOptions> {
+        let mut options = SequenceOptions { identity: Some(identity), ..SequenceOptions::default() };
+        let has_options = self.take_token(&Token::LParen);
+        while has_options && !self.take_token(&Token::RParen) {
+            let (span, hint) = (self.span(), "The options are START, INCREMENT, MINVALUE and MAXVALUE.");
+            self.refuse("an identity with", &["cycle", "sequence name", "owned by", "as"], hint)?;
+            let names = ["start with", "start", "increment by", "increment", "minvalue", "maxvalue", "cache"];
+            let option = match self.take_any(&names) {
+                Some("start with" | "start") => &mut options.start,
+                Some("increment by" | "increment") => &mut options.increment,
+                Some("minvalue") => &mut options.min,
+                Some("maxvalue") => &mut options.max,
+                Some(_) if self.integer()? == 1 => continue,
+                Some(_) => return Err(Error::unsupported("an identity with CACHE", hint).at(span)),
+                None if self.take_any(&["no minvalue", "no maxvalue", "no cycle"]).is_some() => continue,
+                None => return Err(self.unexpected()),
+            };
+            if option.replace(self.integer()?).is_some() {
+                return Err(Error::new(SqlState::SYNTAX_ERROR, "conflicting or redundant options").at(span));
+            }
+        }
+        Ok(options)
     }
 
     /// Its keys and CHECKs are added to `constraints`.
@@ -94,10 +134,16 @@ impl Reader<'_> {
         let generated_hint = "Write name type GENERATED ALWAYS AS (expression).";
         self.refuse("a column defined by", &["as"], generated_hint)?;
         let type_span = self.span();
-        let (sql_type, precision) =
-            type_and_precision(&self.delegate(Parser::parse_data_type)?).map_err(|error| error.at(type_span))?;
+        let serial = SERIALS.iter().find(|(name, _)| self.take(name));
+        let (sql_type, precision) = match serial {
+            Some((_, sql_type)) => (sql_type.clone(), None),
+            None => {
+                type_and_precision(&self.delegate(Parser::parse_data_type)?).map_err(|error| error.at(type_span))?
+            }
+        };
+        let sequence = serial.map(|_| SequenceOptions::default());
         let mut column =
-            ColumnDefinition { name, sql_type, precision, not_null: false, default: None, generated: None };
+            ColumnDefinition { name, sql_type, precision, not_null: false, default: None, generated: None, sequence };
         let mut nullability = None;
         loop {
             let span = self.span();
@@ -108,8 +154,6 @@ impl Reader<'_> {
                 continue;
             }
             self.refuse("", &["collate"], "Text is ordered by its bytes.")?;
-            let identities = ["generated always as identity", "generated by default"];
-            self.refuse("", &identities, "There are no sequences: use uuid DEFAULT gen_random_uuid().")?;
             let conflict = if let Some(said) = self.take_any(&["not null", "null"]) {
                 column.not_null = said == "not null";
                 nullability
@@ -121,6 +165,11 @@ impl Reader<'_> {
                 let precedence = PostgreSqlDialect {}.prec_value(Precedence::Is);
                 let default = self.delegate(|parser| parser.parse_subexpr(precedence))?;
                 column.default.replace(default).map(|_| "multiple default values specified")
+            } else if let Some(said) =
+                self.take_any(&["generated always as identity", "generated by default as identity"])
+            {
+                let identity = if said.contains("always") { Identity::Always } else { Identity::ByDefault };
+                column.sequence.replace(self.identity(identity)?).map(|_| "multiple identity specifications")
             } else if self.take("generated") {
                 self.expect("always as")?;
                 let generated = self.parenthesized(Self::expression)?;
@@ -132,8 +181,14 @@ impl Reader<'_> {
             } else {
                 return Ok(column);
             };
-            let both = column.default.is_some() && column.generated.is_some();
-            if let Some(conflict) = conflict.or(both.then_some("both default and generation expression specified")) {
+            let both = match (&column.default, &column.generated, &column.sequence) {
+                (Some(_), Some(_), _) => Some("both default and generation expression specified"),
+                (Some(_), _, Some(_)) => Some("both default and identity specified"),
+                (_, Some(_), Some(_)) => Some("both identity and generation expression specified"),
+                (.., Some(_)) if nullability == Some("null") => Some("conflicting NULL/NOT NULL declarations"),
+                _ => None,
+            };
+            if let Some(conflict) = conflict.or(both) {
                 let message = format!("{conflict} for column \"{}\"", column.name.text);
                 return Err(Error::new(SqlState::SYNTAX_ERROR, message).at(span));
             }

@@ -1,14 +1,13 @@
-//! CREATE, ALTER and DROP.
+//! CREATE and DROP.
 
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
-use super::columns::CONSTRAINT_OPENINGS;
 use super::reader::Reader;
 use super::refusal::{self, NO_ROLES};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::statement::{AlterAction, Continuous, CreateRelation, CreateView, ObjectKind, Rule, Statement};
+use crate::sql::statement::{Continuous, CreateRelation, CreateView, ObjectKind, Statement};
 
-const REMAKE: &str = "Drop it and create it again.";
+pub const REMAKE: &str = "Drop it and create it again.";
 
 impl Reader<'_> {
     /// Reads the kind of object that `verb`, which stands at `start`, acts on.
@@ -44,6 +43,9 @@ impl Reader<'_> {
         self.refuse("CREATE", &lifetimes, "Every relation is durable, and lasts until it is dropped.")?;
         if self.take("schema") {
             return self.create_schema();
+        }
+        if let Some(said) = self.take_any(&["index", "unique index"]) {
+            return self.create_index(said != "index").map(Statement::CreateIndex);
         }
         let is_source = self.at("source");
         match self.object_kind("CREATE", start)? {
@@ -131,87 +133,15 @@ impl Reader<'_> {
             let (if_exists, names) = (self.take("if exists"), self.list(Self::function_name)?);
             return Ok(Statement::DropFunction { if_exists, names, cascade: self.cascade() });
         }
+        if self.take("index") {
+            return self.drop_index();
+        }
         let kind = self.object_kind("DROP", start)?;
         let if_exists = self.take("if exists");
         Ok(Statement::Drop { kind, if_exists, names: self.list(Self::name)?, cascade: self.cascade() })
     }
 
-    fn cascade(&mut self) -> bool {
+    pub fn cascade(&mut self) -> bool {
         self.take_any(&["cascade", "restrict"]) == Some("cascade")
-    }
-
-    pub fn alter(&mut self, start: Span) -> Result<Statement> {
-        let kind = self.object_kind("ALTER", start)?;
-        let if_exists = self.take("if exists");
-        let names = self.list(Self::name_without_heirs)?;
-        if names.len() > 1 && !self.at("set") && !self.at("reset") {
-            let hint = "Alter one at a time. Only SET and RESET take several.";
-            return Err(Error::unsupported("this ALTER of several relations", hint).at(names[1].span));
-        }
-        let name = names[0].clone();
-        if if_exists {
-            self.refuse("ALTER … IF EXISTS …", &["advance watermark"], "Leave IF EXISTS out.")?;
-        }
-        if kind == ObjectKind::Stream && self.take("advance") {
-            self.expect("watermark to")?;
-            return Ok(Statement::AdvanceWatermark { stream: name, to: Box::new(self.expression()?) });
-        }
-        if kind == ObjectKind::MaterializedView && !if_exists && self.take("replan") {
-            return Ok(Statement::Replan(name));
-        }
-        if kind == ObjectKind::MaterializedView && !if_exists && self.take("repair") {
-            return Ok(Statement::Repair(name));
-        }
-        let action = self.alter_action(kind)?;
-        if *self.peek() == Token::Comma {
-            let hint = "Write one ALTER for each, in a transaction if they belong together.";
-            return Err(Error::unsupported("ALTER with several actions", hint).at(self.span()));
-        }
-        Ok(Statement::Alter { kind, names, if_exists, action })
-    }
-
-    fn alter_action(&mut self, kind: ObjectKind) -> Result<AlterAction> {
-        self.refuse("ALTER …", &["owner"], NO_ROLES)?;
-        let drops = ["drop column", "drop constraint", "drop", "alter column", "alter"];
-        self.refuse("ALTER …", &drops, REMAKE)?;
-        self.refuse("ALTER …", &["set schema", "set tablespace", "rename constraint", "replica identity"], REMAKE)?;
-        if self.take("rename to") {
-            return self.word().map(AlterAction::Rename);
-        }
-        if self.take("rename") {
-            self.take("column");
-            let from = self.word()?;
-            self.expect("to")?;
-            return Ok(AlterAction::RenameColumn { from, to: self.word()? });
-        }
-        if self.take("reset") {
-            return self.parenthesized(|reader| reader.list(Self::dotted_label)).map(AlterAction::Reset);
-        }
-        if matches!(kind, ObjectKind::View | ObjectKind::MaterializedView) {
-            self.refuse("ALTER VIEW …", &["add column", "add"], REMAKE)?;
-        }
-        if self.take("add") {
-            return self.add_column(kind);
-        }
-        self.expect("set")?;
-        self.options().map(AlterAction::Set)
-    }
-
-    fn add_column(&mut self, kind: ObjectKind) -> Result<AlterAction> {
-        let hint = "Declare it when the relation is created. An added column can be NOT NULL and have a DEFAULT.";
-        self.refuse("ALTER … ADD", &CONSTRAINT_OPENINGS, hint)?;
-        self.refuse("ALTER … ADD", &["watermark for"], hint)?;
-        self.take("column");
-        let if_not_exists = self.take("if not exists");
-        let mut constraints = Vec::new();
-        let column = Box::new(self.column_definition(kind, &mut constraints)?);
-        let (what, span) = match constraints.first().map(|constraint| (&constraint.rule, constraint.span)) {
-            Some((Rule::PrimaryKey(_), span)) => ("PRIMARY KEY", span),
-            Some((Rule::Unique(_), span)) => ("UNIQUE", span),
-            Some((Rule::Check { .. }, span)) => ("CHECK", span),
-            None if column.generated.is_some() => ("GENERATED", column.name.span),
-            None => return Ok(AlterAction::AddColumn { column, if_not_exists }),
-        };
-        Err(Error::unsupported(format!("ADD COLUMN … {what}"), hint).at(span))
     }
 }

@@ -7,12 +7,14 @@
 //! Spans are relative to the whole text. Time is linear in its length, and no tree is deeper than
 //! [`limits`] allows, so later stages may recurse over it.
 
+mod alter;
 mod columns;
 mod consumer;
 mod copy;
 mod define;
 mod dialect;
 mod function;
+mod index;
 mod limits;
 mod patterns;
 mod quote;
@@ -93,7 +95,7 @@ fn parse_whole<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Re
 }
 
 impl Reader<'_> {
-    fn statement(&mut self) -> Result<Statement> {
+    pub(super) fn statement(&mut self) -> Result<Statement> {
         if self.at_query() {
             return self.rows();
         }
@@ -124,6 +126,8 @@ impl Reader<'_> {
             "start" => self.expect("transaction").and_then(|()| self.begin()),
             "commit" | "end" => self.end_transaction(Statement::Commit),
             "rollback" | "abort" => self.end_transaction(Statement::Rollback),
+            "savepoint" => self.word().map(Statement::Savepoint),
+            "release" => self.savepoint_name().map(Statement::Release),
             "set" => self.set(),
             "reset" => self.reset(),
             "show" => self.show(),

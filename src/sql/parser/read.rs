@@ -112,6 +112,13 @@ impl Reader<'_> {
                 analyze = option.flag()?;
             }
         }
+        if analyze {
+            self.refuse(
+                "EXPLAIN ANALYZE",
+                &["update", "delete"],
+                "Leave ANALYZE out, or give it a SELECT of the same rows.",
+            )?;
+        }
         Ok(Statement::Explain { target: self.explain_target()?, analyze })
     }
 
@@ -123,8 +130,11 @@ impl Reader<'_> {
         if self.take("create sink") {
             return Ok(ExplainTarget::Continuous(self.create_consumer(ObjectKind::Sink)?.view.body));
         }
-        let others = ["insert", "update", "delete", "create", "declare", "execute", "copy"];
-        self.refuse("EXPLAIN", &others, "EXPLAIN takes a query or a materialized view's name.")?;
+        if self.at("update") || self.at("delete") {
+            return self.statement().map(|write| ExplainTarget::Write(Box::new(write)));
+        }
+        let others = ["insert", "create", "declare", "execute", "copy"];
+        self.refuse("EXPLAIN", &others, "EXPLAIN takes a query, an UPDATE, a DELETE or a materialized view's name.")?;
         if !self.at_query() && !self.at("subscribe") {
             if !self.take("materialized view")
                 && !matches!(self.peek_nth(1), Token::SemiColon | Token::EOF | Token::Period)

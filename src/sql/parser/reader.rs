@@ -259,6 +259,14 @@ impl<'a> Reader<'a> {
         })
     }
 
+    pub fn integer(&mut self) -> Result<i64> {
+        let span = self.span();
+        let value = self.value()?;
+        value.parse().map_err(|_| {
+            Error::new(SqlState::INVALID_PARAMETER_VALUE, format!("\"{value}\" is not a valid bigint")).at(span)
+        })
+    }
+
     /// The value of an option or a setting, as text: a string, a number, a word or an interval.
     pub fn value(&mut self) -> Result<String> {
         if self.take("interval") {

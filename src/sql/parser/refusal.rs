@@ -3,20 +3,19 @@
 use crate::error::Error;
 
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
-const KINDS: &str = "The objects that can be made are schemas, streams, tables, views, materialized views, functions, sinks and subscriptions.";
+const KINDS: &str = "The objects that can be made are schemas, streams, tables, views, materialized views, indexes, functions, sinks and subscriptions.";
 pub const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
 const NO_ROUTINES: &str = "The only stored routines are functions in SQL. Send other statements themselves.";
 
 const STATEMENTS: &[(&[&str], &str)] = &[
     (&["merge"], "Use INSERT … ON CONFLICT."),
-    (&["savepoint", "release"], WHOLE_TRANSACTIONS),
     (&["prepare", "execute"], "Prepare statements through your driver, which uses the extended query protocol."),
     (&["listen", "notify", "unlisten"], "Follow a stream, a table or a view with SUBSCRIBE."),
     (&["grant", "revoke", "reassign", "security"], NO_ROLES),
     (&["refresh"], "A materialized view is always up to date."),
     (&["call", "do", "load"], NO_ROUTINES),
     (&["lock"], "A write locks its table until its transaction ends, and reads need no lock."),
-    (&["reindex", "cluster"], "A table's keys are indexed, and need no upkeep."),
+    (&["reindex", "cluster"], "Keys and indexes need no upkeep."),
     (&["comment"], "Keep comments beside the statements that make the objects."),
     (&["import"], "Load rows with COPY."),
     (&["describe"], "Use SHOW CREATE STREAM, TABLE, VIEW or MATERIALIZED VIEW."),
@@ -26,14 +25,15 @@ const OBJECTS: &[(&[&str], &str)] = &[
     (&["foreign table"], "Use a TABLE, and load it with COPY."),
     (&["recursive view"], "Use a VIEW whose query is WITH RECURSIVE."),
     (&["publication"], "Follow changes with SUBSCRIBE, a SUBSCRIPTION or a SINK."),
-    (&["index", "unique index"], "Look rows up by a table's key, or by the GROUP BY columns of a materialized view."),
+    (&["index"], "An index can only be created and dropped. SHOW CREATE of its relation shows it."),
+    (&["sequence"], "Use a serial or an identity column, and ALTER COLUMN … RESTART."),
     (&["database"], "There is one database. Keep relations apart with CREATE SCHEMA."),
     (&["schema"], "A schema can only be created and dropped."),
     (&["role", "user", "group", "policy", "default privileges", "owned"], NO_ROLES),
     (&["function"], "Use CREATE OR REPLACE FUNCTION, or drop it and create it again."),
     (&["procedure", "routine", "aggregate", "trigger", "event trigger", "rule", "language"], NO_ROUTINES),
     (&["system"], "The server is configured by its flags; see weir serve --help."),
-    (&["sequence", "type", "domain", "extension", "cast", "collation", "conversion", "operator"], KINDS),
+    (&["type", "domain", "extension", "cast", "collation", "conversion", "operator"], KINDS),
     (&["server", "foreign data wrapper", "statistics", "tablespace", "text search", "access method"], KINDS),
 ];
 

@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
 use super::quote_name;
 use super::reader::Reader;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sql::statement::{Listing, Statement, Word};
 
 const ONE_USER: &str = "A connection keeps the user that it logged in as.";
@@ -48,13 +48,20 @@ impl Reader<'_> {
 
     pub fn end_transaction(&mut self, statement: Statement) -> Result<Statement> {
         self.take_any(&["work", "transaction"]);
-        if self.at("to") {
-            return Err(Error::unsupported("ROLLBACK TO SAVEPOINT", super::refusal::WHOLE_TRANSACTIONS).at(self.span()));
+        if matches!(statement, Statement::Rollback) && self.take("to") {
+            return self.savepoint_name().map(Statement::RollbackTo);
         }
         self.refuse("COMMIT or ROLLBACK", &["prepared"], super::refusal::WHOLE_TRANSACTIONS)?;
         self.refuse("", &["and chain"], "Start the next transaction with BEGIN.")?;
         self.take("and no chain");
         Ok(statement)
+    }
+
+    pub fn savepoint_name(&mut self) -> Result<Word> {
+        if matches!(self.peek_nth(1), Token::Word(_)) {
+            self.expect("savepoint")?;
+        }
+        self.word()
     }
 
     pub fn set(&mut self) -> Result<Statement> {

@@ -187,13 +187,15 @@ fn writes_take_every_clause() {
         let Statement::Insert(insert) = one(&format!("INSERT INTO t {source} RETURNING a, b")) else { panic!() };
         assert_eq!(insert.returning.len(), 2);
     }
-    assert!(matches!(one("TRUNCATE TABLE a, s.b RESTART IDENTITY"), Statement::Truncate(names) if names.len() == 2));
+    assert!(
+        matches!(one("TRUNCATE TABLE a, s.b RESTART IDENTITY"), Statement::Truncate { names, restarts: true } if names.len() == 2)
+    );
 }
 
 #[test]
 fn alter_actions() {
     let action = |text: &str| match one(&format!("ALTER TABLE IF EXISTS t {text}")) {
-        Statement::Alter { kind: ObjectKind::Table, if_exists: true, action, .. } => action,
+        Statement::Alter { kind: ObjectKind::Table, if_exists: true, mut actions, .. } => actions.remove(0),
         other => panic!("{other:?}"),
     };
     assert!(matches!(action("RENAME TO u"), AlterAction::Rename(to) if to.text == "u"));
@@ -201,7 +203,7 @@ fn alter_actions() {
     assert!(matches!(action("RESET (history, retention)"), AlterAction::Reset(names) if names.len() == 2));
     assert!(matches!(action("SET (history = '1 h')"), AlterAction::Set(set) if listed(&set) == "history=1 h"));
     let added = action("ADD IF NOT EXISTS c int NOT NULL DEFAULT 0");
-    assert!(matches!(added, AlterAction::AddColumn { column, if_not_exists: true } if column.not_null));
+    assert!(matches!(added, AlterAction::AddColumn { column, if_not_exists: true, .. } if column.not_null));
 }
 
 #[test]
@@ -243,23 +245,22 @@ fn refusals_name_what_they_refuse() {
         ("CREATE TABLE t (a int, CONSTRAINT f FOREIGN KEY (a) REFERENCES u)", "FOREIGN KEY"),
         ("CREATE TABLE t (a int UNIQUE DEFERRABLE)", "DEFERRABLE"),
         ("CREATE TABLE t (a int, UNIQUE NULLS NOT DISTINCT (a))", "UNIQUE NULLS NOT DISTINCT"),
-        ("CREATE TABLE t (a int GENERATED ALWAYS AS IDENTITY)", "GENERATED ALWAYS AS IDENTITY"),
+        ("CREATE TABLE t (a int GENERATED ALWAYS AS IDENTITY (CYCLE))", "an identity with CYCLE"),
         ("CREATE TABLE t (ts timestamp, WATERMARK FOR ts AS ts)", "WATERMARK on a table"),
         ("CREATE VIEW v AS SELECT 1 EMIT CHANGES", "CREATE VIEW … EMIT"),
         ("CREATE OR REPLACE TABLE t (n int)", "CREATE OR REPLACE of a table"),
         ("DROP PUBLICATION k", "DROP PUBLICATION"),
         ("UPDATE t SET a[1] = 1", "assignment to a part of a column"),
         ("DELETE FROM t WHERE CURRENT OF c", "WHERE CURRENT OF"),
-        ("SAVEPOINT p", "SAVEPOINT"),
+        ("CREATE INDEX ON t (a) WHERE a > 0", "CREATE INDEX … WHERE"),
         ("CREATE STREAM s (a int PRIMARY KEY)", "a stream with PRIMARY KEY"),
         ("INSERT INTO t VALUES (1) ON CONFLICT (lower(a)) DO NOTHING", "ON CONFLICT on an expression"),
         ("EXPLAIN (ANALYZE, BUFFERS) v", "EXPLAIN (BUFFERS)"),
         ("EXPLAIN (FORMAT json) SELECT 1", "EXPLAIN (FORMAT)"),
         ("COPY s FROM 'rows.csv'", "COPY FROM a file on the server"),
         ("COPY s TO PROGRAM 'gzip'", "COPY TO PROGRAM"),
-        ("ALTER TABLE t ADD COLUMN b int UNIQUE", "ADD COLUMN … UNIQUE"),
-        ("ALTER TABLE t ADD PRIMARY KEY (a)", "ALTER … ADD PRIMARY KEY"),
-        ("ALTER TABLE t DROP COLUMN b", "ALTER … DROP COLUMN"),
+        ("ALTER TABLE t ADD COLUMN b int CHECK (b > 0)", "adding a CHECK"),
+        ("ALTER TABLE t ALTER b TYPE text", "ALTER COLUMN … TYPE"),
         ("BEGIN ISOLATION LEVEL SERIALIZABLE", "isolation level SERIALIZABLE"),
         ("FETCH BACKWARD 1 c", "FETCH BACKWARD"),
     ] {

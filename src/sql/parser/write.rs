@@ -22,7 +22,8 @@ impl Reader<'_> {
         let relation = self.name()?;
         let alias = self.take("as").then(|| self.word()).transpose()?;
         let columns = if starts_query(self.peek_nth(1)) { Vec::new() } else { self.column_names()? };
-        self.refuse("INSERT …", &["overriding"], "Leave generated columns out of the column list.")?;
+        self.refuse("INSERT …", &["overriding user value"], "Leave the identity column out of the column list.")?;
+        let overrides_identity = self.take("overriding system value");
         let source = if columns.is_empty() && self.take("default values") {
             InsertSource::Values(vec![Vec::new()])
         } else {
@@ -31,7 +32,15 @@ impl Reader<'_> {
         self.refuse("INSERT …", &["emit"], "Keep a query's result up to date with CREATE MATERIALIZED VIEW.")?;
         let on_conflict = self.at("on").then(|| self.on_conflict()).transpose()?;
         let returning = self.returning()?;
-        Ok(Statement::Insert(Box::new(Insert { relation, alias, columns, source, on_conflict, returning })))
+        Ok(Statement::Insert(Box::new(Insert {
+            relation,
+            alias,
+            columns,
+            overrides_identity,
+            source,
+            on_conflict,
+            returning,
+        })))
     }
 
     fn insert_source(&mut self) -> Result<InsertSource> {
@@ -127,10 +136,10 @@ impl Reader<'_> {
     pub fn truncate(&mut self) -> Result<Statement> {
         self.take("table");
         let names = self.list(Self::name_without_heirs)?;
-        // With no sequences and no foreign keys, each pair means the same.
-        self.take_any(&["restart identity", "continue identity"]);
+        let restarts = self.take_any(&["restart identity", "continue identity"]) == Some("restart identity");
+        // With no foreign keys, the two mean the same.
         self.take_any(&["cascade", "restrict"]);
-        Ok(Statement::Truncate(names))
+        Ok(Statement::Truncate { names, restarts })
     }
 
     fn alias(&mut self) -> Result<Option<Word>> {

@@ -297,7 +297,7 @@ impl Binder<'_> {
                 "array_agg" if value.sql_type == SqlType::Interval => {
                     refuse(&[(true, "array_agg(DISTINCT interval)")])?
                 }
-                "array_agg" if value.holds_jsonb() => {}
+                "array_agg" if value.holds_jsonb() || (value.is_padded() && !value.has_spellings()) => {}
                 "count" | "array_agg" => value.expr = key,
                 _ => {}
             }
@@ -365,7 +365,10 @@ impl Binder<'_> {
         let function = AGGREGATES[name].clone();
         let layout =
             function.return_field(&[Arc::new(Field::new("", value.sql_type.arrow(), true))])?.data_type().clone();
-        let sql_type = SqlType::from_arrow(&layout)?;
+        let sql_type = match (name, &value.sql_type) {
+            ("min" | "max", SqlType::Char(_)) => SqlType::Char(None),
+            _ => SqlType::from_arrow(&layout)?,
+        };
         if let Some(present) = required.map(Expr::is_not_null) {
             filter = Some(filter.map_or_else(|| present.clone(), |filter| filter.and(present.clone())));
         }

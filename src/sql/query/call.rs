@@ -120,6 +120,10 @@ impl Binder<'_> {
             }
             _ => {}
         }
+        if ["nextval", "setval", "currval", "lastval"].contains(&name.as_str()) {
+            let hint = "Use DEFAULT and RETURNING, and move a counter with ALTER TABLE … ALTER COLUMN … RESTART WITH.";
+            return Err(Error::unsupported(format!("function {name}"), hint));
+        }
         if MISSING.split_whitespace().any(|missing| missing == name) && functions::overloads(&name).is_empty() {
             return Err(Error::unsupported(format!("function {name}"), "Write it with other functions or operators."));
         }
@@ -176,7 +180,7 @@ impl Binder<'_> {
                 let (other, value) = (arguments.remove(1), arguments.remove(0));
                 let own_type = value.known_type().cloned();
                 let pair = self.comparable(value, Operator::Eq, other)?;
-                if pair[0].holds_jsonb() {
+                if pair[0].holds_jsonb() || pair[0].is_padded() {
                     let [value, other] = pair;
                     let differs = self.copy(&value).and_then(|it| self.compare(it, Operator::IsDistinctFrom, other))?;
                     return Ok(Typed::new(

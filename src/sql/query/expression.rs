@@ -169,7 +169,7 @@ impl Binder<'_> {
             return Err(Error::unsupported(format!("COLLATE \"{collation}\""), "Text is ordered as by COLLATE \"C\"."));
         }
         let value = self.expr(operand)?;
-        if !matches!(value.sql_type, SqlType::Text | SqlType::Varchar(_)) {
+        if !value.sql_type.is_text() {
             let message = format!("collations are not supported by type {}", value.type_name());
             return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
         }

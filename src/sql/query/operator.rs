@@ -120,13 +120,13 @@ impl Binder<'_> {
 
     /// LIKE and its kin, by their symbols: `~~`, with `!` before it to negate and `*` after it to ignore case.
     pub fn matches(&mut self, text: Typed, symbol: &str, pattern: Typed) -> Result<Typed> {
-        let is_text = |value: &Typed| matches!(value.sql_type, SqlType::Text | SqlType::Varchar(_));
+        let is_text = |value: &Typed| value.sql_type.is_text();
         let operator = match symbol.trim_start_matches('!') {
             "~~" if is_text(&text) && is_text(&pattern) => Operator::LikeMatch,
             "~~*" if is_text(&text) && is_text(&pattern) => Operator::ILikeMatch,
             _ => return Err(no_match(symbol, &[text, pattern], true, false)),
         };
-        let test = binary_expr(self.settle(text)?.expr, operator, self.settle(pattern)?.expr);
+        let test = binary_expr(self.settle(text)?.expr, operator, self.settle(pattern)?.unpadded().expr);
         Ok(negate_if(symbol.starts_with('!'), test))
     }
 
@@ -174,7 +174,8 @@ impl Binder<'_> {
     }
 
     pub fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
-        let [left, right] = self.comparable(left, operator, right)?;
+        let [left, right] =
+            self.comparable(left, operator, right)?.map(|it| if is_ordering(operator) { it.unpadded() } else { it });
         if matches!(left.sql_type, SqlType::Array(_)) && is_ordering(operator) {
             return Ok(self.call(&operator.to_string(), vec![left, right])?.expr);
         }
@@ -192,13 +193,23 @@ impl Binder<'_> {
         if common == Some(Some(SqlType::Real)) && left.sql_type != right.sql_type {
             left = self.convert(left, &SqlType::Double)?;
         }
+        // A char(n) is compared with text as text, and with any other string without the trailing spaces of either.
+        let types = [left.known_type(), right.known_type()];
+        if types.contains(&Some(&SqlType::Text)) {
+            left = left.unpadded();
+        } else if matches!(types, [Some(SqlType::Varchar(_)), Some(SqlType::Char(_))]) {
+            left = self.convert(left, &SqlType::Char(None))?;
+        }
         let values = self.unify(vec![left, right], "comparison")?;
         values[0].check_comparable(is_ordering(operator))?;
         values.try_into().map_err(|_| Error::internal("a comparison lost an operand"))
     }
 
     /// The keys by which the first value is tested for equality with each of the others.
-    pub fn equality_keys(&mut self, values: Vec<Typed>) -> Result<Vec<Expr>> {
+    pub fn equality_keys(&mut self, mut values: Vec<Typed>) -> Result<Vec<Expr>> {
+        if matches!(values[0].known_type(), Some(SqlType::Varchar(_))) && values.iter().any(Typed::is_padded) {
+            values[0] = self.convert(values[0].clone(), &SqlType::Char(None))?;
+        }
         let values = self.unify_or(values, &|common, value| {
             let first = Typed::new(value.expr.clone(), common.clone());
             no_match("=", &[first, value.clone()], true, false).at(value.span)
@@ -271,6 +282,11 @@ impl Binder<'_> {
             comparison_operator(symbol).filter(|_| array.untyped.is_none() && value.untyped.is_none())
         {
             self.comparable(value.clone(), operator, element)?;
+        }
+        if (value.is_padded() || array.is_padded()) && comparison_operator(symbol).is_some() {
+            let (one, many) = (SqlType::Char(None), SqlType::Array(Box::new(SqlType::Char(None))));
+            let keys = [self.adopt(value, &one)?, self.adopt(array, &many)?].map(Typed::unpadded);
+            return self.call(&name, keys.into());
         }
         if value.holds_jsonb() || array.holds_jsonb() {
             let (value, array) =

@@ -365,6 +365,7 @@ impl Binder<'_> {
         let widen = |value: Typed| match value.sql_type {
             SqlType::Numeric { scale: ..=10, .. } => self.convert(value, &SqlType::BARE_NUMERIC),
             SqlType::Varchar(_) => self.convert(value, &SqlType::Text),
+            SqlType::Char(_) => self.convert(value, &SqlType::Char(None)),
             _ => Ok(value),
         };
         let widened = written.values().into_iter().map(widen).collect::<Result<_>>()?;

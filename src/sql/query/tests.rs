@@ -215,7 +215,6 @@ async fn what_is_not_supported_is_refused() {
         "SELECT * INTO copy FROM events",
         "SELECT k COLLATE \"en_US\" FROM events",
         "SELECT * FROM events ORDER BY v FETCH FIRST 1 PERCENT ROWS ONLY",
-        "SELECT 'a'::char(3)",
         "SELECT ARRAY[[1]]",
         "SELECT lag(v, v) OVER () FROM events",
         "SELECT pg_sleep(v) FROM events",

@@ -93,7 +93,22 @@ impl Typed {
     /// Whether equal values of its type can be written differently, as `1 day` and `24 hours` are, or 1 and 1.0 in
     /// jsonb.
     pub fn has_spellings(&self) -> bool {
-        self.sql_type == SqlType::Interval || self.holds_jsonb()
+        self.sql_type == SqlType::Interval || self.holds_jsonb() || *element_type(&self.sql_type) == SqlType::Char(None)
+    }
+
+    pub fn is_padded(&self) -> bool {
+        matches!(element_type(&self.sql_type), SqlType::Char(_))
+    }
+
+    /// A `char(n)`, or an array of them, as text. Any other value stays as it is.
+    pub fn unpadded(self) -> Self {
+        if !self.is_padded() {
+            return self;
+        }
+        let is_array = matches!(self.sql_type, SqlType::Array(_));
+        let (sql_type, span) =
+            (if is_array { SqlType::Array(Box::new(SqlType::Text)) } else { SqlType::Text }, self.span);
+        Self::new(self.sort_key(), sql_type).at(span)
     }
 
     /// What DataFusion must compare in the place of this value, with `=` or `<` or in a hash table.
@@ -103,7 +118,7 @@ impl Typed {
 
     /// As [`Self::equality_key`], for sorts and lists, in which DataFusion also tells -0 from 0.
     pub fn sort_key(self) -> Expr {
-        let takes = |overload: &&Overload| overload.parameters == [self.sql_type.clone().into()];
+        let takes = |overload: &&Overload| overload.parameters == [base(&self.sql_type).into()];
         match functions::overloads(comparison::KEY).iter().find(takes) {
             Some(overload @ Overload { returns: Returns::Exact(key), .. }) => apply(overload, self, key, Zone::UTC),
             _ => self.expr,
@@ -127,9 +142,11 @@ impl Binder<'_> {
 
     /// Casts by the function `name`, without asking whether the cast is allowed.
     pub fn convert_by(&mut self, name: &str, value: Typed, to: &SqlType) -> Result<Typed> {
-        let value = self.adopt(value, to)?;
-        let has_length = matches!(element_type(to), SqlType::Varchar(Some(_)));
-        if value.sql_type == *to || (value.sql_type.arrow() == to.arrow() && !has_length) {
+        let mut value = self.adopt(value, to)?;
+        if !matches!(element_type(to), SqlType::Char(_)) {
+            value = value.unpadded();
+        }
+        if value.sql_type == *to || (value.sql_type.arrow() == to.arrow() && !to.has_length()) {
             return Ok(Typed { sql_type: to.clone(), ..value });
         }
         let is_zoned = [&value.sql_type, to].map(element_type).contains(&&SqlType::TimestampTz);
@@ -216,7 +233,20 @@ impl Binder<'_> {
     }
 
     /// As [`Self::call`], for a function that the user knows as `written`.
-    pub fn call_as(&mut self, written: &str, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+    pub fn call_as(&mut self, written: &str, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
+        match (name, arguments.first_mut()) {
+            // These see the padding of a char(n), as LIKE does.
+            (_, Some(Typed { sql_type: padded @ SqlType::Char(_), .. }))
+                if name.contains('~') || name == "octet_length" =>
+            {
+                *padded = SqlType::Text;
+            }
+            // These take any type, and so would not have it cast away.
+            ("@>" | "<@" | "&&" | "array_position" | "array_positions" | "quote_literal" | "quote_nullable", _) => {
+                arguments = arguments.into_iter().map(Typed::unpadded).collect();
+            }
+            _ => {}
+        }
         let is_operator = !name.starts_with(|c: char| c.is_alphabetic() || c == '_');
         let types: Vec<_> = arguments.iter().map(Typed::known_type).collect();
         let (overload, targets) = match resolve(functions::overloads(name), &types, is_operator) {
