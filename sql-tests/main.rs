@@ -16,6 +16,7 @@ mod faults;
 mod files;
 mod formats;
 mod indexes;
+mod introspection;
 mod manual;
 mod now;
 mod optimizer;

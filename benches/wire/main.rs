@@ -17,6 +17,7 @@ pub mod harness;
 
 mod console;
 mod copy;
+mod describe;
 mod duckdb;
 mod fanout;
 mod files;
@@ -70,6 +71,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("reach", reach::run),
     ("start", start::run),
     ("console", console::run),
+    ("describe", describe::run),
     ("spill", state::spill),
     ("restart", state::restart),
     ("background", state::background),

@@ -1,7 +1,9 @@
 //! Tests that need psql and PostgreSQL installed.
 
+mod browsing;
 mod flights;
 mod nested;
 mod nexmark;
 mod oracle;
 mod psql;
+mod terminal;

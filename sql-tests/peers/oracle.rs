@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::harness::{Client, Postgres, Server};
 
 /// What is compared, and the error in full for the report.
-fn answer(client: &mut Client, sql: &str) -> (String, String) {
+pub fn answer(client: &mut Client, sql: &str) -> (String, String) {
     let reply = client.query(sql);
     assert!(reply.messages.ends_with('Z'), "the connection ended during: {sql}");
     match reply.error {

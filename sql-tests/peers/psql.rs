@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Server, tool};
+use crate::harness::{Server, printed_by, tool};
 
 /// What psql prints for `commands`: its output, then its errors.
 pub fn psql(port: u16, commands: &[&str]) -> String {
@@ -78,4 +78,43 @@ fn pgbench_inserts_in_each_of_its_modes() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
     assert_eq!(server.connect().row("SELECT * FROM n"), "600|7");
+}
+
+#[test]
+fn backslash_d_shows_what_postgres_does_not_have() {
+    let server = Server::start();
+    server.connect().run(
+        "CREATE STREAM s (v int NOT NULL) WITH (retention = '1 day');
+         CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM s;
+         CREATE VIEW odd AS SELECT v FROM s WHERE v % 2 = 1;
+         CREATE FUNCTION twice(n int) RETURNS int LANGUAGE sql RETURN n * 2",
+    );
+    for (command, expected) in [
+        (r"\d", "public|odd|view|weir\npublic|s|table|weir\npublic|total|materialized view|weir\n"),
+        (r"\dt+", "public|s|table|weir|permanent|stream|0 bytes|\n"),
+        (r"\dv weir.st*", "weir|streams|view|weir\n"),
+        (r"\dn", "public|weir\nweir|weir\n"),
+        (r"\du", "weir|Superuser|{}\n"),
+        (r"\l", "postgres|weir|UTF8|C|C.UTF-8||libc|\n"),
+        (r"\sv odd", "CREATE OR REPLACE VIEW public.odd AS\n SELECT v FROM s WHERE v % 2 = 1\n"),
+        (r"\d nothing", "Did not find any relation named \"nothing\".\n"),
+    ] {
+        assert_eq!(psql(server.port(), &[command]), expected, "{command}");
+    }
+    for (command, expected) in [
+        (r"\d+ s", "Access method: stream\nOptions: retention=1 day\n"),
+        (r"\d+ total", "View definition:\n SELECT sum(v) FROM s;\n"),
+        (r"\d+ odd", "View definition:\n SELECT v FROM s WHERE v % 2 = 1;\n"),
+        (r"\d weir.views", " latency_p99_ms    | double precision |"),
+        (r"\df+", "SELECT n * 2"),
+        (r"\df upper", " pg_catalog | upper | text             | text "),
+        (r"\sf twice", "CREATE FUNCTION twice(n integer) RETURNS integer"),
+        (r"\l+", "pg_default"),
+        (r"\du+", "Superuser"),
+        (r"\dconfig time*", "UTC"),
+        (r"\dx", "(0 rows)"),
+    ] {
+        let said = printed_by(tool("psql", server.port()).args(["-c", command]));
+        assert!(said.contains(expected), "{command}:\n{said}");
+    }
 }

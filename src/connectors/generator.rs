@@ -61,6 +61,7 @@ fn sample(name: &str, sql_type: &SqlType, number: u32) -> String {
             let text = format!("{name}_{number}");
             text.chars().skip(text.chars().count().saturating_sub(*length as usize)).collect()
         }
+        SqlType::Catalog(_) => sample(name, &sql_type.plain(), number),
         SqlType::Bytea => format!("\\x{number:08x}"),
         SqlType::Date | SqlType::Timestamp | SqlType::TimestampTz => {
             format!("{}-{:02}-{:02}", 2026 + number / 336, number / 28 % 12 + 1, number % 28 + 1)

@@ -186,6 +186,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
     Ok(Engine {
         executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20)),
         catalog: RwLock::new(Arc::new(Catalog::restore(manifest.schemas.clone(), committed)?)),
+        directories: Default::default(),
         next_id: manifest.next_id.into(),
         next_session: 1.into(),
         head: Gate::new(manifest.position),

@@ -35,6 +35,7 @@ pub struct Engine {
     pub pool: Arc<Pool>,
     pub executor: Executor,
     pub catalog: RwLock<Arc<Catalog>>,
+    pub directories: crate::sql::pg_catalog::Directories,
     pub registry: Arc<Registry>,
     pub next_id: AtomicU64,
     pub next_session: AtomicU64,

@@ -35,6 +35,7 @@ mod function;
 mod gate;
 mod idle;
 mod index;
+mod introspection;
 mod keys;
 mod lanes;
 mod locks;

@@ -54,7 +54,7 @@ pub(super) fn subscription_columns(columns: impl IntoIterator<Item = Column>) ->
 impl Work {
     fn new(statement: &Statement, namespace: &Namespace, types: &[Option<SqlType>]) -> Result<Self> {
         Ok(match statement {
-            Statement::Select(query) => Self::Select(Select::new(namespace.bind(query, types)?)),
+            Statement::Select(query) => Self::Select(Select::new(namespace.bind_select(query, types)?)),
             Statement::Subscribe(subscribe) => match &subscribe.target {
                 SubscribeTarget::Query(continuous) => Self::Query(namespace.bind(&continuous.query, types)?),
                 SubscribeTarget::Relation(name) => namespace.expanded(name)?.map_or(Self::Unplanned, Self::Query),

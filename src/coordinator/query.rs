@@ -130,7 +130,9 @@ impl Session {
             return query::run(plan, &Environment { position, ..(**environment).clone() }, &self.engine.executor).await;
         };
         let Some(lookup) = lookup else {
-            return Ok(stream::iter([Ok(direct.apply(&[], 1, parameters, environment)?.0)]).boxed());
+            let apply = |environment: &Arc<Environment>| direct.apply(&[], 1, parameters, environment);
+            let (rows, _) = if select.configures { self.configuring(environment, apply) } else { apply(environment) }?;
+            return Ok(stream::iter([Ok(rows)]).boxed());
         };
         let access = Access::Search(lookup.search(parameters, environment)?, direct.fields.clone());
         let source = self.pin(vec![(lookup.relation.clone(), access)]).await?.1.remove(0);
@@ -162,7 +164,7 @@ impl Session {
                 match Scanned::of(scan) {
                     Some(Scanned::Stored(definition)) => stored.push((identity(scan), definition.clone())),
                     Some(Scanned::System(relation)) => system.push((identity(scan), *relation)),
-                    None => {}
+                    Some(Scanned::Builtin(_)) | None => {}
                 }
             }
             Ok(TreeNodeRecursion::Continue)

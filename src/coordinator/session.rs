@@ -154,6 +154,10 @@ impl Session {
         if local { Ok(()) } else { change(on_commit) }
     }
 
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+        self.change_settings(local || name.starts_with("transaction_"), |it| it.set(name, value))
+    }
+
     fn reset_settings(&mut self) -> Result<()> {
         self.change_settings(false, |settings| {
             settings.reset_all();
@@ -161,7 +165,7 @@ impl Session {
         })
     }
 
-    fn environment(&mut self) -> Arc<Environment> {
+    fn environment(&mut self, planned: &Planned) -> Arc<Environment> {
         let settings = self.settings.clone();
         Arc::new(Environment {
             zone: settings.zone(),
@@ -170,6 +174,8 @@ impl Session {
             user: settings.user().to_owned(),
             database: settings.database().to_owned(),
             settings: Arc::new(move |name| settings.get(name).ok().map(|(_, value)| value)),
+            objects: Some(self.objects(&planned.namespace.catalog)),
+            configure: None,
         })
     }
 
@@ -194,7 +200,7 @@ impl Session {
             planned = self.planned(prepared)?;
         }
         let (environment, had_work) =
-            (self.environment(), self.transaction.has_writes() || self.transaction.has_edits());
+            (self.environment(&planned), self.transaction.has_writes() || self.transaction.has_edits());
         match (tag, &planned.work) {
             (_, Work::Write(write)) => self.write(write, &parameters, &environment).await,
             // These are boxed to keep the future small for the common statements.
@@ -349,9 +355,7 @@ impl Session {
             Statement::Release(name) => self.release(name).map(|()| "RELEASE")?,
             Statement::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK")?,
             Statement::Set { name, value, local, tag } => {
-                let local = *local || name.text.starts_with("transaction_");
-                self.change_settings(local, |it| it.set(&name.text, value.as_deref()))
-                    .map_err(|error| error.at(name.span))?;
+                self.set(&name.text, value.as_deref(), *local).map_err(|error| error.at(name.span))?;
                 tag
             }
             Statement::ResetAll => self.reset_settings().map(|()| "RESET")?,

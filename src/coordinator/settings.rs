@@ -12,6 +12,7 @@ use arrow::datatypes::IntervalMonthDayNanoType;
 
 use crate::data::{SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
+use crate::functions::identifier::split_names;
 use crate::functions::interval;
 use crate::functions::system::PROCESS_ID;
 
@@ -67,6 +68,7 @@ static DEFINITIONS: &[Definition] = &[
     define("client_encoding", "UTF8", Kind::Encoding, "The client's character set."),
     define("client_min_messages", "notice", Kind::OneOf(MESSAGE_LEVELS), "The least severe message that is sent."),
     define("DateStyle", "ISO, MDY", Kind::DateStyle, "How dates are written and read."),
+    define("default_table_access_method", "heap", Kind::Fixed(&[]), "What the catalog calls the storage of a table."),
     define("default_transaction_isolation", "read committed", ISOLATION, "The isolation level of new transactions."),
     define("default_transaction_read_only", "off", Kind::DefaultReadOnly, "Whether new transactions refuse writes."),
     define("extra_float_digits", "1", Kind::FloatDigits, "Floats are written in the shortest form that is exact."),
@@ -81,6 +83,7 @@ static DEFINITIONS: &[Definition] = &[
     define("lc_ctype", "C.UTF-8", Kind::ReadOnly, "Letters and their cases are Unicode's."),
     define("lock_timeout", "0", Kind::LockTimeout, "How long a statement may wait for a lock; 0 is for ever."),
     define("max_identifier_length", "63", Kind::ReadOnly, "The length that tools should keep names within."),
+    define("max_index_keys", "32", Kind::ReadOnly, "The most columns that CREATE INDEX takes."),
     define("row_security", "on", Kind::Switch, "There are no row policies to apply."),
     define("search_path", "\"$user\", public", Kind::SearchPath, "Where names without a schema are looked up."),
     define("server_encoding", "UTF8", Kind::ReadOnly, "The server's character set."),
@@ -312,7 +315,7 @@ impl Values {
                 _ => return Err(invalid()),
             },
             Kind::SearchPath => {
-                let names = split_names(value).ok_or_else(|| invalid().with_detail("List syntax is invalid."))?;
+                let names = split_names(value, ',').ok_or_else(|| invalid().with_detail("List syntax is invalid."))?;
                 let schema = |name: String| if name == "$user" { self.user.clone() } else { name };
                 self.search_path = names.into_iter().filter(|name| !name.is_empty()).map(schema).collect();
                 value.into()
@@ -356,23 +359,6 @@ fn index_of(name: &str) -> Result<usize> {
             .with_hint("SHOW ALL lists the settings.")
             .suggesting(name, DEFINITIONS.iter().map(|setting| setting.name))
     })
-}
-
-/// Splits `a, "B"` into names. Those without quotes are folded.
-fn split_names(list: &str) -> Option<Vec<String>> {
-    if list.trim().is_empty() {
-        return Some(Vec::new());
-    }
-    let mut in_quotes = false;
-    let items = list.split(|character| {
-        in_quotes ^= character == '"';
-        character == ',' && !in_quotes
-    });
-    let name = |item: &str| match item.strip_prefix('"') {
-        Some(rest) => rest.strip_suffix('"').map(|inside| inside.replace("\"\"", "\"")),
-        None => (!item.is_empty() && !item.contains([' ', '"'])).then(|| item.to_ascii_lowercase()),
-    };
-    items.map(str::trim).map(name).collect()
 }
 
 fn on_or_off(on: bool) -> &'static str {

@@ -68,6 +68,7 @@ impl ColumnBuilder {
     /// With a `spelling`, text is read by the rules for sources.
     pub fn spelled(sql_type: &SqlType, zone: Zone, capacity: usize, spelling: Option<Spelling>) -> Self {
         let values = match sql_type {
+            SqlType::Catalog(_) => return Self::spelled(&sql_type.plain(), zone, capacity, spelling),
             SqlType::Boolean => Values::Boolean(BooleanBuilder::with_capacity(capacity)),
             SqlType::SmallInt => Values::SmallInt(Fixed::new(sql_type.arrow(), capacity)),
             SqlType::Integer => Values::Integer(Fixed::new(sql_type.arrow(), capacity)),

@@ -4,6 +4,7 @@ pub mod array;
 mod buffers;
 mod builder;
 pub mod calendar;
+mod catalog_type;
 mod changes;
 mod datetime;
 mod display;
@@ -27,6 +28,7 @@ mod zone;
 
 pub use buffers::{Slots, Texts, Utf8};
 pub use builder::{ColumnBuilder, parse_value};
+pub use catalog_type::CatalogType;
 pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
 pub use display::{ARRIVAL, display_named_row, display_row, display_span, display_time};
 pub use integer::{parse_boolean, write_padded};

@@ -1,6 +1,6 @@
 //! How the protocol describes a type: PostgreSQL's OID, modifier and size.
 
-use super::SqlType;
+use super::{CatalogType, SqlType};
 
 /// Each type, its OID, and the OID of an array of it.
 static OIDS: [(SqlType, u32, u32); 20] = [
@@ -33,6 +33,9 @@ const MODIFIER_BASE: i32 = 4;
 impl SqlType {
     pub fn oid(&self) -> u32 {
         let (element, is_array) = if let Self::Array(element) = self { (&**element, true) } else { (self, false) };
+        if let Self::Catalog(kind) = element {
+            return kind.oid(is_array);
+        }
         let entry = OIDS.iter().find(|(listed, ..)| std::mem::discriminant(listed) == std::mem::discriminant(element));
         let (_, oid, array_oid) = entry.expect("every element type is listed");
         if is_array { *array_oid } else { *oid }
@@ -62,6 +65,9 @@ impl SqlType {
             Self::Integer | Self::Real | Self::Date => 4,
             Self::BigInt | Self::Double | Self::Time | Self::Timestamp | Self::TimestampTz => 8,
             Self::Interval | Self::Uuid => 16,
+            Self::Catalog(CatalogType::Letter) => 1,
+            Self::Catalog(CatalogType::Name) => 64,
+            Self::Catalog(_) => self.plain().size(),
             _ => -1,
         }
     }

@@ -53,6 +53,7 @@ fn random_binary(sql_type: &SqlType, rng: &mut StdRng) -> Vec<u8> {
     let wide = rng.random::<i64>() >> rng.random_range(0..64);
     let days = calendar::BINARY_EPOCH_DAYS;
     let text = match sql_type {
+        Catalog(_) => return random_binary(&sql_type.plain(), rng),
         Boolean => return vec![(wide & 1) as u8],
         SmallInt | Integer | BigInt => return wide.to_be_bytes()[8 - sql_type.size() as usize..].to_vec(),
         Real => f32::from_bits(rng.random()).to_string(),

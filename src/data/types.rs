@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use super::CatalogType;
 use crate::error::{Error, Result};
 
 /// Every `timestamptz` array carries this zone; a session's zone is an argument of what needs it.
@@ -45,6 +46,8 @@ pub enum SqlType {
     Array(Box<SqlType>),
     /// Kept with the spaces that pad it to its length. Comparisons, and casts to other types, drop those.
     Char(Option<u32>),
+    /// Never stored, so it stays last.
+    Catalog(CatalogType),
 }
 
 impl SqlType {
@@ -83,6 +86,7 @@ impl SqlType {
             Self::Json => DataType::LargeBinary,
             Self::Jsonb => DataType::LargeUtf8,
             Self::Array(element) => DataType::new_list(element.arrow(), true),
+            Self::Catalog(_) => self.plain().arrow(),
         }
     }
 
@@ -153,6 +157,8 @@ impl fmt::Display for SqlType {
             Self::Json => "json",
             Self::Jsonb => "jsonb",
             Self::Array(element) => return write!(f, "{element}[]"),
+            Self::Catalog(CatalogType::Letter) => "\"char\"",
+            Self::Catalog(kind) => kind.name(),
         })
     }
 }

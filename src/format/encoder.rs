@@ -31,7 +31,8 @@ impl CopyEncoder {
         let is_unusual = in_numbers(layout.delimiter) || in_numbers(layout.quote);
         let needs_check = layout.columns.iter().map(|column| {
             use SqlType::*;
-            is_unusual || matches!(column.sql_type, Text | Varchar(_) | Char(_) | Bytea | Json | Jsonb | Array(_))
+            is_unusual
+                || matches!(column.sql_type.plain(), Text | Varchar(_) | Char(_) | Bytea | Json | Jsonb | Array(_))
         });
         let keys = layout.columns.iter().enumerate().map(|(index, column)| {
             let mut key = if index > 0 { b",".to_vec() } else { Vec::new() };

@@ -49,7 +49,14 @@ pub struct Environment {
     pub user: String,
     pub database: String,
     pub settings: Settings,
+    /// None outside a session.
+    pub objects: Option<Arc<dyn super::catalog::Objects>>,
+    /// Only where `set_config` can be called.
+    pub configure: Option<Configure>,
 }
+
+/// Sets a setting, for the transaction alone or not, and gives its new value.
+type Configure = Arc<dyn Fn(&str, Option<&str>, bool) -> Result<String> + Send + Sync>;
 
 type Settings = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 

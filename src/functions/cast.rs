@@ -28,6 +28,9 @@ pub enum Context {
 /// The weakest context that allows the cast, as in `pg_cast`.
 pub fn context(from: &SqlType, to: &SqlType) -> Option<Context> {
     use SqlType::*;
+    if let (Catalog(_), _) | (_, Catalog(_)) = (from, to) {
+        return context(&from.plain(), &to.plain());
+    }
     if let (Some(from), Some(to)) = (number_rank(from), number_rank(to)) {
         return Some(if from <= to { Context::Implicit } else { Context::Assignment });
     }
@@ -71,6 +74,9 @@ pub fn cast(array: &ArrayRef, to: &SqlType, context: Context, zone: Zone) -> Res
     }
     if array.is_empty() || array.data_type().is_null() {
         return Ok(arrow::array::new_null_array(&to.arrow(), array.len()));
+    }
+    if to.catalog_type().is_some() {
+        return cast(array, &to.plain(), context, zone);
     }
     let from = SqlType::from_arrow(array.data_type())?;
     let strict = CastOptions { safe: false, ..CastOptions::default() };

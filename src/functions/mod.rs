@@ -7,10 +7,12 @@ pub mod aggregates;
 pub mod array;
 pub mod call;
 pub mod cast;
+pub mod catalog;
 pub mod comparison;
 pub mod datetime;
 mod float;
 mod function;
+pub mod identifier;
 mod integer;
 pub mod interval;
 pub mod json;
@@ -38,9 +40,11 @@ static OVERLOADS: LazyLock<HashMap<&'static str, Vec<Overload>>> = LazyLock::new
     let all = [
         aggregates::overloads(),
         array::overloads(),
+        catalog::overloads(),
         comparison::overloads(),
         datetime::overloads(),
         float::overloads(),
+        identifier::overloads(),
         integer::overloads(),
         interval::overloads(),
         json::overloads(),

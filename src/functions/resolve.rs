@@ -33,6 +33,7 @@ fn category(sql_type: &SqlType) -> Category {
         Date | Time | Timestamp | TimestampTz => Category::DateTime,
         Interval => Category::Timespan,
         Array(_) => Category::Array,
+        Catalog(_) => category(&sql_type.plain()),
         Bytea | Uuid | Json | Jsonb => Category::Other,
     }
 }

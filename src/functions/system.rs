@@ -1,6 +1,8 @@
 //! Casts as functions, and the functions that tell about the server, the session and the statement.
 
-use arrow::array::{ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::Int64Type;
 
 use super::cast::{Context, cast};
@@ -16,6 +18,7 @@ pub const TRY_CAST: &str = "TRY_CAST";
 pub const SLEEP: &str = "pg_sleep";
 /// The setting that `pg_backend_pid` reads.
 pub const PROCESS_ID: &str = "weir.process_id";
+pub const SET_CONFIG: &str = "set_config";
 /// The names of the function that gives the time.
 pub const NOW: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
 /// Gives a subquery's value, from that and the number of its rows.
@@ -52,6 +55,17 @@ fn setting(call: &Call<'_>, name: &str, missing_ok: bool) -> Result<Option<Strin
     }
 }
 
+/// It is given one row.
+fn set_config(call: &Call<'_>) -> Result<ArrayRef> {
+    let Some(configure) = call.environment.and_then(|it| it.configure.as_ref()) else {
+        return Err(Error::unsupported("set_config in this place", "Call it in a SELECT without FROM, or use SET."));
+    };
+    let [name, value] = [0, 1].map(|index| call.arguments[index].array.as_string_view().iter().next().flatten());
+    let name = name.ok_or_else(|| Error::new(SqlState::NULL_VALUE_NOT_ALLOWED, "SET requires parameter name"))?;
+    let is_local = call.arguments[2].array.as_boolean().true_count() > 0;
+    Ok(Arc::new(StringViewArray::from(vec![configure(name, value, is_local)?])))
+}
+
 fn text(name: &'static str, value: fn(&Environment) -> &str) -> Overload {
     Overload::nullary(name, SqlType::Text, move |call| call.map(|()| call.environment().map(value))).stable()
 }
@@ -66,7 +80,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new(ONLY_ROW, [Parameter::Any, BigInt.into()], Returns::Derived(|types| types[0].clone()), only_row),
         Overload::new(ROW_COUNT, [BigInt, Text], BigInt, |call| call.map(|(rows, clause)| row_count(rows, clause))),
         text("version", |_| concat!("PostgreSQL 15.0 (Weir ", env!("CARGO_PKG_VERSION"), ")")),
-        text("current_schema", |_| "public"),
+        Overload::new(SET_CONFIG, [Text, Text, Boolean], Text, set_config).volatile(),
         Overload::new("current_setting", [Text], Text, |call| call.map(|name| setting(call, name, false))).stable(),
         Overload::new("current_setting", [Text, Boolean], Text, |call| call.map(|(name, ok)| setting(call, name, ok)))
             .stable(),

@@ -214,21 +214,7 @@ fn concat(call: &Call<'_>, separated: bool) -> Result<ArrayRef> {
 }
 
 fn quote_identifier(name: &str, out: &mut Vec<u8>) -> Result<bool> {
-    const RESERVED: &str = "\
-        all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both \
-        case cast char character check coalesce collate collation column concurrently constraint create cross \
-        current_catalog current_date current_role current_schema current_time current_timestamp current_user dec \
-        decimal default deferrable desc distinct do else end except exists extract false fetch float for foreign \
-        freeze from full grant greatest group grouping having ilike in initially inner inout int integer intersect \
-        interval into is isnull join lateral leading least left like limit localtime localtimestamp national natural \
-        nchar none normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay \
-        placing position precision primary real references returning right row select session_user setof similar \
-        smallint some substring symmetric table tablesample then time timestamp to trailing treat trim true union \
-        unique user using values varchar variadic verbose when where window with";
-    let plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        && !RESERVED.split(' ').any(|word| word == name);
-    if plain { append(out, &[name]) } else { append(out, &["\"", &name.replace('"', "\"\""), "\""]) }
+    append(out, &[&*super::identifier::quoted(name)])
 }
 
 fn quote_literal(text: &str, out: &mut Vec<u8>) -> Result<bool> {

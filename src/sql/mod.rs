@@ -19,6 +19,7 @@ pub mod lower;
 mod mapping;
 mod namespace;
 mod parser;
+pub mod pg_catalog;
 pub mod quality;
 pub mod query;
 pub mod removal;

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast;
 use parking_lot::Mutex;
 
 use super::parser::parse_query;
+use super::pg_catalog::{Builtin, INFORMATION_SCHEMA, PG_CATALOG};
 use super::query::{self, Bound, HIDDEN, Relations};
 use super::statement::Name;
 use crate::catalog::{
@@ -35,6 +36,8 @@ pub struct Namespace {
 pub enum Scanned {
     Stored(Arc<Definition>),
     System(SystemRelation),
+    /// Of `pg_catalog` or `information_schema`.
+    Builtin(&'static Builtin),
 }
 
 struct Source {
@@ -114,12 +117,19 @@ impl Namespace {
 
     /// A relation that has a definition, which a system relation does not.
     pub fn get(&self, name: &Name) -> Result<&Arc<Definition>> {
-        if name.schema.as_deref() == Some(SYSTEM_SCHEMA) && system_relation(&name.name).is_some() {
-            let what = format!("this use of the system relation {SYSTEM_SCHEMA}.{}", name.name);
-            return Err(Error::unsupported(what, "Read it with an ordinary SELECT.").at(name.span));
-        }
-        self.find(name.schema.as_deref(), &name.name)
-            .ok_or_else(|| self.missing(name.schema.as_deref(), &name.name).at(name.span))
+        let schema = name.schema.as_deref();
+        self.find(schema, &name.name).ok_or_else(|| {
+            let is_system = schema == Some(SYSTEM_SCHEMA) && system_relation(&name.name).is_some();
+            let builtin = Builtin::find(schema.unwrap_or(PG_CATALOG), &name.name);
+            match builtin.map(|it| it.schema).or(is_system.then_some(SYSTEM_SCHEMA)) {
+                Some(schema) => {
+                    let what = format!("this use of the system relation {schema}.{}", name.name);
+                    Error::unsupported(what, "Read it with an ordinary SELECT.")
+                }
+                None => self.missing(schema, &name.name),
+            }
+            .at(name.span)
+        })
     }
 
     pub fn get_kind(&self, kind: ObjectKind, name: &Name) -> Result<&Arc<Definition>> {
@@ -137,10 +147,9 @@ impl Namespace {
         let first_usable = || self.search_path.iter().find(|schema| self.catalog.has_schema(schema));
         match name.schema.as_ref().or_else(first_usable) {
             Some(schema) if self.catalog.has_schema(schema) => Ok((schema.clone(), name.name.clone())),
-            Some(schema) if schema == SYSTEM_SCHEMA => Err(Error::new(
-                SqlState::INSUFFICIENT_PRIVILEGE,
-                format!("the schema \"{schema}\" is the server's own"),
-            )),
+            Some(schema) if [SYSTEM_SCHEMA, PG_CATALOG, INFORMATION_SCHEMA].contains(&schema.as_str()) => Err(
+                Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("the schema \"{schema}\" is the server's own")),
+            ),
             Some(schema) => Err(no_such_schema(schema)),
             None => Err(Error::new(SqlState::INVALID_SCHEMA_NAME, "no schema has been selected to create in")),
         }
@@ -176,6 +185,11 @@ impl Namespace {
     pub fn bind(&self, query: &ast::Query, parameters: &[Option<SqlType>]) -> Result<Bound> {
         query::bind(query, &self.resolver(), parameters, self.zone)
     }
+
+    /// For rows that go straight to a client.
+    pub fn bind_select(&self, query: &ast::Query, parameters: &[Option<SqlType>]) -> Result<Bound> {
+        query::bind_select(query, &self.resolver(), parameters, self.zone)
+    }
 }
 
 pub fn cannot_read(consumer: &Definition) -> Error {
@@ -186,6 +200,25 @@ pub fn cannot_read(consumer: &Definition) -> Error {
 
 fn system_relation(name: &str) -> Option<SystemRelation> {
     SystemRelation::ALL.iter().find(|(known, _)| *known == name).map(|(_, relation)| *relation)
+}
+
+/// A relation whose rows are those of `plan`, under these `names`.
+fn view_source<'n>(
+    plan: LogicalPlan,
+    names: impl Iterator<Item = &'n String>,
+    scanned: Option<Scanned>,
+) -> Result<Arc<dyn TableSource>> {
+    let outputs = plan.schema().columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
+    let plan = LogicalPlan::Projection(Projection::try_new(outputs.collect(), Arc::new(plan))?);
+    Ok(Arc::new(Source { schema: plan.schema().inner().clone(), scanned, plan: Some(plan) }))
+}
+
+fn builtin_source(builtin: &'static Builtin) -> Result<Arc<dyn TableSource>> {
+    let scanned = Some(Scanned::Builtin(builtin));
+    match builtin.view() {
+        Some(view) => view_source(view.plan.clone(), view.columns.iter().map(|column| &column.name), scanned),
+        None => Ok(Arc::new(Source { schema: schema_of(builtin.columns()), scanned, plan: None })),
+    }
 }
 
 /// Resolves the names of one query, and notes what they meant.
@@ -237,11 +270,7 @@ impl Resolver<'_> {
         let (fixed, expansions) = (Some(&view.bindings[..]), self.expansions.clone());
         let inner = Resolver { fixed, used: Mutex::default(), expansions, depth: self.depth + 1, ..*self };
         let plan = query::bind(&*parse_query(&view.text)?, &inner, &[], view.zone)?.plan;
-        let outputs =
-            plan.schema().columns().into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name));
-        let plan = LogicalPlan::Projection(Projection::try_new(outputs.collect(), Arc::new(plan))?);
-        let scanned = Some(Scanned::Stored(definition.clone()));
-        Ok(Arc::new(Source { schema: plan.schema().inner().clone(), scanned, plan: Some(plan) }))
+        view_source(plan, names.iter(), Some(Scanned::Stored(definition.clone())))
     }
 }
 
@@ -260,9 +289,11 @@ impl Relations for Resolver<'_> {
     }
 
     fn declared_type(&self, source: &dyn TableSource, column: usize) -> Option<SqlType> {
-        let Source { schema, scanned: Some(Scanned::Stored(definition)), .. } = (source as &dyn Any).downcast_ref()?
-        else {
-            return None;
+        let Source { schema, scanned, .. } = (source as &dyn Any).downcast_ref()?;
+        let definition = match scanned.as_ref()? {
+            Scanned::Stored(definition) => definition,
+            Scanned::Builtin(builtin) => return Some(builtin.columns()[column].sql_type.clone()),
+            Scanned::System(_) => return None,
         };
         let is_stored = !schema.field(column).metadata().contains_key(HIDDEN);
         is_stored.then(|| definition.columns[column].column.sql_type.clone())
@@ -276,9 +307,17 @@ impl Relations for Resolver<'_> {
             None => self.namespace.find(schema, name),
         };
         let Some(definition) = definition else {
-            let searched = || fixed.is_some() || search_path.iter().any(|schema| schema == SYSTEM_SCHEMA);
-            let system =
-                system_relation(name).filter(|_| schema.map_or_else(searched, |schema| schema == SYSTEM_SCHEMA));
+            let is_searched = |own: &str| match schema {
+                Some(schema) => schema == own,
+                None => own == PG_CATALOG || fixed.is_some() || search_path.iter().any(|schema| schema == own),
+            };
+            // A view's bindings would not tell weir.views from information_schema.views.
+            let is_clear = schema.is_some() || system_relation(name).is_none();
+            let mut builtins = [PG_CATALOG, INFORMATION_SCHEMA].into_iter().filter(|own| is_clear && is_searched(own));
+            if let Some(builtin) = builtins.find_map(|own| Builtin::find(own, name)) {
+                return builtin_source(builtin);
+            }
+            let system = system_relation(name).filter(|_| is_searched(SYSTEM_SCHEMA));
             let system = system.ok_or_else(|| self.namespace.missing(schema, name))?;
             return Ok(Arc::new(Source {
                 schema: schema_of(&system.columns()),

@@ -24,6 +24,8 @@ use crate::plan::{Field, Scalar, ScalarOperation};
 pub struct Select {
     pub bound: Bound,
     pub direct: Option<(Option<Lookup>, Arc<Direct>)>,
+    /// It calls `set_config`.
+    pub configures: bool,
 }
 
 /// A filter and a projection over rows that are in hand. Its input is the parameters, then `fields` of the rows.
@@ -100,6 +102,7 @@ pub fn lookup_for(plan: &LogicalPlan) -> Option<Lookup> {
 
 impl Select {
     pub fn new(bound: Bound) -> Self {
+        let mut configures = false;
         let direct = Flat::new(&bound).and_then(|mut flat| {
             let lookup = match &flat.scans[..] {
                 [] => None,
@@ -112,11 +115,15 @@ impl Select {
             if is_for_one_row && lookup.as_ref().is_some_and(|lookup| !lookup.finds_one_row()) {
                 return None;
             }
-            let sleeps = |node: &Scalar| matches!(node, Scalar::Apply(ScalarOperation::Function { name, .. }, _) if name == system::SLEEP);
-            let is_instant = !flat.mapping.scalars().flat_map(Scalar::nodes).any(sleeps);
+            let calls = |function: &str| {
+                let is_call = |node: &Scalar| matches!(node, Scalar::Apply(ScalarOperation::Function { name, .. }, _) if name == function);
+                flat.mapping.scalars().flat_map(Scalar::nodes).any(is_call)
+            };
+            let is_instant = !calls(system::SLEEP);
+            configures = calls(system::SET_CONFIG);
             Some((lookup, Arc::new(Direct::new(&flat, &bound).filter(|_| is_instant)?)))
         });
-        Self { bound, direct }
+        Self { bound, direct, configures }
     }
 }
 

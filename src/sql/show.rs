@@ -49,11 +49,7 @@ fn create_object(definition: &Definition, catalog: &Catalog) -> Result<String> {
     let names = |columns: &[usize]| columns.iter().map(name_of).collect::<Vec<_>>().join(", ");
 
     if let Some(query) = definition.query() {
-        let emit = match definition.materialized().map(super::define::emit_of).unwrap_or_default() {
-            Emit::Changes => String::new(),
-            Emit::OnWindowClose => "\nEMIT ON WINDOW CLOSE".into(),
-            Emit::Every(every_us) => format!("\nEMIT CHANGES EVERY INTERVAL '{}'", display_span(every_us)),
-        };
+        let emit = emit_clause(definition);
         if let Some(consumer) = definition.consumer() {
             let word = if consumer.destination.is_some() { "FROM" } else { "ON" };
             return Ok(
@@ -91,6 +87,19 @@ fn column(StoredColumn { column, precision, not_null, default, generated, sequen
     text.extend(default.iter().map(|default| format!(" DEFAULT {}", default.text)));
     text.extend(generated.iter().map(|generated| format!(" GENERATED ALWAYS AS ({}) STORED", generated.text)));
     text + if *not_null { " NOT NULL" } else { "" }
+}
+
+fn emit_clause(definition: &Definition) -> String {
+    match definition.materialized().map(super::define::emit_of).unwrap_or_default() {
+        Emit::Changes => String::new(),
+        Emit::OnWindowClose => "\nEMIT ON WINDOW CLOSE".into(),
+        Emit::Every(every_us) => format!("\nEMIT CHANGES EVERY INTERVAL '{}'", display_span(every_us)),
+    }
+}
+
+/// The query of a view, or the body of a function.
+pub fn query_text(definition: &Definition, catalog: &Catalog) -> Result<Option<String>> {
+    definition.query().map(|query| Ok(current_text(query, catalog)? + &emit_clause(definition))).transpose()
 }
 
 /// The query as it was typed, unless its names would now mean something else.

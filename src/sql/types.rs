@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::ast::{
     ArrayElemTypeDef, CharacterLength, DataType, ExactNumberInfo, Ident, ObjectName, Spanned, TimezoneInfo,
 };
 
-use crate::data::SqlType;
+use crate::data::{CatalogType, SqlType};
 use crate::error::{Error, Result, SqlState};
 
 const LENGTH_MAX: u64 = 10_485_760;
@@ -45,6 +45,25 @@ pub fn type_and_precision(data_type: &DataType) -> Result<(SqlType, Option<u8>)>
         _ => return Ok((sql_type(data_type)?, None)),
     };
     Ok((sql_type(&plain)?, (decimals < 6).then_some(decimals as u8)))
+}
+
+/// As [`type_and_precision`], for a cast, which may also be to one of the catalog's types.
+pub fn cast_type(data_type: &DataType) -> Result<(SqlType, Option<u8>)> {
+    let of_element = |data_type: &DataType| match data_type {
+        DataType::Regclass => Some(CatalogType::RegClass),
+        DataType::Custom(name, modifiers) if modifiers.is_empty() => {
+            CatalogType::named(&builtin_name(name)).filter(|kind| *kind != CatalogType::Record)
+        }
+        _ => None,
+    };
+    let own = match data_type {
+        DataType::Array(ArrayElemTypeDef::SquareBracket(element, _)) => {
+            let kind = of_element(element).filter(|kind| !kind.is_vector());
+            kind.map(|kind| SqlType::Array(Box::new(SqlType::Catalog(kind))))
+        }
+        other => of_element(other).map(SqlType::Catalog),
+    };
+    own.map_or_else(|| type_and_precision(data_type), |sql_type| Ok((sql_type, None)))
 }
 
 pub fn sql_type(data_type: &DataType) -> Result<SqlType> {
@@ -162,6 +181,7 @@ pub fn catalog_name(sql_type: &SqlType) -> &'static str {
         SqlType::Json => "json",
         SqlType::Jsonb => "jsonb",
         SqlType::Array(element) => catalog_name(element),
+        SqlType::Catalog(kind) => kind.name(),
     }
 }
 

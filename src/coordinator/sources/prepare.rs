@@ -92,6 +92,8 @@ impl Preparer {
             user,
             database,
             settings: Arc::new(|_| None),
+            objects: None,
+            configure: None,
         })
     }
 

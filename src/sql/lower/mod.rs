@@ -178,7 +178,7 @@ impl Lowering<'_> {
             LogicalPlan::TableScan(scan) => {
                 let Some(Scanned::Stored(definition)) = Scanned::of(scan) else {
                     return Err(Error::unsupported(
-                        "a system relation in a continuous query",
+                        format!("the system relation {} in a continuous query", scan.table_name),
                         "Read it with an ordinary SELECT.",
                     ));
                 };

@@ -81,11 +81,12 @@ pub struct Aggregation {
 impl Aggregation {
     /// An array of the values in this `order`, and then in their own.
     pub fn of_array(value: Typed, mut order: Vec<SortExpr>) -> Self {
+        let declared = value.declared_type();
         order.push(value.expr.clone().sort(true, false));
         let (arguments, sql_type) = (vec![pack(value.expr, &order)], SqlType::Array(Box::new(SqlType::Bytea)));
         let function =
             AggregateFunction::new_udf(AGGREGATES[COLLECT].clone(), arguments, false, None, Vec::new(), None);
-        Self { function, layout: sql_type.arrow(), sql_type, separator: None, packed: Some(value.sql_type) }
+        Self { function, layout: sql_type.arrow(), sql_type, separator: None, packed: Some(declared) }
     }
 
     /// `first_value`, `last_value` or `nth_value`, of rows in this `order`.
@@ -208,7 +209,7 @@ impl Binder<'_> {
                 SqlType::Array(_) => (packed::UNPACK_EACH, SqlType::Array(Box::new(element))),
                 _ => (packed::UNPACK, element),
             };
-            let unpack = Function::new(&functions::overloads(name)[0], sql_type.clone(), Zone::UTC);
+            let unpack = Function::new(&functions::overloads(name)[0], sql_type.plain(), Zone::UTC);
             result = Typed::new(unpack.taking(vec![result.sql_type]).call(vec![result.expr]), sql_type);
         }
         if aggregation.function.params.distinct && result.holds_jsonb() {
@@ -358,7 +359,7 @@ impl Binder<'_> {
         if let Some(keys) = keys {
             // Packing copies the value, which a nest of subqueries would make exponential.
             self.copy(&value)?;
-            packed = Some(value.sql_type).filter(|_| call.name != "percentile_cont");
+            packed = Some(value.declared_type()).filter(|_| call.name != "percentile_cont");
             value = Typed::new(pack(value.expr, &keys), SqlType::Bytea);
         }
 

@@ -267,13 +267,13 @@ impl<'a> Binder<'a> {
     pub fn project(&mut self, input: LogicalPlan, outputs: Vec<(String, Typed)>) -> Result<Rows> {
         let (mut exprs, mut columns, mut used) = (Vec::new(), Vec::new(), HashSet::new());
         for (name, value) in outputs {
-            let is_first = used.insert(name.clone());
+            let (is_first, sql_type) = (used.insert(name.clone()), value.declared_type());
             exprs.push(match value.expr {
                 Expr::Column(column) if is_first && column.name == name => Expr::Column(column),
                 expr if is_first && !self.in_subquery => expr.alias(&name),
                 expr => expr.alias(self.fresh(&name)),
             });
-            columns.push(Column::new(name, value.sql_type));
+            columns.push(Column::new(name, sql_type));
         }
         Ok(Rows::new(project(input, exprs)?, columns))
     }

@@ -204,6 +204,7 @@ impl Binder<'_> {
                 self.settle(arguments.remove(0))?;
                 Ok(Typed::text(name))
             }
+            ("array_lower" | "array_upper", 2) => self.array_bound(name, arguments),
             ("age", 1) => {
                 arguments.insert(0, self.now_as(&SqlType::Date)?);
                 self.call(name, arguments)

@@ -15,7 +15,8 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinType, ScalarValue};
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, Join, Limit, LogicalPlan, Operator, Window, binary_expr, when,
+    Aggregate, Distinct, Expr, Join, Limit, LogicalPlan, LogicalPlanBuilder, Operator, RecursiveQuery, Window,
+    binary_expr, when,
 };
 use indexmap::IndexSet;
 use recursive::recursive;
@@ -29,6 +30,7 @@ use super::grouping::union_all;
 use super::pushdown::own_conditions;
 use super::sequence::Sequence;
 use super::series::append;
+use super::set::work_table;
 use super::ties;
 use crate::data::SqlType;
 use crate::error::{Error, Result};
@@ -45,6 +47,7 @@ pub struct Key {
 }
 
 /// A plan with its own columns under their own names, and keys for some of the parameters, by their numbers.
+#[derive(Clone)]
 pub struct Keyed {
     pub plan: LogicalPlan,
     pub keys: BTreeMap<usize, Key>,
@@ -56,6 +59,8 @@ pub struct Domain<'b, 'a> {
     parameters: IndexSet<Expr>,
     /// No row may be computed for values outside the domain.
     is_exact: bool,
+    /// Within the steps of recursions: each one's name, and the rows of its last round.
+    feedback: Vec<(String, Keyed)>,
 }
 
 pub fn is_reference(expr: &Expr, outer: &DFSchema) -> bool {
@@ -144,12 +149,13 @@ impl Keyed {
 
 impl<'b, 'a> Domain<'b, 'a> {
     pub fn new(binder: &'b mut Binder<'a>, outer: &'b LogicalPlan, subquery: &LogicalPlan) -> Result<Self> {
-        let mut domain = Self { binder, outer, parameters: IndexSet::new(), is_exact: false };
+        let mut domain = Self { binder, outer, parameters: IndexSet::new(), is_exact: false, feedback: Vec::new() };
         subquery.apply(|node| {
             if !depends_on(node, outer.schema()) {
                 return Ok(TreeNodeRecursion::Jump);
             }
-            domain.is_exact |= node_has(node, may_raise);
+            // A recursion may not end for values that no outer row has.
+            domain.is_exact |= node_has(node, may_raise) || matches!(node, LogicalPlan::RecursiveQuery(_));
             domain.used(&node.expressions())?;
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -244,7 +250,10 @@ impl<'b, 'a> Domain<'b, 'a> {
 
     #[recursive]
     pub fn keyed(&mut self, plan: &LogicalPlan) -> Result<Keyed> {
-        if !depends_on(plan, self.outer.schema()) {
+        if let Some(rows) = self.fed_back(plan) {
+            return Ok(rows.clone());
+        }
+        if !depends_on(plan, self.outer.schema()) && !plan.exists(|node| Ok(self.fed_back(node).is_some()))? {
             return Ok(Keyed { plan: plan.clone(), keys: BTreeMap::new() });
         }
         match plan {
@@ -281,6 +290,7 @@ impl<'b, 'a> Domain<'b, 'a> {
             LogicalPlan::Sort(it) if it.fetch.is_none() => self.keyed(&it.input),
             LogicalPlan::Limit(it) => self.limit(it),
             LogicalPlan::Join(it) => self.join(it),
+            LogicalPlan::RecursiveQuery(it) => self.recursion(it),
             LogicalPlan::Union(it) => self.union(&it.inputs, &it.schema),
             LogicalPlan::Extension(it) if it.node.as_any().is::<super::Recognizing>() => {
                 Err(Error::unsupported("an outer query's column before MATCH_RECOGNIZE", "PARTITION BY it, and join."))
@@ -303,6 +313,36 @@ impl<'b, 'a> Domain<'b, 'a> {
             }
             _ => Err(Error::unsupported("an outer query's column in this place", "Join to the outer query instead.")),
         }
+    }
+
+    fn fed_back(&self, node: &LogicalPlan) -> Option<&Keyed> {
+        let LogicalPlan::TableScan(scan) = node else { return None };
+        self.feedback.iter().find(|(name, _)| name == scan.table_name.table()).map(|(_, rows)| rows)
+    }
+
+    /// One recursion for all the outer rows, in which each row hands its keys on to those that come of it.
+    fn recursion(&mut self, query: &RecursiveQuery) -> Result<Keyed> {
+        let all = BTreeSet::from_iter(0..self.parameters.len());
+        let names: Vec<String> = all.iter().map(|_| self.binder.fresh("key")).collect();
+        let keys =
+            BTreeMap::from_iter(names.iter().map(|name| Key { column: named(name), is_strict: false }).enumerate());
+        let term = |domain: &mut Self, term: &LogicalPlan| {
+            let keyed = domain.keyed(term).and_then(|keyed| domain.widen(keyed, &all))?;
+            let keys = keyed.columns().into_iter().zip(&names).map(|(key, name)| key.alias(name));
+            project(keyed.plan, columns_of(term).into_iter().chain(keys).collect())
+        };
+        let start = term(self, &query.static_term)?;
+
+        let scan = work_table(&query.name, start.schema())?;
+        let mut own = columns_of(&scan);
+        let renamed_keys =
+            own.split_off(own.len() - names.len()).into_iter().zip(&names).map(|(key, name)| key.alias(name));
+        let plan = project(scan, own.into_iter().chain(renamed_keys).collect())?;
+        self.feedback.push((query.name.clone(), Keyed { plan, keys: keys.clone() }));
+        let step = term(self, &query.recursive_term)?;
+        self.feedback.pop();
+        let recursion = LogicalPlanBuilder::from(start).to_recursive_query(query.name.clone(), step, query.is_distinct);
+        Ok(Keyed { plan: recursion?.build()?, keys })
     }
 
     /// The groups that have rows.

@@ -14,10 +14,10 @@ use super::literal::string;
 use super::naming::{start, trim_function, unnested};
 use super::precedence;
 use super::typed::{Typed, Untyped};
-use crate::data::{SqlType, clip};
+use crate::data::{CatalogType, SqlType, clip};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::array::CONSTRUCTOR;
-use crate::sql::types::{builtin_name, fold, type_and_precision};
+use crate::sql::types::{builtin_name, cast_type, fold};
 
 impl Binder<'_> {
     #[recursive]
@@ -61,14 +61,14 @@ impl Binder<'_> {
             E::Value(value) => self.literal(&value.value),
             E::TypedString(literal) => {
                 let value = self.literal(&literal.value.value)?;
-                let (sql_type, decimals) = type_and_precision(&literal.data_type)?;
+                let (sql_type, decimals) = cast_type(&literal.data_type)?;
                 let value = self.cast(value, &sql_type, false)?;
                 self.with_precision(value, decimals)
             }
             E::Interval(interval) => self.interval(interval),
             E::Array(array) if array.named => self.array(&array.elem, None),
             E::Cast { kind, expr, data_type, array: false, format: None } if *kind != CastKind::SafeCast => {
-                let (sql_type, decimals) = type_and_precision(data_type)?;
+                let (sql_type, decimals) = cast_type(data_type)?;
                 let value = self.written_cast(expr, &sql_type, *kind == CastKind::TryCast)?;
                 self.with_precision(value, decimals)
             }
@@ -224,21 +224,26 @@ impl Binder<'_> {
                     self.call("->", vec![value, index])?
                 }
                 (AccessExpr::Subscript(Subscript::Index { index }), SqlType::Array(_)) => {
-                    let index = self.subscript(Some(index), 1)?;
+                    let index = self.subscript(&value, Some(index), 1)?;
                     self.call("[]", vec![value, index])?
                 }
                 (
                     AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }),
                     SqlType::Array(_),
                 ) => {
-                    let low = self.subscript(lower_bound.as_ref(), 1)?;
-                    let high = self.subscript(upper_bound.as_ref(), i32::MAX)?;
+                    let low = self.subscript(&value, lower_bound.as_ref(), 1)?;
+                    let high = self.subscript(&value, upper_bound.as_ref(), i32::MAX)?;
                     self.call("[:]", vec![value, low, high])?
                 }
                 (AccessExpr::Subscript(_), _) => {
                     let name = value.type_name();
                     let message = format!("cannot subscript type {name} because it does not support subscripting");
                     return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
+                }
+                (AccessExpr::Dot(ast::Expr::Identifier(field)), _)
+                    if value.catalog_type() == Some(CatalogType::Record) =>
+                {
+                    self.expanded_field(value, &fold(field))?
                 }
                 (AccessExpr::Dot(field), _) => {
                     let name = value.type_name();
@@ -251,9 +256,12 @@ impl Binder<'_> {
         Ok(value)
     }
 
-    fn subscript(&mut self, index: Option<&ast::Expr>, default: i32) -> Result<Typed> {
-        let index = index.map_or(Ok(Typed::integer(default)), |index| self.expr(index))?;
-        Ok(Typed::new(self.require(index, &SqlType::Integer, "a subscript")?, SqlType::Integer))
+    /// As one that starts from 1, which that of a vector does not.
+    fn subscript(&mut self, array: &Typed, index: Option<&ast::Expr>, default: i32) -> Result<Typed> {
+        let Some(index) = index else { return Ok(Typed::integer(default)) };
+        let index = self.expr(index)?;
+        let index = Typed::new(self.require(index, &SqlType::Integer, "a subscript")?, SqlType::Integer);
+        if array.is_vector() { self.call("+", vec![index, Typed::integer(1)]) } else { Ok(index) }
     }
 
     fn case(
@@ -275,7 +283,7 @@ impl Binder<'_> {
         let mut results = self.exprs(otherwise)?;
         results.extend(self.exprs(branches.iter().map(|branch| &branch.result))?);
         let results = self.unify(results, "CASE")?;
-        let sql_type = results[0].sql_type.clone();
+        let sql_type = results[0].declared_type();
         let mut results = results.into_iter().map(|result| Box::new(result.expr));
         let otherwise = if otherwise.is_some() { results.next() } else { Some(Box::new(null(&sql_type)?)) };
         Ok(Typed::new(

@@ -14,6 +14,7 @@ use super::scope::Field;
 use super::{HIDDEN, window_call};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
+use crate::sql::pg_catalog::{Builtin, PG_CATALOG};
 use crate::sql::types::{builtin_name, fold, fold_name};
 
 /// Something in FROM, and the names that it brings into scope.
@@ -71,14 +72,19 @@ pub struct TableCall<'e> {
     pub alias: Option<&'e ast::TableAlias>,
 }
 
-/// The call that `factor` is, unless it is something else or a window.
+/// The built-in relation that stands for a call of `function` without arguments.
+fn stands_in(function: &str) -> Option<&'static Builtin> {
+    Builtin::find(PG_CATALOG, &format!("{function}()"))
+}
+
+/// The call that `factor` is, unless it is something else, a window or a built-in relation.
 fn table_call(factor: &TableFactor) -> Result<Option<TableCall<'_>>> {
     let (name, arguments, with_ordinality, alias) = match factor {
         TableFactor::Table {
             name, args: Some(ast::TableFunctionArgs { args, .. }), with_ordinality, alias, ..
         }
         | TableFactor::Function { name, args, with_ordinality, alias, .. } => match builtin_name(name) {
-            name if window_call::exists(&name) => return Ok(None),
+            name if window_call::exists(&name) || (args.is_empty() && stands_in(&name).is_some()) => return Ok(None),
             name => (name, positional(args)?, with_ordinality, alias),
         },
         TableFactor::UNNEST { array_exprs, with_offset: false, with_ordinality, alias, .. } => {
@@ -299,7 +305,7 @@ impl Binder<'_> {
             fields.push(Field {
                 table: None,
                 name,
-                sql_type: value.sql_type,
+                sql_type: value.declared_type(),
                 expr: value.expr,
                 hidden: false,
                 merged: false,
@@ -319,6 +325,11 @@ impl Binder<'_> {
         match factor {
             TableFactor::Table { name, alias, args: None, .. } => {
                 self.relation(&fold_name(name)).map_err(|error| error.at(name.span()))?.with_alias(alias.as_ref())
+            }
+            TableFactor::Table { name, alias, with_ordinality: false, .. }
+                if let Some(builtin) = stands_in(&builtin_name(name)) =>
+            {
+                self.relation(&[PG_CATALOG, builtin.name].map(String::from))?.with_alias(alias.as_ref())
             }
             TableFactor::Table { name, alias, args: Some(arguments), with_ordinality: false, .. } => {
                 self.windows(name, &arguments.args)?.with_alias(alias.as_ref())

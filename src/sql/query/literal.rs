@@ -9,6 +9,7 @@ use datafusion::logical_expr::expr::Placeholder;
 use datafusion::sql::sqlparser::ast::{self, DateTimeField, Value};
 
 use super::binder::{Binder, null, syntax};
+use super::catalog_types::has_own_text;
 use super::typed::{Typed, Untyped};
 use crate::data::{SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
@@ -97,6 +98,9 @@ impl Binder<'_> {
     /// Gives an untyped value the type `wanted`, save that a number keeps its decimals and text its length.
     pub fn adopt(&mut self, value: Typed, wanted: &SqlType) -> Result<Typed> {
         let Some(untyped) = &value.untyped else { return Ok(value) };
+        if has_own_text(wanted) && !matches!(untyped, Untyped::Literal(None)) {
+            return self.settle(value).and_then(|text| self.cast_catalog(text, wanted, false));
+        }
         let loose = match wanted {
             SqlType::Numeric { scale: 11.., .. } => wanted.clone(),
             SqlType::Array(element) if matches!(**element, SqlType::Numeric { scale: 11.., .. }) => wanted.clone(),

@@ -13,6 +13,7 @@
 mod aggregate;
 mod binder;
 mod call;
+mod catalog_types;
 mod conjuncts;
 mod counting;
 mod decorrelate;
@@ -85,7 +86,7 @@ pub const HIDDEN: &str = "weir.hidden";
 pub trait Relations: Send + Sync {
     fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>>;
 
-    /// The type of a source's column, where it is known better than its Arrow type tells: a `varchar`.
+    /// The type of a source's column, where it is known better than its Arrow type tells: a `varchar`, or an `oid`.
     fn declared_type(&self, _source: &dyn TableSource, _column: usize) -> Option<SqlType> {
         None
     }
@@ -118,7 +119,19 @@ pub fn bind(
     zone: Zone,
 ) -> Result<Bound> {
     let mut binder = Binder::new(Some(relations), parameters, zone);
-    let rows = binder.query(query)?;
+    let rows = binder.query(query).and_then(|rows| binder.result(rows, false))?;
+    binder.finish(rows)
+}
+
+/// As [`bind`], for rows that go straight to a client: their columns may have the catalog's own types.
+pub fn bind_select(
+    query: &ast::Query,
+    relations: &dyn Relations,
+    parameters: &[Option<SqlType>],
+    zone: Zone,
+) -> Result<Bound> {
+    let mut binder = Binder::new(Some(relations), parameters, zone);
+    let rows = binder.query(query).and_then(|rows| binder.result(rows, true))?;
     binder.finish(rows)
 }
 

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use crate::sql::types::{catalog_name, fold, fold_name, type_and_precision};
+use crate::sql::types::{cast_type, catalog_name, fold, fold_name};
 
 /// The name that PostgreSQL gives to an output without an alias.
 pub fn column_name(expr: &Expr) -> String {
@@ -47,7 +47,7 @@ fn own_name(mut expr: &Expr) -> Option<String> {
 }
 
 fn weak_name(expr: &Expr) -> Option<&'static str> {
-    let type_name = |data_type| type_and_precision(data_type).ok().map(|(sql_type, _)| catalog_name(&sql_type));
+    let type_name = |data_type| cast_type(data_type).ok().map(|(sql_type, _)| catalog_name(&sql_type));
     match unnested(expr) {
         Expr::Cast { data_type, .. } => type_name(data_type),
         Expr::TypedString(literal) => type_name(&literal.data_type),

@@ -271,6 +271,10 @@ impl Binder<'_> {
         if crate::functions::overloads(&name).is_empty() {
             return Err(Error::unsupported(name, "ANY and ALL take a comparison, LIKE or ILIKE."));
         }
+        let array = match &value.declared {
+            Some(element) if !value.is_vector() => self.adopt(array, &SqlType::Array(Box::new(element.clone())))?,
+            _ => array,
+        };
         let element = match array.known_type() {
             Some(SqlType::Array(element)) => Typed::new(array.expr.clone(), (**element).clone()),
             Some(_) => {

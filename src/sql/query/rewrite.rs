@@ -10,10 +10,12 @@ use datafusion::common::{DFSchema, JoinType, ScalarValue};
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, SkipType, Volatility, lit};
 
 use super::binder::{columns_of, project};
+use super::domain::renamed;
 use super::{Counting, Environment, Windowing, arrange};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::{Function, system};
 use crate::plan::Scalar;
+use crate::sql::{Scanned, pg_catalog};
 
 /// A larger constant is computed as it is needed, rather than kept in a plan.
 const FOLDED_BYTES_MAX: usize = 1 << 20;
@@ -109,6 +111,19 @@ pub fn prepare(plan: LogicalPlan, environment: &Arc<Environment>) -> Result<(Log
                 }
                 if let Some(join) = extension.node.as_any().downcast_ref::<super::TimeJoin>() {
                     return Ok(Transformed::yes(join.lower()?));
+                }
+            }
+            LogicalPlan::TableScan(scan) => {
+                if let Some(&Scanned::Builtin(table)) = Scanned::of(scan) {
+                    scan.source = pg_catalog::provider(table, environment)?;
+                }
+            }
+            // DataFusion drops a branch that is empty, and then takes the names of the next for the union's.
+            LogicalPlan::Union(union) => {
+                for input in union.inputs.iter_mut().skip(1) {
+                    let outputs = columns_of(input).into_iter().zip(union.schema.columns());
+                    *input =
+                        Arc::new(project((**input).clone(), outputs.map(|(it, name)| renamed(it, name)).collect())?);
                 }
             }
             LogicalPlan::Limit(limit) => {

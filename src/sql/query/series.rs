@@ -16,6 +16,7 @@ use super::typed::{Typed, no_match};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Function;
+use crate::functions::catalog::ANCESTORS;
 use crate::functions::json::sets;
 use crate::functions::pattern::MATCHES;
 use crate::functions::series::SERIES;
@@ -23,6 +24,8 @@ use crate::sql::types::fold;
 
 /// What the column of a series that is counted out is named after.
 const NUMBER: &str = "number";
+/// Gives each element of an array, and its number.
+const EXPAND: &str = "information_schema._pg_expandarray";
 
 /// Whether `counting` stands for a call of `generate_series`, and does not just repeat rows.
 pub fn is_series(counting: &Counting) -> bool {
@@ -34,6 +37,9 @@ pub fn is_series(counting: &Counting) -> bool {
 fn array_forms(name: &str) -> &'static [(Option<&'static str>, &'static str)] {
     match json_type(name).map_or(name, |(_, rest)| rest) {
         "generate_series" => &[(None, SERIES)],
+        "generate_subscripts" => &[(None, SERIES)],
+        EXPAND => &[(Some("x"), "unnest"), (Some("n"), SERIES)],
+        "pg_partition_ancestors" => &[(None, ANCESTORS)],
         "regexp_matches" => &[(None, MATCHES)],
         "regexp_split_to_table" => &[(None, "regexp_split_to_array")],
         "string_to_table" => &[(None, "string_to_array")],
@@ -72,7 +78,10 @@ impl TableRows<'_> {
 }
 
 fn element_type(array: &Typed) -> SqlType {
-    if let SqlType::Array(element) = &array.sql_type { (**element).clone() } else { array.sql_type.clone() }
+    match (&array.declared, &array.sql_type) {
+        (Some(SqlType::Array(element)), _) | (_, SqlType::Array(element)) => (**element).clone(),
+        (_, other) => other.clone(),
+    }
 }
 
 impl Binder<'_> {
@@ -93,8 +102,19 @@ impl Binder<'_> {
     /// The rows of a call, as an array for each column.
     fn set_as_arrays(&mut self, name: &str, arguments: &[&ast::Expr]) -> Result<Vec<Typed>> {
         let arguments = self.set_arguments(name, arguments)?;
-        if name == "unnest" {
-            return Ok(arguments);
+        match (name, &arguments[..]) {
+            ("unnest", _) => return Ok(arguments),
+            (EXPAND, [array @ Typed { sql_type: SqlType::Array(_), .. }]) => {
+                return Ok(vec![array.clone(), self.positions(&arguments)?]);
+            }
+            ("generate_subscripts", [Typed { sql_type: SqlType::Array(_), .. }, _]) => {
+                let copies = arguments.iter().map(|it| self.copy(it)).collect::<Result<_>>()?;
+                let bounds =
+                    vec![self.array_bound("array_lower", copies)?, self.array_bound("array_upper", arguments)?];
+                return Ok(vec![self.call(SERIES, bounds)?]);
+            }
+            (EXPAND | "generate_subscripts", _) => return Err(no_match(name, &arguments, false, false)),
+            _ => {}
         }
         array_forms(name).iter().map(|(_, function)| self.call_as(name, function, arguments.clone())).collect()
     }
@@ -119,13 +139,16 @@ impl Binder<'_> {
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message).with_hint("Call the function in FROM."));
         }
         let clause = Clause { name: "set-returning functions", sets: false, ..clause };
-        let Ok([array]) = <[_; 1]>::try_from(self.in_clause(clause, |binder| binder.set_as_arrays(name, arguments))?)
-        else {
-            return Err(Error::unsupported(format!("{name} in a select list"), "Call the function in FROM."));
-        };
-        let sql_type = element_type(&array);
-        let element = self.compute(|block| &mut block.sets, name, array.expr)?;
-        self.set_value(name, Typed::new(element, sql_type))
+        let mut elements = Vec::new();
+        for array in self.in_clause(clause, |binder| binder.set_as_arrays(name, arguments))? {
+            let sql_type = element_type(&array);
+            elements.push(Typed::new(self.compute(|block| &mut block.sets, name, array.expr)?, sql_type));
+        }
+        match &elements[..] {
+            [element] => self.set_value(name, element.clone()),
+            [element, number] if name == EXPAND => self.expanded_row(element.clone(), number.clone()),
+            _ => Err(Error::unsupported(format!("{name} in a select list"), "Call the function in FROM.")),
+        }
     }
 
     pub fn table_call<'e>(&mut self, call: &'e TableCall<'e>) -> Result<TableRows<'e>> {
@@ -197,7 +220,7 @@ impl Binder<'_> {
         }
         if let Some(field) = fields.first_mut() {
             let value = self.set_value(&call.name, Typed::new(field.expr.clone(), field.sql_type.clone()))?;
-            if value.sql_type != field.sql_type {
+            if value.declared_type() != field.sql_type {
                 let name = self.fresh(&field.name);
                 plan = append(plan, [value.expr.alias(&name)])?;
                 (field.expr, field.sql_type) = (super::binder::named(&name), value.sql_type);

@@ -223,7 +223,7 @@ impl Binder<'_> {
                 }
                 _ => self.unify(cells, "VALUES")?,
             };
-            columns.push(Column::new(format!("column{}", index + 1), cells[0].sql_type.clone()));
+            columns.push(Column::new(format!("column{}", index + 1), cells[0].declared_type()));
             rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell.expr));
         }
         // Only a projection can be joined to a subquery or to an outer query.
@@ -240,12 +240,15 @@ impl Binder<'_> {
     }
 
     /// `rows` with `values` for its columns, which needs a projection only if any has changed.
-    fn retype(&mut self, rows: Rows, values: Vec<Typed>) -> Result<Rows> {
+    pub fn retype(&mut self, rows: Rows, values: Vec<Typed>) -> Result<Rows> {
         let outputs: Vec<_> = rows.columns.iter().map(|column| column.name.clone()).zip(values).collect();
         if outputs.iter().any(|(_, value)| !matches!(value.expr, Expr::Column(_))) {
             return self.project(rows.plan, outputs);
         }
-        Ok(Rows::new(rows.plan, outputs.into_iter().map(|(name, value)| Column::new(name, value.sql_type)).collect()))
+        Ok(Rows::new(
+            rows.plan,
+            outputs.into_iter().map(|(name, value)| Column::new(name, value.declared_type())).collect(),
+        ))
     }
 
     /// Brings the branches of a set operation to the same types.
@@ -376,12 +379,7 @@ impl Binder<'_> {
         let start = self.project(start.plan, named)?;
 
         let table = self.qualifier(&fold(&alias.name));
-        let fields =
-            start.plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
-        let source =
-            provider_as_source(Arc::new(CteWorkTable::new(&table, Arc::new(Schema::new(fields.collect::<Vec<_>>())))));
-        let scan = LogicalPlanBuilder::scan(TableReference::bare(table.as_str()), source, None)?.build()?;
-        let rows = Rows::new(scan, start.columns.clone());
+        let rows = Rows::new(work_table(&table, start.plan.schema())?, start.columns.clone());
         self.ctes.push(Cte { name: fold(&alias.name), rows, nodes: 0, uses: 0, single_use: true });
         let volatile_calls = self.volatile_calls;
         let step = self.body(step, Typing::Deferred)?;
@@ -407,6 +405,13 @@ impl Binder<'_> {
         let plan = LogicalPlanBuilder::from(start.plan).to_recursive_query(table, step.plan, !all)?.build()?;
         Ok(Rows::new(plan, start.columns))
     }
+}
+
+/// A scan of the rows that the last round of the recursion `name` gave.
+pub fn work_table(name: &str, columns: &DFSchema) -> Result<LogicalPlan> {
+    let fields = columns.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+    let source = provider_as_source(Arc::new(CteWorkTable::new(name, Arc::new(Schema::new(Vec::from_iter(fields))))));
+    Ok(LogicalPlanBuilder::scan(TableReference::bare(name), source, None)?.build()?)
 }
 
 /// Whether a query is its body and nothing more.

@@ -140,12 +140,12 @@ impl Binder<'_> {
         let Ok([value]) = <[Typed; 1]>::try_from(rows.values()) else {
             return Err(syntax("subquery must return only one column"));
         };
-        let sql_type = value.sql_type.clone();
+        let sql_type = value.declared_type();
         if has_one_row_at_most(&rows.plan) {
             return Ok(Typed::new(Expr::ScalarSubquery(subquery(rows.plan)?), sql_type));
         }
         // The least of one value is that value. A type without an order makes the trip as text.
-        let carried = if has_extremes(&sql_type) { value } else { self.convert(value, &SqlType::Text)? };
+        let carried = if has_extremes(&value.sql_type) { value } else { self.convert(value, &SqlType::Text)? };
         let (least, count) = (self.fresh("value"), self.fresh("count"));
         let calls = vec![
             aggregate::call("min", carried.expr).alias(&least),
@@ -176,7 +176,7 @@ impl Binder<'_> {
             return Err(multidimensional());
         }
         let Sequence { plan: input, keys: order, .. } = self.sequence(&rows.plan, [&value.expr])?;
-        let empty = empty_array(&value.sql_type);
+        let empty = empty_array(&value.declared_type());
         let aggregation = Aggregation::of_array(value, order);
         let gathered = self.aggregated(input, Expr::AggregateFunction(aggregation.function.clone()))?;
         let gathered = self.aggregation_result(aggregation, gathered)?;

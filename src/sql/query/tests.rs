@@ -45,7 +45,16 @@ static EXECUTOR: LazyLock<Executor> = LazyLock::new(|| Executor::new(2, 1 << 30)
 fn environment() -> Environment {
     let settings = Arc::new(|name: &str| (name == "timezone").then(|| "UTC".to_owned()));
     let (user, database) = ("ada".to_owned(), "weir".to_owned());
-    Environment { zone: Zone::UTC, now_us: 1_704_103_200_000_000, position: 7, user, database, settings }
+    Environment {
+        zone: Zone::UTC,
+        now_us: 1_704_103_200_000_000,
+        position: 7,
+        user,
+        database,
+        settings,
+        objects: None,
+        configure: None,
+    }
 }
 
 fn parsed(sql: &str) -> Result<ast::Query> {

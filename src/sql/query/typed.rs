@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::binder::Binder;
+use super::catalog_types::{holds_text, shared_type};
 use super::rewrite::fold;
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
@@ -19,6 +20,8 @@ pub struct Typed {
     pub expr: Expr,
     /// Text, while there is no type.
     pub sql_type: SqlType,
+    /// One of the catalog's types, of which `sql_type` is the plain form.
+    pub declared: Option<SqlType>,
     pub untyped: Option<Untyped>,
     pub span: Span,
 }
@@ -31,7 +34,11 @@ pub enum Untyped {
 
 impl Typed {
     pub fn new(expr: Expr, sql_type: SqlType) -> Self {
-        Self { expr, sql_type, untyped: None, span: Span::empty() }
+        let (sql_type, declared) = match sql_type.catalog_type() {
+            Some(_) => (sql_type.plain(), Some(sql_type)),
+            None => (sql_type, None),
+        };
+        Self { expr, sql_type, declared, untyped: None, span: Span::empty() }
     }
 
     pub fn untyped(untyped: Untyped) -> Self {
@@ -60,7 +67,7 @@ impl Typed {
 
     /// The type as PostgreSQL names it in messages.
     pub fn type_name(&self) -> String {
-        self.known_type().map_or_else(|| "unknown".to_owned(), |sql_type| base(sql_type).to_string())
+        self.known_type().map_or_else(|| "unknown".to_owned(), |_| base(&self.declared_type()).to_string())
     }
 
     /// Refuses a type whose values cannot be told equal, or with `ordered`, be put in order.
@@ -142,12 +149,16 @@ impl Binder<'_> {
 
     /// Casts by the function `name`, without asking whether the cast is allowed.
     pub fn convert_by(&mut self, name: &str, value: Typed, to: &SqlType) -> Result<Typed> {
+        if to.catalog_type().is_some() {
+            let value = self.adopt(value, to).and_then(|value| self.convert_by(name, value, &to.plain()))?;
+            return Ok(Typed { declared: Some(to.clone()), ..value });
+        }
         let mut value = self.adopt(value, to)?;
         if !matches!(element_type(to), SqlType::Char(_)) {
             value = value.unpadded();
         }
         if value.sql_type == *to || (value.sql_type.arrow() == to.arrow() && !to.has_length()) {
-            return Ok(Typed { sql_type: to.clone(), ..value });
+            return Ok(Typed { sql_type: to.clone(), declared: None, ..value });
         }
         let is_zoned = [&value.sql_type, to].map(element_type).contains(&&SqlType::TimestampTz);
         let span = value.span;
@@ -163,6 +174,9 @@ impl Binder<'_> {
     pub fn cast(&mut self, value: Typed, to: &SqlType, or_null: bool) -> Result<Typed> {
         let is_literal = matches!(value.untyped, Some(Untyped::Literal(_)));
         let value = if or_null && is_literal { self.settle(value)? } else { self.adopt(value, to)? };
+        if value.declared.is_some() || to.catalog_type().is_some() {
+            return self.cast_catalog(value, to, or_null);
+        }
         if cast::context(&value.sql_type, to).is_none() {
             let message = format!("cannot cast type {} to {}", value.type_name(), base(to));
             return Err(Error::new(SqlState::CANNOT_COERCE, message));
@@ -180,6 +194,7 @@ impl Binder<'_> {
             let error = Error::new(SqlState::DATATYPE_MISMATCH, message).at(value.span);
             return Err(error.with_hint("You will need to rewrite or cast the expression."));
         }
+        let value = if holds_text(&target.sql_type) { self.shown(value)? } else { value };
         self.convert_by(system::ASSIGNMENT_CAST, value, &target.sql_type)
     }
 
@@ -195,6 +210,9 @@ impl Binder<'_> {
     /// Brings values to the type that they have in common. `mismatch` makes the error for a value that has none with
     /// the type of those before it.
     pub fn unify_or(&mut self, values: Vec<Typed>, mismatch: &dyn Fn(&SqlType, &Typed) -> Error) -> Result<Vec<Typed>> {
+        if let Some(shared) = shared_type(&values) {
+            return values.into_iter().map(|value| self.convert(value, &shared)).collect();
+        }
         let common = |values: &[Typed]| {
             let mut known = values.iter().filter(|value| value.untyped.is_none());
             let first = known.next().map_or(SqlType::Text, |value| value.sql_type.clone());
@@ -266,25 +284,27 @@ impl Binder<'_> {
             return self.call_as(written, name, adopted);
         }
 
-        let (mut exprs, mut types) = (Vec::new(), Vec::new());
+        let (mut exprs, mut types, mut declared) = (Vec::new(), Vec::new(), Vec::new());
         for (argument, target) in adopted.into_iter().zip(&targets) {
+            let passed_on = argument.declared.clone().filter(|it| !argument.is_vector() && Some(it.plain()) == *target);
             let argument = match target {
                 Some(target) => self.convert(argument, target)?,
-                None => argument,
+                None => self.shown(argument)?,
             };
+            declared.push(passed_on.unwrap_or_else(|| argument.sql_type.clone()));
             exprs.push(argument.expr);
             types.push(argument.sql_type);
         }
         let result = match &overload.returns {
             Returns::Exact(sql_type) => sql_type.clone(),
-            Returns::Derived(derive) => derive(&types),
+            Returns::Derived(derive) => derive(&declared),
             Returns::Scaled(derive) => match exprs[1] {
                 Expr::Literal(ScalarValue::Int32(constant), _) => derive(&types[0], constant),
                 _ => derive(&types[0], None),
             },
         };
         self.volatile_calls += usize::from(overload.volatility == Volatility::Volatile);
-        let function = Function::new(overload, result.clone(), self.zone).taking(types);
+        let function = Function::new(overload, result.plain(), self.zone).taking(types);
         Ok(Typed::new(fold(function.call(exprs)).data, result))
     }
 }
