@@ -14,10 +14,10 @@ const QUERY: &str = "SELECT * FROM v0 ORDER BY window_start DESC LIMIT 100";
 const PAGES: [&str; 6] = ["query", "graph", "views", "views/v0", "streams", "errors"];
 
 /// Only the first ten have traffic, so that their own work does not drown what is measured.
-fn server_with(views: usize) -> Server {
+fn server_with(views: usize, rate: usize) -> Server {
     let columns = "k int, v int, ts timestamptz, WATERMARK FOR ts AS ts";
     let server = weir_with(&format!(
-        "CREATE STREAM busy ({columns}) WITH (connector = 'generator', rate = 100, distinct = 10);
+        "CREATE STREAM busy ({columns}) WITH (connector = 'generator', rate = {rate}, distinct = 10);
          CREATE STREAM quiet ({columns})"
     ));
     let mut client = server.connect();
@@ -34,9 +34,10 @@ fn server_with(views: usize) -> Server {
 
 pub fn run(bench: &Bench) -> Vec<Row> {
     let (watch, mut rows) = (Duration::from_millis(bench.scaled(WATCH_MS) as u64), Vec::new());
-    for views in [10, bench.scaled(1000)] {
+    // At these rates each row is a commit.
+    for (views, rate) in [(10, 10), (bench.scaled(1000), 10), (10, 100)] {
         // Twins, measured at the same time.
-        let servers = [server_with(views), server_with(views)];
+        let servers = [(); 2].map(|()| server_with(views, rate));
         for page in PAGES.into_iter().filter(|page| bench.wants(page)) {
             let address = format!("http://{}/#/{page}", servers[0].http_address());
             let mut browser = node()
@@ -55,7 +56,7 @@ pub fn run(bench: &Bench) -> Vec<Row> {
             // This closes its input, upon which it checks that the page has been live, and ends.
             assert!(browser.wait().unwrap().success());
             rows.push(Row {
-                work: format!("added by the console's page `{page}`, with {views} views"),
+                work: format!("added by the console's page `{page}`, with {views} views and {rate} commits a second"),
                 unit: "% of a core",
                 weir: open - closed,
                 beside: ("the server without it", closed),
