@@ -59,6 +59,7 @@ pub fn statements() -> Vec<String> {
         format!("INSERT INTO accounts (id) SELECT * FROM generate_series(1, {ACCOUNTS})"),
     ];
     statements.extend(PERMANENT_VIEWS.map(|(name, query)| format!("CREATE MATERIALIZED VIEW {name} AS {query}")));
+    statements.push("CREATE INDEX ON items (shelf, price); CREATE INDEX ON by_shelf (n)".into());
     statements
 }
 
@@ -84,7 +85,9 @@ pub fn equalities<'a>(passing: impl Iterator<Item = &'a str>) -> Vec<(String, St
             "SELECT id, balance FROM accounts WHERE balance <> 0",
             "SELECT k, sum(amount) FROM transfers GROUP BY k HAVING sum(amount) <> 0",
         ),
-        // A look-up by key and a scan take different paths.
+        // A look-up by key or index and a scan take different paths.
+        ("SELECT * FROM items WHERE shelf IN (1, 2)", "SELECT * FROM items WHERE shelf + 0 IN (1, 2)"),
+        ("SELECT * FROM by_shelf WHERE n > 1", "SELECT * FROM by_shelf WHERE n + 0 > 1"),
         ("SELECT * FROM by_key WHERE k = 1", "SELECT * FROM by_key WHERE k + 0 = 1"),
         ("SELECT * FROM items WHERE writer = 1 AND id = 1", "SELECT * FROM items WHERE writer + 0 = 1 AND id + 0 = 1"),
     ];

@@ -22,6 +22,9 @@ pub struct Definition {
     pub kind: Kind,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub indexes: Vec<Index>,
+    /// It got a primary key or a NOT NULL that the rows in its history may break.
+    #[serde(default)]
+    pub is_tightened: bool,
     #[serde(skip)]
     shape: OnceLock<Arc<Shape>>,
 }
@@ -198,7 +201,18 @@ impl Definition {
         options: Options,
         kind: Kind,
     ) -> Self {
-        Self { id, revision: 0, schema, name, columns, options, kind, indexes: Vec::new(), shape: OnceLock::new() }
+        Self {
+            id,
+            revision: 0,
+            schema,
+            name,
+            columns,
+            options,
+            kind,
+            indexes: Vec::new(),
+            is_tightened: false,
+            shape: OnceLock::new(),
+        }
     }
 
     /// A copy to alter.
@@ -207,6 +221,7 @@ impl Definition {
         Self {
             revision: self.revision + 1,
             indexes: self.indexes.clone(),
+            is_tightened: self.is_tightened,
             ..Self::new(self.id, name, self.columns.clone(), self.options.clone(), self.kind.clone())
         }
     }

@@ -10,7 +10,7 @@ use super::define::{self, check_columns, check_retention, column_index, set_opti
 use super::formula::Formula;
 use super::keys::{ConstraintNames, add_key};
 use super::parser::{parse_query, quote_name};
-use super::statement::{AlterAction, ColumnDefinition};
+use super::statement::{AlterAction, ColumnDefinition, Rule};
 use super::{removal, sequence};
 use crate::catalog::{Catalog, Definition, Edit, Expression, Kind, ObjectKind, StoredColumn, in_order};
 use crate::data::{Zone, batch_of, display_value};
@@ -48,6 +48,7 @@ pub fn alter(
         AlterAction::AddKey(constraint) => {
             let Kind::Table { keys, .. } = &mut new.kind else { return Err(Error::internal("only a table has keys")) };
             add_key(constraint, &mut new.columns, keys, &mut ConstraintNames::of(old))?;
+            new.is_tightened |= matches!(constraint.rule, Rule::PrimaryKey(_));
         }
         AlterAction::DropColumn(column) => removal::drop_column(&mut new, column)?,
         AlterAction::DropConstraint(constraint) => removal::drop_constraint(&mut new, &constraint.name)?,
@@ -134,6 +135,7 @@ fn add_column(
         let message = format!("column \"{}\" of relation \"{}\" contains null values", column.name.text, relation.name);
         return Err(Error::new(SqlState::NOT_NULL_VIOLATION, message).with_hint("Give it a DEFAULT."));
     }
+    relation.is_tightened |= added.not_null && added.older_value.is_none();
     relation.columns.push(added);
     Ok(())
 }

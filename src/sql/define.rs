@@ -251,7 +251,10 @@ fn maintained(mut view: Definition, plan: LogicalPlan, emit: Emit, catalog: &Cat
     let (on_close, every_us) = (emit == Emit::OnWindowClose, if let Emit::Every(us) = emit { Some(us) } else { None });
     let (mut plan, mut traits) = lower(plan, &Request { columns, on_close, allowed_lateness_us })?;
     every_us.inspect(|every_us| pace(&mut plan, &mut traits, *every_us));
-    let plan = Arc::new(canonical(&plan, &|id| catalog.get(id).map(|input| input.facts()).unwrap_or_default()));
+    let always_held =
+        |input: &&Arc<Definition>| !input.is_tightened || plan.lookups().all(|(table, _)| table != input.id);
+    let plan =
+        Arc::new(canonical(&plan, &|id| catalog.get(id).filter(always_held).map(|it| it.facts()).unwrap_or_default()));
     view.kind = Kind::Materialized(Materialized {
         query,
         on_close,

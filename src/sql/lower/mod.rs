@@ -42,7 +42,9 @@ pub struct Request<'a> {
 
 /// `plan` has no parameters left.
 pub fn lower(plan: LogicalPlan, request: &Request) -> Result<(Plan, Traits)> {
-    let mut lowering = Lowering { request, closes_windows: false, eliminated: Vec::new(), recursions: Vec::new() };
+    let looked_up = join::in_time::looked_up(&plan)?;
+    let mut lowering =
+        Lowering { request, looked_up, closes_windows: false, eliminated: Vec::new(), recursions: Vec::new() };
     let unique_keys = |scan: &TableScan| match Scanned::of(scan) {
         Some(Scanned::Stored(definition)) => definition.traits().keys,
         _ => Vec::new(),
@@ -162,6 +164,8 @@ impl Tree {
 
 struct Lowering<'a> {
     request: &'a Request<'a>,
+    /// The tables whose older versions are read too.
+    looked_up: Vec<RelationId>,
     /// Some aggregate has windows and a watermark.
     closes_windows: bool,
     eliminated: Vec<String>,
@@ -183,6 +187,7 @@ impl Lowering<'_> {
                     ));
                 };
                 let (fields, mut traits) = (Scanned::fields(scan), definition.traits());
+                traits.keys.retain(|_| !(definition.is_tightened && self.looked_up.contains(&definition.id)));
                 let time_of = |field: &Field| match field {
                     Field::Stored(it) => traits.times[*it].clone(),
                     Field::Time => TimeTrait { watermark: Some(Watermark::Stream(CLOCK)), window_edge: false },

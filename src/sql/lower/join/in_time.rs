@@ -1,5 +1,6 @@
 //! ASOF JOIN and FOR SYSTEM_TIME AS OF.
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use recursive::recursive;
 
@@ -31,6 +32,20 @@ impl Lowering<'_> {
             Ok(Matching::Lookup { table, streams })
         })
     }
+}
+
+/// The tables whose older versions `plan` reads.
+pub fn looked_up(plan: &LogicalPlan) -> Result<Vec<RelationId>> {
+    let mut tables = Vec::new();
+    plan.apply(|node| {
+        if let LogicalPlan::Extension(extension) = node
+            && let Some(TimeJoin { join, as_of: Some(_) }) = extension.node.as_any().downcast_ref()
+        {
+            tables.extend(table_in(&join.right));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(tables)
 }
 
 fn table_in(mut plan: &LogicalPlan) -> Option<RelationId> {

@@ -4,7 +4,7 @@
 //! A right join is a left join with its sides exchanged.
 
 mod band;
-mod in_time;
+pub(super) mod in_time;
 mod traits;
 
 use datafusion::common::{JoinType, NullEquality};
