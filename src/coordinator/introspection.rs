@@ -71,14 +71,16 @@ impl Session {
         evaluate: impl FnOnce(&Arc<Environment>) -> Result<T>,
     ) -> Result<T> {
         let asked = Arc::new(Mutex::new((self.settings.clone(), Vec::new())));
-        let shared = asked.clone();
+        let (shared, read) = (asked.clone(), asked.clone());
+        let settings = Arc::new(move |name: &str| read.lock().0.get(name).ok().map(|(_, value)| value));
         let configure = move |name: &str, value: Option<&str>, local: bool| {
             let (settings, changes) = &mut *shared.lock();
             settings.set(name, value)?;
             changes.push((name.to_owned(), value.map(str::to_owned), local));
             Ok(settings.get(name)?.1)
         };
-        let result = evaluate(&Arc::new(Environment { configure: Some(Arc::new(configure)), ..environment.clone() }))?;
+        let result =
+            evaluate(&Arc::new(Environment { settings, configure: Some(Arc::new(configure)), ..environment.clone() }))?;
         for (name, value, local) in std::mem::take(&mut asked.lock().1) {
             self.set(&name, value.as_deref(), local)?;
         }

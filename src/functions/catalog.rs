@@ -11,7 +11,7 @@ use arrow::datatypes::{Field, Int32Type};
 
 use super::array::arrays_of_bytes;
 use super::cast::{Context, cast};
-use super::identifier::split_name;
+use super::identifier::{quoted, split_name};
 use super::{Argument, Call, Overload, Parameter};
 use crate::data::CatalogType::{self, Name, Oid, RegClass, RegNamespace, RegProc, RegProcedure, RegRole, RegType};
 use crate::data::SqlType::{self, BigInt, Boolean, Catalog, Integer, Text};
@@ -179,6 +179,13 @@ fn privilege(name: &'static str, kind: Option<CatalogType>, width: usize) -> [Ov
         let kernel = move |call: &Call<'_>| {
             let granted = granted(call)?;
             let Some(kind) = kind else { return Ok(granted) };
+            // A schema's name is taken as it is, and not read as SQL.
+            if kind == RegNamespace && !call.arguments[first].array.data_type().is_integer() {
+                let names = cast(&call.arguments[first].array, &Text, Context::Explicit, Zone::UTC)?;
+                let exists = |name| objects(call)?.oid_of(kind, &quoted(name))?.ok_or_else(|| missing(kind, name));
+                names.as_string_view().iter().flatten().try_for_each(|name| exists(name).map(drop))?;
+                return call.map(|()| Ok(true));
+            }
             with_oid(call, kind, first, &move |call: &Call<'_>, objects: &dyn Objects| {
                 call.map(|oid: i32| Ok(objects.is_visible(kind, oid).map(|_| true)))
             })
@@ -264,6 +271,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("pg_encoding_to_char", [Integer], Catalog(Name), |call| {
             call.map(|encoding: i32| Ok(if encoding == UTF8 { "UTF8" } else { "" }))
         }),
+        Overload::nullary("getdatabaseencoding", Catalog(Name), |call| call.map(|()| Ok("UTF8"))),
         Overload::new("pg_tablespace_location", [BigInt], Text, |call| call.map(|()| Ok(""))),
         Overload::nullary("pg_my_temp_schema", Catalog(Oid), |call| call.map(|()| Ok(0i32))),
         truth("pg_collation_is_visible", 1, true),
@@ -319,7 +327,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         ("has_column_privilege", Some(RegClass), 2),
         ("has_function_privilege", Some(RegProcedure), 1),
         ("has_type_privilege", Some(RegType), 1),
-        ("has_schema_privilege", None, 1),
+        ("has_schema_privilege", Some(RegNamespace), 1),
         ("has_database_privilege", None, 1),
         ("pg_has_role", None, 1),
     ] {

@@ -25,6 +25,8 @@ SELECT parse_ident('a."B.c".D'), current_schemas(false), current_schemas(true), 
 SELECT has_table_privilege('items', 'select, insert'), has_table_privilege(current_user, 'sales."Order Lines"', 'UPDATE'), has_column_privilege('items', 'id', 'select'), has_schema_privilege('sales', 'usage'), pg_has_role('weir', 'member')
 SELECT has_table_privilege('nothing', 'select')
 SELECT has_table_privilege('items', 'fly')
+SELECT has_schema_privilege('Sales', 'usage')
+SELECT array_to_string(array_agg(oid::regclass), ','), json_agg(oid::regclass), jsonb_agg(oid::regclass), array_to_json(ARRAY[23]::regtype[]), getdatabaseencoding() FROM pg_class WHERE relname = 'items'
 SELECT obj_description('items'::regclass), col_description('items'::regclass, 1), pg_get_viewdef('items'::regclass), pg_get_indexdef(1), pg_get_userbyid(1), pg_table_is_visible(1)
 SELECT typname, oid, typarray, typelem, typlen, typbyval, typtype, typcategory, typstorage, typinput, typcollation FROM pg_type WHERE typname IN ('bool', 'bytea', 'char', 'int2', '_int4', 'int8', 'float4', 'float8', 'numeric', 'text', '_text', 'varchar', 'date', 'time', 'timestamp', 'timestamptz', 'interval', 'uuid', 'json', 'jsonb', 'oid', 'regclass') ORDER BY 1
 SELECT * FROM pg_tables WHERE schemaname IN ('public', 'sales') ORDER BY 2
@@ -56,6 +58,7 @@ SELECT n, i FROM (VALUES (1), (2)) t(n), LATERAL (WITH RECURSIVE r(i) AS (SELECT
 SELECT set_config('search_path', 'nowhere, sales', false), set_config('application_name', 'gone', true)
 SELECT current_schema(), current_schemas(true), '"Order Lines"'::regclass, 'public.items'::regclass, pg_table_is_visible('public.items'::regclass), 'public.taxed'::regproc, current_setting('application_name') = 'gone'
 SELECT set_config('TimeZone', 'Nowhere/Land', false)
+SELECT set_config('TimeZone', 'Europe/Berlin', false), current_setting('TimeZone')
 SELECT set_config('nothing', 'x', false)
 SELECT set_config('search_path', '', false)
 SELECT current_schema(), count(*) FROM pg_namespace WHERE nspname = 'sales'

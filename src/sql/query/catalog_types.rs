@@ -34,6 +34,10 @@ impl Typed {
         self.catalog_type().is_some_and(CatalogType::is_vector)
     }
 
+    pub fn is_reference(&self) -> bool {
+        self.catalog_type().is_some_and(CatalogType::is_reference)
+    }
+
     fn plain(self) -> Self {
         Self { declared: None, ..self }
     }
@@ -90,19 +94,15 @@ impl Binder<'_> {
         Ok(Typed { declared: to.catalog_type().map(|_| to.clone()), ..value })
     }
 
-    /// A query's result. References and vectors are text in it, and the other types stay only if it is `declared`.
-    pub fn result(&mut self, rows: Rows, declared: bool) -> Result<Rows> {
+    /// A query's result. References, vectors and records are text in it.
+    pub fn result(&mut self, rows: Rows) -> Result<Rows> {
         if rows.columns.iter().all(|column| column.sql_type.catalog_type().is_none()) {
             return Ok(rows);
         }
         let mut values = Vec::new();
         for value in rows.values() {
             let value = self.shown(value)?;
-            values.push(if declared && value.catalog_type() != Some(CatalogType::Record) {
-                value
-            } else {
-                value.plain()
-            });
+            values.push(if value.catalog_type() == Some(CatalogType::Record) { value.plain() } else { value });
         }
         self.retype(rows, values)
     }

@@ -118,9 +118,9 @@ pub fn bind(
     parameters: &[Option<SqlType>],
     zone: Zone,
 ) -> Result<Bound> {
-    let mut binder = Binder::new(Some(relations), parameters, zone);
-    let rows = binder.query(query).and_then(|rows| binder.result(rows, false))?;
-    binder.finish(rows)
+    let mut bound = bind_select(query, relations, parameters, zone)?;
+    bound.columns.iter_mut().for_each(|column| column.sql_type = column.sql_type.plain());
+    Ok(bound)
 }
 
 /// As [`bind`], for rows that go straight to a client: their columns may have the catalog's own types.
@@ -131,7 +131,7 @@ pub fn bind_select(
     zone: Zone,
 ) -> Result<Bound> {
     let mut binder = Binder::new(Some(relations), parameters, zone);
-    let rows = binder.query(query).and_then(|rows| binder.result(rows, true))?;
+    let rows = binder.query(query).and_then(|rows| binder.result(rows))?;
     binder.finish(rows)
 }
 

@@ -13,7 +13,7 @@ use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::cast::{self, Context};
 use crate::functions::resolve::{Resolution, base, common_type, resolve, same_category};
-use crate::functions::{self, Function, Overload, Returns, comparison, numeric, system};
+use crate::functions::{self, Function, Overload, Parameter, Returns, comparison, numeric, system};
 
 #[derive(Clone)]
 pub struct Typed {
@@ -272,6 +272,13 @@ impl Binder<'_> {
             Resolution::Missing => return Err(no_match(written, &arguments, is_operator, false)),
             Resolution::Ambiguous => return Err(no_match(written, &arguments, is_operator, true)),
         };
+
+        // A function that writes out an array's elements writes the names of references.
+        let writes = matches!(overload.returns, Returns::Exact(SqlType::Text | SqlType::Json | SqlType::Jsonb));
+        if writes && overload.parameters.first() == Some(&Parameter::Array) && arguments[0].is_reference() {
+            arguments[0] = self.shown(arguments[0].clone())?;
+            return self.call_as(written, name, arguments);
+        }
 
         let (mut adopted, mut grew) = (Vec::new(), false);
         for (argument, target) in arguments.into_iter().zip(&targets) {
