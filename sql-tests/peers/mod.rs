@@ -1,6 +1,7 @@
 //! Tests that need psql and PostgreSQL installed.
 
 mod browsing;
+mod drivers;
 mod flights;
 mod nested;
 mod nexmark;
