@@ -158,6 +158,7 @@ fn a_cursor_is_described_as_a_portal_and_moves_forward() {
     client.run("DECLARE c CURSOR FOR SELECT n FROM generate_series(1, 5) n ORDER BY n");
     client.send('D', b"Pc\0");
     assert_eq!(client.sync().columns, [("n".into(), 23)]);
+    assert_eq!(client.row("SELECT name, is_holdable, is_scrollable FROM pg_cursors"), "c|t|f");
     let reply = client.run("MOVE 2 IN c; FETCH c; MOVE FORWARD ALL c; MOVE c");
     assert_eq!(reply.lines(), ["3"]);
     assert_eq!(reply.tags, ["MOVE 2", "FETCH 1", "MOVE 2", "MOVE 0"]);

@@ -50,6 +50,11 @@ impl Cursors {
         self.open.get(&name.text).ok_or_else(|| missing(name))
     }
 
+    /// The name of each, and whether it outlives its transaction.
+    pub fn list(&self) -> Vec<(String, bool)> {
+        self.open.iter().map(|(name, cursor)| (name.clone(), cursor.hold)).collect()
+    }
+
     pub fn declare(&mut self, name: &Word, rows: Rows, is_live: bool, hold: bool) -> Result<()> {
         if self.open.contains_key(&name.text) {
             return Err(Error::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{}\" already exists", name.text))

@@ -17,6 +17,7 @@ use crate::sql::pg_catalog::{Directories, Server, Setting, Snapshot};
 struct Connection {
     engine: Arc<Engine>,
     settings: Settings,
+    cursors: Vec<(String, bool)>,
 }
 
 impl Server for Connection {
@@ -50,6 +51,10 @@ impl Server for Connection {
         self.settings.all().into_iter().zip(defaults).map(describe).collect()
     }
 
+    fn cursors(&self) -> &[(String, bool)] {
+        &self.cursors
+    }
+
     fn stored_bytes(&self, id: RelationId) -> u64 {
         self.engine.registry.get(id).map_or(0, |entry| {
             let contents = entry.relation.stores().iter().map(|store| store.read().size_bytes()).sum::<u64>();
@@ -60,7 +65,8 @@ impl Server for Connection {
 
 impl Session {
     pub(super) fn objects(&self, catalog: &Arc<Catalog>) -> Arc<dyn Objects> {
-        let server = Connection { engine: self.engine.clone(), settings: self.settings.clone() };
+        let server =
+            Connection { engine: self.engine.clone(), settings: self.settings.clone(), cursors: self.cursors.list() };
         Arc::new(Snapshot::new(catalog.clone(), Box::new(server)))
     }
 

@@ -59,6 +59,7 @@ pub fn build(table: &str, snapshot: &Snapshot, classes: &[&Class], out: &mut Col
         "pg_database" => _ = out.of(&[server.database()]).with("datname", |it| it),
         "pg_roles" => _ = out.of(&[server.user()]).with("rolname", |it| it),
         "pg_get_keywords()" => _ = out.of(&Vec::from_iter(RESERVED.split(' '))).with("word", |it| it),
+        "pg_cursors" => _ = out.of(server.cursors()).with("name", |it| &it.0).with("is_holdable", |it| it.1),
         "pg_settings" => {
             out.of(&server.settings())
                 .with("name", |it| it.name)

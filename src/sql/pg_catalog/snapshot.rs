@@ -20,6 +20,8 @@ pub trait Server: Send + Sync {
     fn database(&self) -> &str;
     fn search_path(&self) -> Vec<String>;
     fn settings(&self) -> Vec<Setting>;
+    /// The name of each, and whether it outlives its transaction.
+    fn cursors(&self) -> &[(String, bool)];
     fn stored_bytes(&self, id: RelationId) -> u64;
 }
 
