@@ -136,7 +136,11 @@ impl Connection {
     }
 
     async fn simple_statement(&mut self, statement: Statement) -> Outcome<String> {
+        let moved = self.portal_to_move(&statement);
         let command = self.prepare(statement, &[])?;
+        if let Some((portal, rows_max)) = moved {
+            return self.move_portal(&portal, rows_max).await;
+        }
         let is_live = command.prepared.is_subscription();
         if !command.prepared.parameters().is_empty() {
             return Err(Error::new(SqlState::UNDEFINED_PARAMETER, "there is no parameter $1").into());

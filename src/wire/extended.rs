@@ -21,6 +21,7 @@ use super::socket::{Frame, Output, protocol_violation};
 use crate::coordinator::{TransactionStatus, stale_plan};
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
+use crate::sql::statement::Statement;
 
 const REFITTED_MAX: usize = 16;
 
@@ -168,20 +169,51 @@ impl Connection {
     pub async fn execute(&mut self, frame: Frame) -> Outcome {
         let Execute { name, max_rows, .. } = frame.decode()?;
         let name = name.unwrap_or_default();
-        let portal = self.portals.get_mut(&name).ok_or_else(|| no_portal(&name))?;
+        let Some(mut results) = self.take_results(&name).await? else { return Ok(()) };
+        let rows_max = if max_rows > 0 { max_rows as u64 } else { u64::MAX };
+        match results.send(&mut self.client, rows_max).await? {
+            count if count == rows_max => self.client.output.send(PortalSuspended::new()),
+            count => self.client.complete(results.tag(count)),
+        }
+        if let Some(portal) = self.portals.get_mut(&name) {
+            portal.state = PortalState::Sending(results);
+        }
+        Ok(())
+    }
+
+    /// For a MOVE that names a portal rather than a cursor, as asyncpg's does: the portal, and how far to move.
+    pub fn portal_to_move(&self, statement: &Statement) -> Option<(String, u64)> {
+        let Statement::Fetch { cursor, count, options, skips: true } = statement else { return None };
+        let has_rows = self.portals.get(&cursor.text)?.statement.columns().is_some();
+        (has_rows && options.is_empty()).then(|| (cursor.text.clone(), count.unwrap_or(u64::MAX)))
+    }
+
+    /// Gives the command tag.
+    pub async fn move_portal(&mut self, name: &str, rows_max: u64) -> Outcome<String> {
+        let mut results = self.take_results(name).await?.ok_or_else(|| no_portal(name))?;
+        let count = results.skip(&mut self.client, rows_max).await?;
+        if let Some(portal) = self.portals.get_mut(name) {
+            portal.state = PortalState::Sending(results);
+        }
+        Ok(format!("MOVE {count}"))
+    }
+
+    /// Starts a portal, unless it has started, and takes the rows that it has left. One that has no rows is answered here.
+    async fn take_results(&mut self, name: &str) -> Outcome<Option<Results>> {
+        let portal = self.portals.get_mut(name).ok_or_else(|| no_portal(name))?;
         let statement = portal.statement.clone();
         self.text = statement.text.clone();
         let Some(command) = &statement.command else {
             self.client.output.send(EmptyQueryResponse::new());
-            return Ok(());
+            return Ok(None);
         };
-        let mut results = match std::mem::replace(&mut portal.state, PortalState::Spent) {
+        let results = match std::mem::replace(&mut portal.state, PortalState::Spent) {
             PortalState::Bound(parameters) => {
                 let formats = portal.formats.clone();
                 match self.start(command, parameters).await? {
                     Reply::Done(tag) => {
                         self.client.complete(tag);
-                        return Ok(());
+                        return Ok(None);
                     }
                     // The client will read the rows by the description that it was given.
                     Reply::Rows(rows) if statement.columns() != Some(&rows.columns) => {
@@ -205,15 +237,7 @@ impl Connection {
                 return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).into());
             }
         };
-        let rows_max = if max_rows > 0 { max_rows as u64 } else { u64::MAX };
-        match results.send(&mut self.client, rows_max).await? {
-            count if count == rows_max => self.client.output.send(PortalSuspended::new()),
-            count => self.client.complete(results.tag(count)),
-        }
-        if let Some(portal) = self.portals.get_mut(&name) {
-            portal.state = PortalState::Sending(results);
-        }
-        Ok(())
+        Ok(Some(results))
     }
 
     pub fn close(&mut self, frame: Frame) -> Outcome {

@@ -124,6 +124,22 @@ impl Results {
 
     /// Gives the number of rows sent, which is less than `rows_max` only if the result has ended.
     pub async fn send(&mut self, client: &mut Client, rows_max: u64) -> Outcome<u64> {
+        self.advance(client, rows_max, Self::encode).await
+    }
+
+    /// The same, but the rows are dropped.
+    pub async fn skip(&mut self, client: &mut Client, rows_max: u64) -> Outcome<u64> {
+        self.advance(client, rows_max, |_, _, batch, rows_max| Ok(rows_max.min(batch.rows.num_rows() as u64) as usize))
+            .await
+    }
+
+    /// `take` deals with the first rows of a batch, and says how many.
+    async fn advance(
+        &mut self,
+        client: &mut Client,
+        rows_max: u64,
+        take: fn(&Self, &mut Output, &Batch, u64) -> Result<usize>,
+    ) -> Outcome<u64> {
         let mut sent = 0;
         while sent < rows_max {
             let batch = match self.rest.take() {
@@ -133,7 +149,7 @@ impl Results {
                     None => break,
                 },
             };
-            let count = self.encode(&mut client.output, &batch, rows_max - sent)?;
+            let count = take(self, &mut client.output, &batch, rows_max - sent)?;
             if count < batch.rows.num_rows() {
                 self.rest = Some(batch.split(count).1);
             }
