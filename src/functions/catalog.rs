@@ -207,6 +207,13 @@ fn size_pretty(call: &Call<'_>) -> Result<ArrayRef> {
     })
 }
 
+/// A source, which fills in defaults, has no session and so no search path.
+fn current_schema(call: &Call<'_>) -> Result<ArrayRef> {
+    let objects = call.environment()?.objects.as_deref();
+    let schema = objects.map_or(Some("public"), |objects| objects.schemas().first().copied());
+    call.map(|()| Ok(schema))
+}
+
 fn current_schemas(call: &Call<'_>) -> Result<ArrayRef> {
     let schemas = objects(call)?.schemas();
     arrays_of_bytes(call, 1, |with_implicit: bool, _, push| {
@@ -233,8 +240,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new(NAME_OF, [array(Integer), Text], array(Text), name_of).stable(),
         Overload::new(OID_OF, [Text, Text, Boolean], Integer, oid_of).stable(),
         Overload::new(OID_OF, [array(Text), Text, Boolean], array(Integer), oid_of).stable(),
-        Overload::nullary("current_schema", Text, |call| call.map(|()| Ok(objects(call)?.schemas().first().copied())))
-            .stable(),
+        Overload::nullary("current_schema", Text, current_schema).stable(),
         Overload::new("current_schemas", [Boolean], array(Catalog(Name)), current_schemas).stable(),
         about("format_type", RegType, &[Integer], Text, format_type),
         description("pg_get_viewdef", RegClass, &[], Aspect::ViewQuery),
