@@ -4,6 +4,7 @@
 //! same changes, and repair leaves no difference.
 
 mod lanes;
+mod pieces;
 mod placement;
 
 use std::collections::BTreeSet;

@@ -25,6 +25,7 @@ use super::difference::Divergence;
 use super::engine::{Engine, now_us, shutting_down};
 use super::flow::{Editor, Flow, Package};
 use super::lanes::Track;
+use super::owed::Owed;
 use super::publisher::ViewUpdate;
 use super::read::{Access, Wanted, pin};
 use super::registry::{Entry, Registry};
@@ -33,7 +34,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::operators::Watermarks;
 use crate::optimizer::{Network, Running, order_for_expected};
 use crate::plan::{CLOCK, Directive, Directives, Origin, Origins, Plan, RelationId};
-use crate::relations::{Chunk, Commit, HistoryScan, Hold, Relation, Rows};
+use crate::relations::{Chunk, Commit, HistoryScan, Hold, Relation};
 use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
 use crate::state::Pool;
 
@@ -91,7 +92,7 @@ impl Sink for Collector {
         own.iter_mut().filter(|_| !self.keeps_rows).for_each(|part| part.changes.clear());
         if let Some(divergence) = &mut *self.divergence.lock() {
             let mut changes = own.iter().flat_map(|part| &part.changes);
-            broken = broken.or(changes.try_for_each(|changes| divergence.copy_changed(changes.clone())).err());
+            broken = broken.or(changes.try_for_each(|changes| divergence.owed.add(changes.clone())).err());
         }
         let mut update = self.update.lock();
         let update = update.get_or_insert_with(|| ViewUpdate::new(self.view.clone(), &self.pool));
@@ -336,30 +337,26 @@ impl Backfill {
         &self.collector.view
     }
 
-    /// Finds how it differs from the running `view` under these `times`, and catches up once more.
-    pub fn compared_with(mut self, view: &Entry, times: Range<i64>) -> Result<Self> {
+    /// Finds how it differs from the running `view` under these `times`, and catches up once more. Says in about how many
+    /// rows.
+    pub fn compare_with(&mut self, view: &Entry, times: Range<i64>) -> Result<usize> {
         let divergence = Divergence::of(&self.engine, view, self.view(), times)?;
+        let count = divergence.owed.count;
         *self.collector.divergence.lock() = Some(divergence);
-        self.catch_up()?;
-        self.diverged(Divergence::settle)?;
-        self.catch_up().map(|()| self)
+        self.catch_up().map(|()| count)
     }
 
-    fn diverged<T>(&self, work: fn(&mut Divergence, u64) -> Result<T>) -> Result<T> {
-        let mut divergence = self.collector.divergence.lock();
-        let divergence = divergence.as_mut().ok_or_else(|| Error::internal("a copy has not been compared"))?;
-        work(divergence, self.track().publisher.gate.position())
-    }
-
-    /// Ends what [`Self::compared_with`] began. Returns the corrections to the view's rows.
-    pub fn replace_operators(&mut self, editor: &mut Editor) -> Result<Rows> {
+    /// Ends what [`Self::compare_with`] began.
+    pub fn replace_operators(&mut self, editor: &mut Editor) -> Result<Owed> {
         // It has been committed.
         self.progress = Arc::default();
         let package = self.hand_over(editor)?;
         // Operators that are equal to running ones would not take their place.
         editor.remove(self.view().definition.id);
         editor.adopt(self.view().definition.id, package)?;
-        self.diverged(Divergence::take)
+        let mut divergence =
+            self.collector.divergence.lock().take().ok_or_else(|| Error::internal("a copy has not been compared"))?;
+        divergence.view_changed(self.track().publisher.gate.position()).map(|()| divergence.owed)
     }
 
     fn track(&self) -> &Track {
@@ -503,6 +500,7 @@ impl Backfill {
         // Operators that make a row from nothing need a step even if there was no input.
         self.submit(up_to, Vec::new())?;
         self.in_flight.drain(..).try_for_each(|done| done.recv().map_err(|_| shutting_down()))?;
+        self.collector.divergence.lock().iter_mut().try_for_each(|it| it.view_changed(up_to))?;
         self.publish(up_to)
     }
 

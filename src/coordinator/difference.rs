@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::{Arc, mpsc};
 
 use super::engine::{Engine, shutting_down};
+use super::owed::Owed;
 use super::read::Source;
 use super::registry::Entry;
-use crate::data::Changes;
 use crate::error::Result;
-use crate::relations::{Chunk, Commit, Delta, Hold, Rows, Shape};
+use crate::relations::{Chunk, Commit, Delta, Hold, Rows};
 use crate::state::Pool;
 
 /// Among the rows that are filed under `times`. Neither view is changing there.
@@ -48,12 +48,11 @@ fn between((old, old_rows): (&Entry, Source), new: &Entry, times: Range<i64>, po
 /// while the view's lane goes on.
 pub struct Divergence {
     view: Entry,
-    shape: Arc<Shape>,
-    pool: Arc<Pool>,
     /// The view's changes are counted up to here.
     position: u64,
     _hold: Hold,
-    delta: Delta,
+    /// The copy's changes are added as they come.
+    pub owed: Owed,
 }
 
 impl Divergence {
@@ -64,31 +63,17 @@ impl Divergence {
             let _ = sender.send((position, live.relation.history.hold(position), rows_of(&live, wanted, position)));
         });
         let (position, _hold, rows) = snapshot.recv().map_err(|_| shutting_down())?;
-        let (shape, pool) = (view.definition.shape().clone(), engine.pool.clone());
-        let (rows, delta) = (between((view, rows?), copy, times, &pool)?, Delta::new(&shape, false, &pool));
-        let mut divergence = Self { view: view.clone(), shape, pool, position, _hold, delta };
-        divergence.add(&rows).map(|()| divergence)
-    }
-
-    fn add(&mut self, rows: &Rows) -> Result<()> {
-        rows.chunks().iter().try_for_each(|chunk| self.copy_changed(chunk.load_all(&self.shape)?))
-    }
-
-    pub fn copy_changed(&mut self, changes: Changes) -> Result<()> {
-        self.delta.push(changes, &self.shape)
+        let rows = between((view, rows?), copy, times, &engine.pool)?;
+        Ok(Self { view: view.clone(), position, _hold, owed: Owed::new(&rows, view.definition.shape(), engine)? })
     }
 
     /// Up to the view's `position`, which it has reached.
-    pub fn take(&mut self, position: u64) -> Result<Rows> {
-        for chunk in self.view.relation.history.scan(self.position, position, &self.shape)? {
-            self.delta.push(chunk?.load_all(&self.shape)?.negated(), &self.shape)?;
+    pub fn view_changed(&mut self, position: u64) -> Result<()> {
+        let shape = self.view.definition.shape();
+        for chunk in self.view.relation.history.scan(self.position, position, shape)? {
+            self.owed.add(chunk?.load_all(shape)?.negated())?;
         }
         self.position = position;
-        std::mem::replace(&mut self.delta, Delta::new(&self.shape, false, &self.pool)).finish()
-    }
-
-    /// Lets what has cancelled out so far go, so that [`Self::take`] has less to do.
-    pub fn settle(&mut self, position: u64) -> Result<()> {
-        self.take(position).and_then(|rows| self.add(&rows))
+        Ok(())
     }
 }

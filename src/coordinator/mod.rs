@@ -40,6 +40,7 @@ mod keys;
 mod lanes;
 mod locks;
 mod monitor;
+mod owed;
 mod prepared;
 mod provider;
 mod publisher;

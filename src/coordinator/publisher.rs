@@ -268,23 +268,22 @@ impl Publisher {
         wait.recv().map_err(|_| shutting_down())
     }
 
-    /// At the next `position`, `view` gets some `corrections`, and the failed rows of an `exact` copy of a part of it or of
-    /// the whole.
+    /// At the next `position`, `view` gets some `corrections`, and the failed rows of any `exact` copy of a part of it or
+    /// of the whole.
     pub fn correct(
         &self,
         view: &Entry,
-        corrections: Result<Rows>,
-        (exact, is_whole): (&Relation, bool),
+        corrections: Result<Vec<Changes>>,
+        exact: Option<(&Relation, bool)>,
         position: u64,
     ) {
-        let load = |rows: Rows| rows.chunks().iter().map(|chunk| chunk.load_all(view.definition.shape())).collect();
-        let (changes, broken): (Vec<Changes>, _) =
-            corrections.and_then(load).map_or_else(|error| (Vec::new(), Some(error)), |changes| (changes, None));
+        let (changes, broken) = corrections.map_or_else(|error| (Vec::new(), Some(error)), |changes| (changes, None));
         self.lead.iter().for_each(|lead| lead.forward(view, changes.iter()));
-        let (mut update, failed) = (ViewUpdate::new(view.clone(), &self.pool), exact.status.lock().failures.clone());
+        let mut update = ViewUpdate::new(view.clone(), &self.pool);
+        let failed = exact.map(|(exact, _)| exact.status.lock().failures.clone()).unwrap_or_default();
         let failures = view.relation.status.lock().failures.lacking_from(&failed);
         update.add([Produced { changes, failures, broken, ..Produced::default() }].into_iter(), position);
-        update.failures = is_whole.then_some(failed).or(update.failures);
+        update.failures = exact.is_some_and(|(_, is_whole)| is_whole).then_some(failed).or(update.failures);
         self.updates.lock().insert(view.definition.id, update);
     }
 

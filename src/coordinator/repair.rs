@@ -8,6 +8,8 @@
 //! * Otherwise released windows are computed again on a catch-up lane, and the view gets the difference.
 //! * For open windows, or a view that cannot be split by window, that lane also follows the log, and hands its operators
 //!   over.
+//!
+//! A difference that is large is [given in pieces](super::owed), each a commit again.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,15 +23,17 @@ use super::backfill::{Backfill, Part, Progress, origins};
 use super::difference::difference;
 use super::engine::{Engine, now_us};
 use super::flow::Editor;
+use super::owed::Owed;
 use super::registry::{Entry, Life};
 use super::sequencer::Request;
 use super::shedding::first_window;
 use crate::catalog::changed_concurrently;
+use crate::data::Changes;
 use crate::error::{AbortOnPanic, Error, Result, SqlState};
 use crate::plan::{
     ALL_LOST, Directive, Marks, NO_WATERMARK, RelationId, RepairMethod, RowPlace, Shedding, Windowed, share_kept,
 };
-use crate::relations::{Chunk, Commit, Hold, Rows};
+use crate::relations::{Chunk, Commit, Hold};
 use crate::runtime::{Input, Step};
 use crate::shedder::{Ledger, Mend, Run};
 
@@ -41,7 +45,8 @@ const SLICE: f64 = 0.2;
 const SLICE_ROWS: Range<f64> = 256.0..262_144.0;
 /// Released windows are taken together until they have about this many skipped rows, or this many corrections.
 const PIECE_ROWS: u64 = 1_000_000;
-const CORRECTIONS: usize = 10_000;
+/// No position gets many more.
+const CORRECTIONS: usize = 4096;
 /// An open window is left this long to close by itself. So is one whose repair could not catch up.
 const PATIENCE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
@@ -76,9 +81,9 @@ enum Outcome {
     Nothing,
     /// Skipped rows, with what each lot of them is to be told.
     Restored(Vec<(Directive, Vec<Input>)>),
-    Corrections(Rows, Entry),
-    /// They have all but caught up.
-    Operators(Box<Backfill>),
+    Corrections(Owed, Entry),
+    /// They have all but caught up, and differ by about so many rows.
+    Operators(Box<Backfill>, usize),
 }
 
 fn expired(what: &Entry) -> Error {
@@ -108,7 +113,7 @@ pub fn run(engine: &Arc<Engine>) {
         let (ledgers, now_us) = (engine.ledgers.lock(), now_us());
         let is_calm =
             !ledgers.values().any(|it| it.is_shedding(now_us)) && engine.lanes.exact.publisher.lag() < LAG_MAX;
-        let waiting = ledgers.iter().filter(|(_, ledger)| is_calm && !ledger.gaps.is_empty());
+        let waiting = ledgers.iter().filter(|(_, ledger)| is_calm && ledger.needs_repair());
         let mut views = Vec::from_iter(waiting.filter_map(|(view, _)| engine.registry.get(*view)));
         drop(ledgers);
         let quality = |view: &Entry| view.definition.options.quality.clone();
@@ -142,7 +147,7 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
         return Err(Error::new(state, reason));
     }
     let Some((mend, gaps_end)) = next(engine, &view, notes, is_asked_for)? else { return Ok(false) };
-    let repair = match prepare(engine, &view, mend, (notes, progress)) {
+    let mut repair = match prepare(engine, &view, mend, (notes, progress)) {
         Err(error) if error.state == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
             if gaps_end.is_none() && !is_asked_for {
                 notes.not_before = Some(Instant::now() + RETRY);
@@ -158,15 +163,24 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
         }
         outcome => outcome?,
     };
-    match &repair.outcome {
+    let corrections = match &repair.outcome {
         // Its last pass would hold the priority lane up.
-        Outcome::Operators(backfill) if !backfill.has_caught_up && !is_asked_for => {
+        Outcome::Operators(backfill, _) if !backfill.has_caught_up && !is_asked_for => {
             notes.not_before = Some(Instant::now() + RETRY);
             return Ok(false);
         }
-        Outcome::Corrections(rows, _) if rows.count() > CORRECTIONS => notes.windows_at_once /= 2,
-        Outcome::Corrections(..) => notes.windows_at_once = (2 * notes.windows_at_once + 1).min(CORRECTIONS),
-        _ => {}
+        Outcome::Operators(_, count) => *count,
+        Outcome::Corrections(Owed { count, .. }, _) => {
+            let windows = if *count > CORRECTIONS { notes.windows_at_once / 2 } else { 2 * notes.windows_at_once + 1 };
+            notes.windows_at_once = windows.min(CORRECTIONS);
+            *count
+        }
+        _ => 0,
+    };
+    // Without a key, nothing says which estimate an exact row replaces.
+    let is_keyless = view.definition.shape().indexes.first().is_some_and(|index| index.key.is_none());
+    if corrections > CORRECTIONS && !(is_keyless && view.definition.shedding().is_some_and(|it| it.is_weighted())) {
+        repair.mend = Mend::InPieces(Box::new(repair.mend), corrections.div_ceil(CORRECTIONS) as u32);
     }
     engine.commit_and_show(Request { repair: Some(repair), ..Request::default() }, &engine.lanes.priority)?;
     Ok(true)
@@ -176,6 +190,9 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
 fn next(engine: &Engine, view: &Entry, notes: &mut Notes, is_asked_for: bool) -> Result<Option<(Mend, Option<i64>)>> {
     let (id, ledgers) = (view.definition.id, engine.ledgers.lock());
     let Some((shedding, ledger)) = view.definition.shedding().zip(ledgers.get(&id)) else { return Ok(None) };
+    if let Some(until) = ledger.next_piece() {
+        return Ok(Some((Mend::Piece(until), None)));
+    }
     let Some(oldest) = ledger.gaps.keys().next().copied() else { return Ok(None) };
     let mut is_time = || is_asked_for || Instant::now() >= *notes.not_before.get_or_insert(Instant::now() + PATIENCE);
     Ok(match (shedding.method, &shedding.windowed) {
@@ -255,8 +272,12 @@ fn prepare(
     let _holds = inputs.values().map(|input| input.relation.history.hold(0)).collect();
     let shedding = view.definition.shedding().ok_or_else(changed_concurrently)?;
     let streams = Vec::from_iter(shedding.streams.keys().filter_map(|id| inputs.get(id)));
-    let outcome = match (&mend, shedding.method, &shedding.windowed) {
-        (Mend::GiveUp(..), ..) => Outcome::Nothing,
+    let handing_over = |part: Part, times: Range<i64>| {
+        let mut backfill = Backfill::again(engine, view, part, progress)?;
+        backfill.compare_with(view, times).map(|count| Outcome::Operators(Box::new(backfill), count))
+    };
+    let outcome = match (mend.whole(), shedding.method, &shedding.windowed) {
+        (Mend::GiveUp(..) | Mend::Piece(_), ..) => Outcome::Nothing,
         (Mend::Rows(until), ..) => Outcome::Restored(skipped_rows(engine, view, &streams, *until)?),
         (Mend::From(None), ..) => {
             let present = engine.lanes.priority.flow.network().running(view.definition.id).map(|it| it.origins);
@@ -264,24 +285,22 @@ fn prepare(
             if present.as_ref() != Some(&now) || now.values().any(|it| it.is_own()) || view.relation.has_forgotten() {
                 return Err(expired(inputs.values().find(|input| input.relation.has_forgotten()).unwrap_or(view)));
             }
-            let backfill = Backfill::again(engine, view, Part::default(), progress)?;
-            Outcome::Operators(Box::new(backfill.compared_with(view, i64::MIN..i64::MAX)?))
+            handing_over(Part::default(), i64::MIN..i64::MAX)?
         }
         (
             Mend::From(Some(first)) | Mend::Windows(Range { start: first, .. }),
             RepairMethod::Windows { filed_after_us },
             Some(windowed),
         ) => {
-            let end = if let Mend::Windows(starts) = &mend { Some(starts.end) } else { None };
+            let end = if let Mend::Windows(starts) = mend.whole() { Some(starts.end) } else { None };
             let part = part_for(shedding, windowed, (*first, end), &streams, notes)?;
             let times = first + filed_after_us..end.map_or(i64::MAX, |end| end + filed_after_us);
-            let backfill = Backfill::again(engine, view, part, progress)?;
-            match end {
-                None => Outcome::Operators(Box::new(backfill.compared_with(view, times)?)),
-                Some(_) => Outcome::Corrections(
-                    difference(view, backfill.view(), times, &engine.pool)?,
-                    backfill.view().clone(),
-                ),
+            if end.is_none() {
+                handing_over(part, times)?
+            } else {
+                let exact = Backfill::again(engine, view, part, progress)?.view().clone();
+                let rows = difference(view, &exact, times, &engine.pool)?;
+                Outcome::Corrections(Owed::new(&rows, view.definition.shape(), engine)?, exact)
             }
         }
         _ => return Err(Error::internal("this repair does not fit the view")),
@@ -400,18 +419,33 @@ impl Repair {
         let others = standing.clone();
         drop(ledgers);
 
-        let publisher = track.publisher.clone();
-        let correct = move |editor: &mut Editor, rows: Result<Rows>, exact: &Entry, is_whole: bool| {
-            let chunks = rows.as_ref().map(|rows| rows.chunks().to_vec()).unwrap_or_default();
-            publisher.correct(&view, rows, (&exact.relation, is_whole), position);
-            let input = Input { relation: id, shape: view.definition.shape().clone(), chunks };
+        let (publisher, shape) = (track.publisher.clone(), view.definition.shape().clone());
+        let (is_whole, in_pieces) = (*mend.whole() == Mend::From(None), matches!(mend, Mend::InPieces(..)));
+        let settle = move |editor: &mut Editor, owed: Owed| match in_pieces {
+            true => owed.defer(id, editor).map(|()| Vec::new()),
+            false => owed.pay(ALL_LOST),
+        };
+        let correct = move |editor: &mut Editor, rows: Result<Vec<Changes>>, exact: Option<&Entry>| {
+            let shape = view.definition.shape();
+            let rows = rows.map(|rows| Vec::from_iter(rows.into_iter().filter(|it| !it.is_empty())));
+            let chunk = |it: &Changes| Chunk::new(Arc::new([Commit::pending(it, shape)]), it.clone());
+            let input =
+                Input { relation: id, shape: shape.clone(), chunks: rows.iter().flatten().map(chunk).collect() };
+            publisher.correct(&view, rows, exact.map(|it| (&*it.relation, is_whole)), position);
             for mut step in Step::cut(position, time_us, vec![input], false) {
                 step.directives.clone_from(&others);
                 editor.workers.run(&step);
             }
         };
         match outcome {
-            Outcome::Nothing => {}
+            Outcome::Nothing => {
+                let Mend::Piece(until) = mend else { return Some(after) };
+                track.flow.edit(move |editor| {
+                    let rows = Owed::to(id, &shape, editor).and_then(|owed| owed.pay(until));
+                    let closed = if until == ALL_LOST { Owed::close(id, editor) } else { Ok(()) };
+                    correct(editor, closed.and(rows), None);
+                });
+            }
             Outcome::Restored(lots) => {
                 for (directive, inputs) in lots {
                     let mut directives = standing.clone();
@@ -419,14 +453,16 @@ impl Repair {
                     track.flow.lane.submit(vec![Step::restoring((position, time_us), inputs, directives)]);
                 }
             }
-            Outcome::Corrections(rows, exact) => {
-                _ = track.flow.edit(move |editor| correct(editor, Ok(rows), &exact, false))
-            }
-            Outcome::Operators(mut backfill) => {
-                let is_whole = mend == Mend::From(None);
+            Outcome::Corrections(owed, exact) => {
                 track.flow.edit(move |editor| {
-                    let rows = backfill.replace_operators(editor);
-                    correct(editor, rows, backfill.view(), is_whole);
+                    let rows = settle(editor, owed);
+                    correct(editor, rows, Some(&exact));
+                });
+            }
+            Outcome::Operators(mut backfill, _) => {
+                track.flow.edit(move |editor| {
+                    let rows = backfill.replace_operators(editor).and_then(|owed| settle(editor, owed));
+                    correct(editor, rows, Some(backfill.view()));
                     // Its threads are joined elsewhere.
                     std::thread::spawn(move || drop((backfill, _holds)));
                 });

@@ -6,6 +6,7 @@
 
 mod agenda;
 mod aggregate;
+mod arrears;
 mod assign;
 mod clock;
 mod combine;
@@ -41,6 +42,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+pub use self::arrears::Arrears;
 pub use self::clock::Watermarks;
 pub use self::exchange::partition;
 pub use self::map::Map;
@@ -207,6 +209,7 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
             Box::new(count_windows::CountWindows::new(keys, arrival, window, on_close, output, start))
         }
         Operation::Pace { key, every_us } => Box::new(pace::Pace::new(key, *every_us, output, start)),
+        Operation::Arrears { key } => Box::new(Arrears { key: key.clone(), schema: output, store: (start.store)(0) }),
         Operation::Slide { grouping, windowed, on_close } => {
             Box::new(slide::Slide::new(grouping, windowed, *on_close, start)?)
         }

@@ -27,6 +27,7 @@ impl Operation {
             Self::Sessions(_) => "sessions",
             Self::CountWindows { .. } => "count windows",
             Self::Pace { .. } => "pace",
+            Self::Arrears { .. } => "arrears",
             Self::Match { .. } => "match",
             Self::Recursion(_) => "recursion",
             Self::Index { .. } => "index",
@@ -123,6 +124,7 @@ impl Vertex {
             Operation::Pace { every_us, .. } => {
                 format!("Pace every {} (state: bounded by the changes in that time)", display_span(*every_us))
             }
+            Operation::Arrears { .. } => "Arrears (state: the corrections that a repair has yet to give)".into(),
             Operation::Match { pattern, .. } => pattern.describe(&input),
             Operation::Recursion(recursion) => recursion.describe(),
             Operation::Exchange => "Exchange by key".into(),

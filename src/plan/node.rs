@@ -150,6 +150,10 @@ pub enum Operation {
     Recursion(Recursion),
     #[serde(skip)]
     Sample(Arc<Sample>),
+    /// Adds to changes, which were shuffled by `key`, the corrections that a repair still owes for their keys.
+    Arrears {
+        key: Vec<usize>,
+    },
 }
 
 /// A column of a scanned relation.
@@ -209,6 +213,14 @@ impl Plan {
     pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
         let index = self.nodes.partition_point(|node| node.id < id);
         &mut self.nodes[index]
+    }
+
+    /// Ends it with a Shuffle by `key`, and an operation that keeps the columns.
+    pub fn append_by_key(&mut self, key: Vec<usize>, operation: impl FnOnce(Vec<usize>) -> Operation) {
+        for operation in [Operation::Shuffle { key: key.clone() }, operation(key)] {
+            let Node { id, columns, .. } = self.output();
+            self.nodes.push(Node { id: id + 1, inputs: vec![*id], operation, columns: columns.clone() });
+        }
     }
 
     /// The relations that it reads, each once.
@@ -289,7 +301,7 @@ impl Operation {
     pub fn has_state(&self) -> bool {
         use Operation::*;
         matches!(self, Join(_) | Index { .. } | Aggregate { .. } | Top { .. } | Over { .. } | Temporal { .. })
-            || matches!(self, Prune { .. } | Slide { on_close: true, .. })
+            || matches!(self, Prune { .. } | Slide { on_close: true, .. } | Arrears { .. })
             || matches!(self, Sessions(_) | CountWindows { .. } | Pace { .. } | Match { .. } | Recursion(_))
     }
 

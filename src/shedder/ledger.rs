@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Directive, Loss, Marks, RepairMethod, RowPlace, Shedding, WHOLE_VIEW};
+use crate::plan::{ALL_LOST, Directive, Loss, Marks, RepairMethod, RowPlace, Shedding, WHOLE_VIEW};
 
 /// Past this many gaps or runs, the oldest are given up.
 const WAITING_MAX: usize = 100_000;
@@ -36,6 +36,20 @@ pub enum Mend {
     From(Option<i64>),
     /// The gaps before this one will stay, for a reason.
     GiveUp(i64, String),
+    /// One of those that find corrections, which the view then gets in so many pieces.
+    InPieces(Box<Mend>, u32),
+    /// It gets those whose lots are below this.
+    Piece(Loss),
+}
+
+/// A repair whose corrections are on their way. Its gaps end with the last piece, but for any that has lost rows since.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Owing {
+    gaps: Range<i64>,
+    last_shed: u64,
+    /// In lots.
+    paid: Loss,
+    piece: Loss,
 }
 
 /// The first and the last position in which it lost rows.
@@ -60,6 +74,15 @@ pub struct Ledger {
     /// The last position that brought the view rows, if it lost some; and the time of the last that did.
     last_shed: Option<u64>,
     shed_at_us: i64,
+    #[serde(default)]
+    owing: Option<Owing>,
+}
+
+impl Mend {
+    /// Whether or not it comes in pieces.
+    pub fn whole(&self) -> &Self {
+        if let Self::InPieces(whole, _) = self { whole } else { self }
+    }
 }
 
 impl Run {
@@ -82,6 +105,15 @@ impl Ledger {
     pub fn directive(&self, shedding: &Arc<Shedding>) -> Directive {
         let (shedding, marks) = (shedding.clone(), Marks::Lost(self.marks.clone()));
         Directive { shedding, loss: 0, marks, changed: Vec::new(), restores: None, gap: 0 }
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        !self.gaps.is_empty() || self.owing.is_some()
+    }
+
+    /// It comes before any other repair.
+    pub fn next_piece(&self) -> Option<Loss> {
+        self.owing.as_ref().map(|owing| owing.paid.saturating_add(owing.piece))
     }
 
     pub fn has_marks(&self) -> bool {
@@ -135,7 +167,16 @@ impl Ledger {
 
     /// Returns the marks that the view's operators have to let go of.
     pub fn mend(&mut self, shedding: &Shedding, mend: &Mend) -> Vec<(i64, Loss)> {
-        let (gaps, reason) = match mend {
+        let mut last_shed =
+            self.gaps.values().map(|gap| gap.1).max().filter(|_| mend.whole() != mend).unwrap_or(u64::MAX);
+        let (gaps, reason) = match mend.whole() {
+            Mend::InPieces(..) => return Vec::new(),
+            Mend::Piece(until) => {
+                self.owing.iter_mut().for_each(|owing| owing.paid = *until);
+                let Some(owing) = self.owing.take_if(|owing| owing.paid == ALL_LOST) else { return Vec::new() };
+                last_shed = owing.last_shed;
+                (owing.gaps, None)
+            }
             Mend::Rows(until) => {
                 while self.runs.pop_front_if(|run| run.places().end <= *until).is_some() {}
                 self.runs.front_mut().into_iter().for_each(|run| run.0 = run.0.max(*until));
@@ -156,7 +197,12 @@ impl Ledger {
                 (i64::MIN..*before, Some(Arc::from(&reason[..])))
             }
         };
-        self.ended.extend(self.gaps.extract_if(gaps, |_, _| true).map(|(start, gap)| (start, gap, reason.clone())));
+        if let Mend::InPieces(_, pieces) = mend {
+            self.owing = Some(Owing { gaps, last_shed, paid: 0, piece: ALL_LOST.div_ceil(*pieces) });
+            return Vec::new();
+        }
+        let ended = self.gaps.extract_if(gaps, |_, gap| gap.1 <= last_shed);
+        self.ended.extend(ended.map(|(start, gap)| (start, gap, reason.clone())));
         self.ended.drain(..self.ended.len().saturating_sub(ENDED_KEPT));
         let is_whole = shedding.method == RepairMethod::Rows && self.runs.is_empty() && !self.has_given_up;
         let lifted = is_whole.then(|| Arc::make_mut(&mut self.marks).remove(&WHOLE_VIEW)).flatten();

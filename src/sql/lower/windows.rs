@@ -6,7 +6,7 @@ use super::{Lowering, Source, Tree};
 use crate::catalog::{TimeTrait, Traits};
 use crate::data::Column;
 use crate::error::{Error, Result, SqlState};
-use crate::plan::{Call, Node, Operation, Plan, Scalar, Sessions, Watermark};
+use crate::plan::{Call, Operation, Plan, Scalar, Sessions, Watermark};
 use crate::sql::query::{Cutting, Windowing, no_arrival_order};
 
 /// Its columns are those of `input`, and then the window's start and end.
@@ -150,11 +150,7 @@ impl Keyed {
 
 /// Has a plan's changes held back to a pace. They then come behind any watermark.
 pub fn pace(plan: &mut Plan, traits: &mut Traits, every_us: i64) {
-    let columns = plan.output().columns.clone();
-    let key = traits.keys.first().cloned().unwrap_or_else(|| (0..columns.len()).collect());
-    for operation in [Operation::Shuffle { key: key.clone() }, Operation::Pace { key, every_us }] {
-        let input = plan.output().id;
-        plan.nodes.push(Node { id: input + 1, inputs: vec![input], operation, columns: columns.clone() });
-    }
+    let key = traits.keys.first().cloned().unwrap_or_else(|| (0..plan.output().columns.len()).collect());
+    plan.append_by_key(key, |key| Operation::Pace { key, every_us });
     traits.times.iter_mut().for_each(|time| time.watermark = None);
 }
