@@ -56,7 +56,7 @@ fn read(bytes: &[u8], columns: &[(&str, SqlType)], options: &str, used: &[bool])
     let input = Input { whole: Arc::new(InMemory(bytes.clone())), stream: Box::new(Cursor::new(bytes)) };
     let (mut container, mut shown) = (decoder(columns, options).container(input)?, Vec::new());
     while let Some(part) = container.next(2)?.filter(|_| shown.len() < 100) {
-        shown.extend((part.decode)(used)?.iter().flat_map(show));
+        shown.extend((part.decode)(used)?.0.iter().flat_map(show));
     }
     Ok(shown)
 }

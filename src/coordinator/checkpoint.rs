@@ -343,6 +343,8 @@ impl Writer<'_> {
             Some(segment) => segment,
             none => none.insert(segments.create()?),
         };
+        // Only a store that spills reads its runs.
+        segment.is_uncached = self.engine.pool.used_bytes() < self.engine.pool.budget_bytes() / 2;
         let start = segment.end();
         let written = cut.write(segment)?;
         self.bytes += segment.end() - start;

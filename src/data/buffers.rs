@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ArrowPrimitiveType, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray};
 use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 
@@ -115,6 +115,23 @@ impl Texts {
         Ok(texts.finish())
     }
 
+    /// The same values, with each ASCII letter as `recased` gives it.
+    pub fn with_letters(texts: &StringViewArray, recased: impl Fn(&u8) -> u8) -> ArrayRef {
+        let letter = |byte: &u8| if byte.is_ascii_alphabetic() { recased(byte) & 0x7f } else { *byte };
+        let view = |view: &u128| {
+            let text = if *view as u32 as usize > INLINE_BYTES_MAX { u64::MAX.into() } else { u128::MAX } >> 32 << 32;
+            u128::from_le_bytes(view.to_le_bytes().each_ref().map(letter)) & text | view & !text
+        };
+        let mut all = Self::new(texts.len());
+        all.views.values.extend(texts.views().iter().map(view));
+        match texts.nulls() {
+            Some(nulls) => all.views.nulls.append_buffer(nulls),
+            None => all.views.nulls.append_n_non_nulls(texts.len()),
+        }
+        all.full.extend(texts.data_buffers().iter().map(|data| Vec::from_iter(data.iter().map(letter)).into()));
+        all.finish()
+    }
+
     #[inline(always)]
     pub fn append_value(&mut self, Utf8(bytes): Utf8) {
         let inline = match bytes.split_at_checked(8) {
@@ -163,10 +180,19 @@ impl Texts {
         let views = ScalarBuffer::from(views);
         debug_assert!(StringViewArray::try_new(views.clone(), data.clone(), nulls.clone()).is_ok());
         // SAFETY: every view is empty, or was made above from a `Utf8` or from what `checked` has checked: either
-        // with its bytes and zero padding, or with their place in `data`. `Slots` gives a validity bit for each. Checking all that again would
-        // add half to the time that binary COPY takes to decode.
+        // with its bytes and zero padding, or with their place in `data`; or it is a valid array's, with ASCII changed to
+        // ASCII in it and its data alike. `Slots` gives a validity bit for each. Checking all that again would add half to the time that binary COPY takes to decode.
         Arc::new(unsafe { StringViewArray::new_unchecked(views, data, nulls) })
     }
+}
+
+/// It looks at whole buffers, which is far quicker than at each value, unless those are mostly of other rows.
+pub fn is_surely_ascii(texts: &StringViewArray) -> bool {
+    let inline = |view: &u128| if *view as u32 as usize > INLINE_BYTES_MAX { 0 } else { view >> 32 };
+    let buffers = texts.data_buffers();
+    texts.views().iter().fold(0, |all, view| all | inline(view)).to_le_bytes().is_ascii()
+        && buffers.iter().map(Buffer::len).sum::<usize>() <= 8 * texts.total_buffer_bytes_used()
+        && buffers.iter().all(|data| data.is_ascii())
 }
 
 /// Up to eight bytes as a little-endian number. The loads overlap, so no loop depends on the length.

@@ -132,8 +132,13 @@ impl Decimal {
     }
 
     /// Converts a value that has `scale` decimals.
-    #[inline]
+    #[inline(always)]
     pub fn fit(self, value: i128, scale: u8) -> Result<i128> {
+        if scale == self.scale { self.bound(value) } else { self.rescale(value, scale) }
+    }
+
+    #[inline]
+    fn rescale(self, value: i128, scale: u8) -> Result<i128> {
         let factor = POWERS_OF_TEN[usize::from(self.scale.abs_diff(scale))];
         if scale <= self.scale {
             return self.bound(value.saturating_mul(factor));

@@ -64,6 +64,25 @@ fn mix(hash: u64, word: impl Into<u128>) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
+/// A hash of each row that is quick to take, and equal for equal rows. Of a text it covers only the length and the start.
+#[allow(clippy::useless_conversion)]
+pub fn fingerprints(columns: &[ArrayRef], rows: usize) -> Vec<u64> {
+    let mut hashes = vec![0; rows];
+    for column in columns {
+        let is_view = matches!(column.data_type(), DataType::Utf8View | DataType::BinaryView);
+        // The words of a UUID or an interval may be aligned in one batch, and not in another.
+        let is_aligned = column.data_type().is_primitive() && !matches!(column.data_type(), DataType::Interval(_));
+        let Some(words) = Words::of(column).filter(|_| is_view || is_aligned) else { continue };
+        let nulls = column.nulls();
+        let mask = if is_view { u64::MAX.into() } else { u128::MAX };
+        let masks = |row: usize| if nulls.is_none_or(|nulls| nulls.is_valid(row)) { mask } else { 0 };
+        with_words!(words, all => for (row, (hash, word)) in hashes.iter_mut().zip(&all).enumerate() {
+            *hash = mix(*hash, u128::from(*word) & masks(row));
+        });
+    }
+    hashes
+}
+
 impl Repeats {
     /// None if a column is of a type that has no words.
     pub fn among(columns: &[ArrayRef], rows: usize) -> Option<Self> {

@@ -1,5 +1,6 @@
 //! Many byte strings in one allocation.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, LargeBinaryArray};
@@ -19,6 +20,29 @@ pub fn find_byte(byte: u8, bytes: &[u8]) -> Option<usize> {
         }
     }
     memchr::memchr(byte, bytes.get(NEAR..)?).map(|at| NEAR + at)
+}
+
+/// Gives `found` the offset of each `byte` in turn, until it breaks.
+#[inline(always)]
+pub fn find_each<T>(byte: u8, bytes: &[u8], mut found: impl FnMut(usize) -> ControlFlow<T>) -> ControlFlow<T> {
+    let Some(last) = bytes.len().checked_sub(16) else {
+        return (0..bytes.len()).filter(|at| bytes[*at] == byte).try_for_each(found);
+    };
+    for start in (0..bytes.len()).step_by(64) {
+        // Lanes that would overrun are moved back, and overlap the others.
+        let lane = |lane: usize| {
+            let at = (start + 16 * lane).min(last);
+            let lane = u8x16::from_array(*bytes[at..].first_chunk().expect("it starts before the last sixteen"));
+            let mask = u64::from(lane.simd_eq(u8x16::splat(byte)).to_bitmask());
+            mask << at.saturating_sub(start) >> start.saturating_sub(at)
+        };
+        let mut mask = lane(0) | lane(1) | lane(2) | lane(3);
+        while mask != 0 {
+            found(start + mask.trailing_zeros() as usize)?;
+            mask &= mask - 1;
+        }
+    }
+    ControlFlow::Continue(())
 }
 
 pub struct Strings {
@@ -43,6 +67,11 @@ impl Strings {
         }));
         self.bytes.resize(end, 0);
         lengths
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bounds.truncate(1);
     }
 
     /// Ends the string that has been added to `bytes`.

@@ -226,8 +226,7 @@ impl Container for File {
             return self.fault.clone().map_or(Ok(None), Err);
         }
         self.before += rows;
-        let (decoder, header, paths, checksum) =
-            (self.decoder.clone(), self.header.clone(), self.paths.clone(), xxh3_64(&bytes[..end]));
+        let (decoder, header, paths) = (self.decoder.clone(), self.header.clone(), self.paths.clone());
         let decode = Box::new(move |used: &[bool]| {
             // A reader that is asked for more than a block's count never returns, if the block has bytes to spare.
             let block = |(before, count, range): (u64, u64, std::ops::Range<usize>)| {
@@ -239,8 +238,8 @@ impl Container for File {
                 });
                 records.or_else(|error| typed::lost(&decoder.0, before, count, error))
             };
-            blocks.into_iter().map(block).collect()
+            Ok((blocks.into_iter().map(block).collect::<Result<_>>()?, xxh3_64(&bytes[..end])))
         });
-        Ok(Some(Part { rows, bytes: end, checksum, decode }))
+        Ok(Some(Part { rows, bytes: end, decode }))
     }
 }

@@ -33,13 +33,12 @@ pub trait Container: Send {
     fn next(&mut self, rows_max: u64) -> Result<Option<Part>>;
 }
 
-type Decode = Box<dyn FnOnce(&[bool]) -> Result<Vec<Records>> + Send>;
+type Decode = Box<dyn FnOnce(&[bool]) -> Result<(Vec<Records>, u64)> + Send>;
 
 pub struct Part {
     pub rows: u64,
     pub bytes: usize,
-    pub checksum: u64,
-    /// For any thread. It fails only if the file cannot be reached.
+    /// For any thread, and gives a checksum too. It fails only if the file cannot be reached.
     pub decode: Decode,
 }
 

@@ -5,10 +5,13 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+
 use super::csv::Dialect;
 use super::quotes::Quotes;
 use super::records::{Span, line_ends};
-use super::scan::{CHUNK_BYTES, Chunk, padded, pop_lowest, quoted};
+use super::scan::{CHUNK_BYTES, padded, pop_lowest, quoted};
 use super::textual::Flaw;
 
 /// So much text stays in the first-level cache.
@@ -31,7 +34,10 @@ impl<'a> Fields<'a> {
     /// No quoted field goes beyond its message.
     pub fn new(text: &'a str, messages: Option<&[Span]>, dialect: &Dialect, flaws: &mut Vec<(usize, Flaw)>) -> Self {
         let (bytes, mut quotes) = (text.as_bytes(), Vec::new());
-        if memchr::memchr(dialect.quote, bytes).is_some() {
+        // Most blocks have neither, which takes one pass to tell.
+        let rest = &bytes[memchr::memchr2(dialect.quote, 0, bytes).unwrap_or(bytes.len())..];
+        flaws.extend(memchr::memchr_iter(0, rest).map(|offset| (bytes.len() - rest.len() + offset, Flaw::Nul)));
+        if memchr::memchr(dialect.quote, rest).is_some() {
             quotes.resize(bytes.len().div_ceil(CHUNK_BYTES), 0u64);
             for span in messages.unwrap_or(std::slice::from_ref(&(0..bytes.len() as u32))) {
                 let start = span.start as usize;
@@ -82,13 +88,19 @@ impl<'a> Fields<'a> {
     }
 
     fn scan(&mut self, chunks: &[[u8; CHUNK_BYTES]]) {
+        dispatch!(Level::new(), simd => self.scan_with(simd, chunks));
+    }
+
+    #[inline(always)]
+    fn scan_with<S: Simd>(&mut self, simd: S, chunks: &[[u8; CHUNK_BYTES]]) {
         // Offsets are taken in batches, and any too many are overwritten, which is quicker than to guess their number wrong.
         #[inline(always)]
         fn take<const N: usize>(mut mask: u64, after: u32, out: &mut [u32], count: &mut usize) {
+            let mut at = std::mem::replace(count, *count + mask.count_ones() as usize);
             loop {
-                let batch: &mut [u32; N] = out[*count..].first_chunk_mut().expect("there is room for every byte");
+                let batch: &mut [u32; N] = out[at..].first_chunk_mut().expect("there is room for every byte");
+                at += N;
                 for slot in batch {
-                    *count += usize::from(mask != 0);
                     *slot = after + pop_lowest(&mut mask);
                 }
                 if mask == 0 {
@@ -101,10 +113,12 @@ impl<'a> Fields<'a> {
         let (delimiter, mut is_quoted, mut index) = (self.delimiter, self.is_quoted, self.scanned);
         for group in chunks.chunks(GROUP_CHUNKS) {
             let (mut start_count, mut break_count) = (0, 0);
-            for chunk in group.iter().map(Chunk::of) {
+            for chunk in group {
+                let chunk = u8x64::simd_from(simd, *chunk);
                 let unquoted = !quoted(self.quotes.get(index).copied().unwrap_or(0), &mut is_quoted);
-                let (ends, after) = (chunk.find(*b"\n\r") & unquoted, (index * CHUNK_BYTES + 1) as u32);
-                take::<6>(ends | chunk.find([delimiter]) & unquoted, after, &mut starts, &mut start_count);
+                let ends = (chunk.simd_eq(b'\n') | chunk.simd_eq(b'\r')).to_bitmask() & unquoted;
+                let (delimiters, after) = (chunk.simd_eq(delimiter).to_bitmask(), (index * CHUNK_BYTES + 1) as u32);
+                take::<8>(ends | delimiters & unquoted, after, &mut starts, &mut start_count);
                 take::<2>(ends, after, &mut breaks, &mut break_count);
                 index += 1;
             }

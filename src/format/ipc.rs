@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::io::BufRead;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
@@ -54,7 +54,7 @@ struct Batch {
     context: Arc<Context>,
     frame: Frame,
     rows: u64,
-    checksum: u64,
+    checksum: OnceLock<u64>,
     /// These fields of it, for its other parts.
     decoded: Mutex<Option<(Vec<usize>, RecordBatch)>>,
 }
@@ -77,13 +77,13 @@ impl File {
 
     fn read_batch(&mut self) -> Result<Option<Batch>> {
         while let Some(frame) = Frame::read(&mut self.stream)? {
-            let (message, checksum) = (frame.message()?, frame.checksum(self.context.checksum));
+            let message = frame.message()?;
             if let Some(rows) = message.header_as_record_batch().and_then(|batch| u32::try_from(batch.length()).ok()) {
-                let (context, decoded) = (self.context.clone(), Mutex::default());
+                let (context, checksum, decoded) = (self.context.clone(), OnceLock::new(), Mutex::default());
                 return Ok(Some(Batch { context, frame, rows: rows.into(), checksum, decoded }));
             }
-            let Context { schema, dictionaries, checksum: so_far, .. } = Arc::make_mut(&mut self.context);
-            *so_far = checksum;
+            let Context { schema, dictionaries, checksum, .. } = Arc::make_mut(&mut self.context);
+            *checksum = frame.checksum(*checksum);
             guarded("Arrow", || {
                 let batch = message.header_as_dictionary_batch().ok_or("a message is of an unknown kind")?;
                 Ok::<_, Fault>(read_dictionary(&frame.body, batch, schema, dictionaries, &message.version())?)
@@ -168,12 +168,13 @@ impl Container for File {
             }
         };
         let (rows, before) = ((batch.rows - skipped).min(rows_max).min(PART_ROWS_MAX), self.before);
-        let (bytes, checksum) = ((batch.frame.body.len() as u64 * rows / batch.rows) as usize, batch.checksum);
+        let bytes = (batch.frame.body.len() as u64 * rows / batch.rows) as usize;
         (self.batch, self.before) = (Some((batch.clone(), skipped + rows)), before + rows);
         let decode = Box::new(move |used: &[bool]| {
+            let checksum = *batch.checksum.get_or_init(|| batch.frame.checksum(batch.context.checksum));
             let records = guarded("Arrow", || batch.decode(skipped, rows, before, used));
-            Ok(vec![records.or_else(|error| typed::lost(&batch.context.decoder.0, before, rows, error))?])
+            Ok((vec![records.or_else(|error| typed::lost(&batch.context.decoder.0, before, rows, error))?], checksum))
         });
-        Ok(Some(Part { rows, bytes, checksum, decode }))
+        Ok(Some(Part { rows, bytes, decode }))
     }
 }

@@ -92,8 +92,8 @@ impl Container for File {
             let (shared, chunks) = (self.shared.clone(), self.chunks.clone());
             let stretch = Stretch { group: self.group, skipped: self.in_group, rows, before: self.in_file };
             (self.in_group, self.in_file) = (self.in_group + rows, self.in_file + rows);
-            let decode = Box::new(move |used: &[bool]| shared.decode(&stretch, &chunks, used));
-            return Ok(Some(Part { rows, bytes: (rows * row_bytes) as usize, checksum: self.shared.checksum, decode }));
+            let decode = Box::new(move |used: &[bool]| Ok((shared.decode(&stretch, &chunks, used)?, shared.checksum)));
+            return Ok(Some(Part { rows, bytes: (rows * row_bytes) as usize, decode }));
         }
         Ok(None)
     }

@@ -73,8 +73,8 @@ impl<'a> Text<'a> {
             }
             format => {
                 let text = mended(origin.bytes(), &mut flaws);
-                // Valid JSON has none.
-                if !matches!(format, Format::Json) {
+                // Valid JSON has none, and CSV is searched for them and for quotes at once.
+                if matches!(format, Format::Raw) {
                     flaws.extend(memchr::memchr_iter(0, origin.bytes()).map(|offset| (offset, Flaw::Nul)));
                 }
                 match format {

@@ -188,7 +188,12 @@ fn has_nul(array: &ArrayRef) -> bool {
         zeros |= u8x16::from_array(*view).simd_eq(u8x16::ZERO).to_bitmask() & within;
         has_long |= length > 12;
     }
-    zeros != 0 || (has_long && texts.bytes_iter().any(|text| text.len() > 12 && memchr::memchr(0, text).is_some()))
+    let has_zero = |bytes: &[u8]| memchr::memchr(0, bytes).is_some();
+    // The buffers are quicker to search, unless they are mostly of other rows, but may hold more than text.
+    let buffers = texts.data_buffers();
+    let is_sparse = || buffers.iter().map(|it| it.len()).sum::<usize>() > 8 * texts.total_buffer_bytes_used();
+    has_long = has_long && (is_sparse() || buffers.iter().any(|it| has_zero(it)));
+    zeros != 0 || (has_long && texts.bytes_iter().any(|text| text.len() > 12 && has_zero(text)))
 }
 
 fn by_value(reading: &Reading, column: usize, array: &ArrayRef, mut fail: impl FnMut(usize, Error)) -> ArrayRef {

@@ -128,6 +128,10 @@ fn ratio(call: &Call<'_>, terms: impl Fn(i128, i128) -> (i128, i256, i256)) -> R
 
 fn multiply(call: &Call<'_>) -> Result<ArrayRef> {
     let excess = wide_ten_to(call.scale(0) + call.scale(1) - shape(call.result).1);
+    if excess == i256::ONE {
+        let (fit, narrow) = (fitter(call), |value: i128| i64::try_from(value).ok().map(i128::from));
+        return call.map(|(a, b)| fit(narrow(a).zip(narrow(b)).map_or_else(|| a.checked_mul(b), |(a, b)| Some(a * b))));
+    }
     ratio(call, |a, b| (a, i256::from_i128(b), excess))
 }
 

@@ -4,6 +4,7 @@
 //! treatment of NULL and of other types, or because what they build needs a limit.
 
 use std::io::Write;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
@@ -18,7 +19,7 @@ use memchr::memmem::Finder;
 
 use super::call::{Parsed, VALUE_BYTES_MAX, check_size};
 use super::{Argument, Call, Overload, Parameter, cast};
-use crate::data::{ColumnWriter, SqlType, find_byte};
+use crate::data::{ColumnWriter, SqlType, Texts, compacted, find_each, is_surely_ascii};
 use crate::error::{Error, Result, SqlState};
 
 /// One of DataFusion's functions, between conversions from our layouts and to them.
@@ -89,6 +90,7 @@ fn overlay(text: &str, placed: &str, start: i32, length: i32, out: &mut Vec<u8>)
 }
 
 /// Adds `pieces` to `out`, within the limit on size.
+#[inline(always)]
 pub(super) fn append(out: &mut Vec<u8>, pieces: &[impl AsRef<[u8]>]) -> Result<bool> {
     for piece in pieces {
         check_size(out.len() + piece.as_ref().len(), VALUE_BYTES_MAX)?;
@@ -119,33 +121,44 @@ fn split_part(call: &Call<'_>) -> Result<ArrayRef> {
         let finder = finder.get(separator, |it| Ok(Finder::new(it)))?;
         let count = || finder.find_iter(text.as_bytes()).count() as u32;
         let Some(index) = (if field > 0 { Some(index) } else { count().checked_sub(index) }) else { return Ok("") };
-        let mut rest = text;
-        for _ in 0..index {
-            let Some(at) = find(finder, rest) else { return Ok("") };
-            rest = &rest[at + separator.len()..];
-        }
-        Ok(&rest[..find(finder, rest).unwrap_or(rest.len())])
+        let (mut start, mut passed) = (0, 0);
+        let end = find_all(finder, text, |at| {
+            if passed == index {
+                return ControlFlow::Break(at);
+            }
+            (start, passed) = (at + separator.len(), passed + 1);
+            ControlFlow::Continue(())
+        });
+        Ok(if passed == index { &text[start..end.break_value().unwrap_or(text.len())] } else { "" })
     })
 }
 
 #[inline(always)]
-fn find(finder: &Finder, text: &str) -> Option<usize> {
-    if let &[byte] = finder.needle() { find_byte(byte, text.as_bytes()) } else { finder.find(text.as_bytes()) }
+fn find_all<T>(finder: &Finder, text: &str, found: impl FnMut(usize) -> ControlFlow<T>) -> ControlFlow<T> {
+    match finder.needle() {
+        [] => ControlFlow::Continue(()),
+        [byte] => find_each(*byte, text.as_bytes(), found),
+        _ => finder.find_iter(text.as_bytes()).try_for_each(found),
+    }
 }
 
 fn replace(call: &Call<'_>) -> Result<ArrayRef> {
     let mut finder = Parsed::new();
-    call.write(|(mut text, from, to): (&str, &str, &str), out| {
-        let finder = finder.get(from, |it| Ok(Finder::new(it)))?;
-        while let Some(at) = find(finder, text).filter(|_| !from.is_empty()) {
-            append(out, &[&text[..at], to])?;
-            text = &text[at + from.len()..];
-        }
-        append(out, &[text])
+    call.write(|(text, from, to): (&str, &str, &str), out| {
+        let (finder, mut done) = (finder.get(from, |it| Ok(Finder::new(it)))?, 0);
+        let failure = find_all(finder, text, |at| {
+            let before = &text.as_bytes()[std::mem::replace(&mut done, at + from.len())..at];
+            append(out, &[before, to.as_bytes()]).err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        });
+        failure.break_value().map_or_else(|| append(out, &[&text[done..]]), Err)
     })
 }
 
 fn recase(call: &Call<'_>, of_ascii: impl Fn(&u8) -> u8, of_any: fn(&str) -> String) -> Result<ArrayRef> {
+    let texts = compacted(&call.arguments[0].array);
+    if is_surely_ascii(texts.as_string_view()) {
+        return Ok(Texts::with_letters(texts.as_string_view(), of_ascii));
+    }
     call.write(|text: &str, out| {
         match text.is_ascii() {
             true => out.extend(text.as_bytes().iter().map(&of_ascii)),
@@ -155,8 +168,12 @@ fn recase(call: &Call<'_>, of_ascii: impl Fn(&u8) -> u8, of_any: fn(&str) -> Str
     })
 }
 
-fn length(text: &str) -> Result<i32> {
-    Ok(if text.is_ascii() { text.len() } else { text.chars().count() } as i32)
+fn length(call: &Call<'_>) -> Result<ArrayRef> {
+    let texts = call.arguments[0].array.as_string_view();
+    if is_surely_ascii(texts) {
+        return Ok(arrow::compute::kernels::length::length(texts)?);
+    }
+    call.map(|text: &str| Ok(if text.is_ascii() { text.len() } else { text.chars().count() } as i32))
 }
 
 fn chr(code: i32, out: &mut Vec<u8>) -> Result<bool> {
@@ -391,7 +408,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         Overload::new("convert_to", [Text, Text], Bytea, |call| call.map(utf8)),
     ];
     for name in ["length", "char_length", "character_length"] {
-        overloads.push(Overload::new(name, [Text], Integer, |call| call.map(length)));
+        overloads.push(Overload::new(name, [Text], Integer, length));
     }
     for (name, function) in [("btrim", string::btrim()), ("ltrim", string::ltrim()), ("rtrim", string::rtrim())] {
         overloads.push(borrowed(name, &[Text], Text, function.clone()));

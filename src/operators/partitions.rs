@@ -72,6 +72,12 @@ impl Writes {
         })
     }
 
+    fn clear(&mut self) {
+        self.heads.clear();
+        self.items.clear();
+        self.notes.clear();
+    }
+
     fn items(&self) -> Vec<Item<'_>> {
         let all = self.heads.iter().zip(self.items.iter().zip(self.notes.iter()));
         all.map(|((_, weight), (bytes, note))| Item { bytes, weight: *weight, note }).collect()
@@ -101,14 +107,16 @@ pub struct Partitions<R> {
     clock: Option<Clock>,
     store: Store,
     pending: Pending,
+    /// How many partitions it last flushed.
+    expected: usize,
 }
 
 #[derive(Default)]
 struct Pending {
     groups: GroupIndex,
-    items: Strings,
-    /// A group, an item and a weight.
-    changes: Vec<(u32, usize, i64)>,
+    /// Each batch's items, and for each of those its group and weight. A late row weighs nothing.
+    batches: Vec<(Strings, Vec<(u32, i64)>)>,
+    rows: usize,
     /// Until the step ends, these may take away rows that have yet to come.
     has_retractions: bool,
 }
@@ -123,6 +131,7 @@ impl<R: Ranker> Partitions<R> {
             clock: sorting.closing.as_ref().map(|closing| Clock::new(&closing.windowed, start)),
             store: (start.store)(0),
             pending: Pending::default(),
+            expected: 0,
         };
         let is_held = partitions.first_hidden() < i64::MAX;
         partitions.clock.iter_mut().filter(|_| is_held).for_each(|clock| clock.resume_awaiting(&partitions.store));
@@ -136,7 +145,13 @@ impl<R: Ranker> Partitions<R> {
     }
 
     fn flush(&mut self, out: &mut Output) -> Result<()> {
-        let Pending { groups, items, changes, .. } = std::mem::take(&mut self.pending);
+        let Pending { groups, batches, rows, .. } = std::mem::take(&mut self.pending);
+        self.expected = if rows == 0 { self.expected } else { groups.len() };
+        let mut changes = Vec::with_capacity(rows);
+        for (items, heads) in &batches {
+            let all = items.iter().zip(heads).map(|(item, (group, weight))| (*group, item, *weight));
+            changes.extend(all.filter(|change| change.2 != 0));
+        }
         let mut places = vec![0; groups.len()];
         let order = by_key_group(groups.keys().map(|key| key.place.hash));
         order.into_iter().zip(0..).for_each(|(group, place)| places[group as usize] = place);
@@ -145,19 +160,21 @@ impl<R: Ranker> Partitions<R> {
         let (mut netted, mut lots) = (Vec::with_capacity(changes.len()), Vec::with_capacity(groups.len()));
         for own in changes.chunk_by_mut(|a, b| a.0 == b.0) {
             let start = netted.len();
-            own.sort_unstable_by(|a, b| order_of(items.get(a.1), items.get(b.1)));
-            for same in own.chunk_by(|a, b| order_of(items.get(a.1), items.get(b.1)).is_eq()) {
+            own.sort_unstable_by(|a, b| order_of(a.1, b.1));
+            for same in own.chunk_by(|a, b| order_of(a.1, b.1).is_eq()) {
                 let weight = same.iter().map(|change| change.2).sum();
-                netted.extend((weight != 0).then(|| Item { bytes: items.get(same[0].1), weight, note: &[] }));
+                netted.extend((weight != 0).then(|| Item { bytes: same[0].1, weight, note: &[] }));
             }
             lots.extend((netted.len() > start).then(|| (groups.key(own[0].0 as usize), start..netted.len())));
         }
         drop(changes);
 
         let (first_hidden, mut rest, mut scratch) = (self.first_hidden(), &mut lots[..], Vec::new());
+        let (mut roots, mut writes) = (Vec::new(), Writes::default());
         while let Some((_, first)) = rest.first() {
             let count = rest.partition_point(|(_, lot)| lot.start < first.start + PIECE_ROWS);
-            let (mut roots, mut places) = (Vec::new(), vec![0..0; count]);
+            let mut places = vec![0..0; count];
+            roots.clear();
             let layers = self.store.read();
             layers.get(rest[..count].iter().map(|(key, _)| *key), |index, root| {
                 places[index] = roots.len()..roots.len() + root.len();
@@ -175,7 +192,7 @@ impl<R: Ranker> Partitions<R> {
                 parts.push(Part { bag, changes: &netted[lot.start..][..len], shown: key.place.time < first_hidden });
                 lot.start += len;
             }
-            let mut writes = Writes::default();
+            writes.clear();
             self.ranker.change(&layers, &parts, &mut writes, out)?;
             drop(layers);
             let written = writes.items();
@@ -220,8 +237,11 @@ impl<R: Ranker> Partitions<R> {
 impl<R: Ranker> Operator for Partitions<R> {
     fn push(&mut self, _: Port, rows: Changes, out: &mut Output) -> Result<()> {
         let Self { sorting, form, pending, .. } = self;
-        let first_item = pending.items.iter().len();
-        form.pack(&rows.rows, &mut pending.items);
+        if pending.rows == 0 {
+            pending.groups = GroupIndex::with_capacity(self.expected.min(16 * rows.len()));
+        }
+        let (mut items, mut heads) = (Strings::default(), Vec::with_capacity(rows.len()));
+        form.pack(&rows.rows, &mut items);
 
         let (time_of, first_kept) =
             (times_of(sorting, &rows), self.clock.as_ref().map_or(i64::MIN, |it| it.first_kept));
@@ -229,12 +249,15 @@ impl<R: Ranker> Operator for Partitions<R> {
             let (time, weight) = (time_of(row), rows.weight(row));
             if time < first_kept {
                 out.late_rows += weight.max(0);
+                heads.push((0, 0));
                 continue;
             }
-            pending.changes.push((pending.groups.number(Key::new(time, key)), first_item + row, weight));
+            heads.push((pending.groups.number(Key::new(time, key)), weight));
             pending.has_retractions |= weight < 0;
         }
-        let is_due = pending.changes.len() >= PENDING_ROWS_MAX && !pending.has_retractions;
+        pending.rows += rows.len();
+        pending.batches.push((items, heads));
+        let is_due = pending.rows >= PENDING_ROWS_MAX && !pending.has_retractions;
         if is_due && self.ranker.takes_any_lots() { self.flush(out) } else { Ok(()) }
     }
 

@@ -247,6 +247,8 @@ impl TopRows {
 impl Ranker for TopRows {
     fn change(&mut self, layers: &Layers, parts: &[Part], writes: &mut Writes, out: &mut Output) -> Result<()> {
         let (mut emitted, mut key) = (Emitted::default(), Vec::new());
+        let changed_bytes: usize = parts.iter().flat_map(|part| part.changes).map(|change| change.bytes.len()).sum();
+        emitted.items.bytes.reserve((2 * changed_bytes).min(1 << 20));
         for (index, part) in parts.iter().enumerate() {
             // A partition that is shown at its close comes with all that its bag holds.
             let changes = &part.changes[..part.changes.partition_point(is_row)];

@@ -60,7 +60,9 @@ impl Probe {
             if side == RIGHT { join.kind != JoinKind::Full } else { is_symmetric && !opposite.contains(&relation) };
         let own = || fields.iter().copied().zip(running.plan.node(node.inputs[side]).columns.clone()).collect();
         let key = join.keys.iter().map(|key| (fields[key.columns[side]], key.nulls_match)).collect();
-        (fits && join.is_keyed() && join.backlog != Some(side) && !running.is_private).then(|| Self {
+        // A table seldom asks for a stream's rows, so those are cheaper to keep in a backlog than to share.
+        let meets_table = join.backlogs[side] && !join.backlogs[1 - side];
+        (fits && join.is_keyed() && !meets_table && !running.is_private).then(|| Self {
             rows: Rows { relation, key, depth, origin: running.origins.get(&relation).copied() },
             node: node.id,
             side,

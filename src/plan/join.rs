@@ -19,9 +19,9 @@ pub struct Join {
     /// These two are over the left side's columns, then the right's, then the mark.
     pub conditions: Vec<Scalar>,
     pub outputs: Vec<usize>,
-    /// A side whose rows may be left unfiled until the other side asks for them.
-    #[serde(default)]
-    pub backlog: Option<usize>,
+    /// By side, whether its rows may be left unfiled until the other side asks for them.
+    #[serde(default, alias = "backlog", deserialize_with = "sides")]
+    pub backlogs: [bool; 2],
     /// For a side that is a relation's rows as they are: the columns of it that an index keeps for several joins.
     #[serde(default)]
     pub indexed: [Option<Vec<(Field, Column)>>; 2],
@@ -77,6 +77,20 @@ pub struct Release {
     pub allowed_lateness_us: i64,
     /// A row is shown as having no match only once none can come.
     pub on_close: bool,
+}
+
+/// Up to format 4, at most one side was named.
+fn sides<'de, D: serde::Deserializer<'de>>(input: D) -> Result<[bool; 2], D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Sides {
+        Each([bool; 2]),
+        One(Option<usize>),
+    }
+    Sides::deserialize(input).map(|sides| match sides {
+        Sides::Each(each) => each,
+        Sides::One(one) => [LEFT, RIGHT].map(|side| one == Some(side)),
+    })
 }
 
 impl JoinKind {
@@ -156,7 +170,7 @@ impl Join {
             band.columns.reverse();
             band.release.iter_mut().for_each(|release| release.watermarks.reverse());
         }
-        join.backlog = join.backlog.map(|side| 1 - side);
+        join.backlogs.reverse();
         join.indexed.reverse();
         join
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 
 use super::{Contents, IndexShape, Rows, Shape, Staged};
-use crate::data::{BATCH_ROWS, Changes, Keys};
+use crate::data::{BATCH_ROWS, Changes, Keys, fingerprints};
 use crate::error::Result;
 use crate::state::{Pool, Store};
 
@@ -114,7 +114,7 @@ impl Delta {
     }
 }
 
-/// Only a row that is removed somewhere can cancel, so only those are hashed. Equal additions stay apart.
+/// Only a row that is removed somewhere can cancel, so only those that look like one are compared. Equal additions stay apart.
 pub fn net(mut parts: Vec<Changes>) -> Result<Vec<Changes>> {
     if parts.iter().all(|part| part.weights.is_none()) {
         return Ok(parts);
@@ -122,26 +122,36 @@ pub fn net(mut parts: Vec<Changes>) -> Result<Vec<Changes>> {
     if parts.iter().map(Changes::len).sum::<usize>() <= BATCH_ROWS {
         parts = vec![Changes::concat(&parts.iter().collect::<Vec<_>>())?];
     }
-    let encode = |part: &Changes| Keys::new(part.rows.columns(), part.len());
     let mut weights: Vec<Vec<i64>> = parts.iter().map(|part| part.weight_array().values().to_vec()).collect();
-    let removing: Vec<Option<Keys>> = parts
-        .iter()
-        .zip(&weights)
-        .map(|(part, weights)| weights.iter().any(|it| *it < 0).then(|| encode(part)))
-        .collect();
-    let mut removed = HashMap::with_capacity(weights.iter().flatten().filter(|weight| **weight < 0).count());
-    for (part, keys) in removing.iter().enumerate().filter_map(|(part, keys)| Some((part, keys.as_ref()?))) {
-        removed.extend(
-            keys.iter().enumerate().filter(|(row, _)| weights[part][*row] < 0).map(|(row, key)| (key, (part, row))),
-        );
+    let prints = Vec::from_iter(parts.iter().map(|part| fingerprints(part.rows.columns(), part.len())));
+    let all = || prints.iter().flatten().zip(weights.iter().flatten());
+    // For each fingerprint that is removed, whether another row has it.
+    let mut repeated = HashMap::with_capacity(all().filter(|(_, weight)| **weight < 0).count());
+    for (print, _) in all().filter(|(_, weight)| **weight < 0) {
+        repeated.entry(*print).and_modify(|it| *it = true).or_insert(false);
     }
-    for (part, known) in removing.iter().enumerate() {
-        let made = known.is_none().then(|| encode(&parts[part]));
-        for (row, key) in known.iter().chain(&made).flat_map(|keys| keys.iter()).enumerate() {
-            if let Some((home, home_row)) = removed.get(key) {
-                let weight = std::mem::take(&mut weights[part][row]);
-                weights[*home][*home_row] += weight;
-            }
+    for (print, _) in all().filter(|(_, weight)| **weight >= 0) {
+        repeated.get_mut(print).into_iter().for_each(|it| *it = true);
+    }
+    repeated.retain(|_, is_repeated| *is_repeated);
+    let encode = |(part, prints): (&Changes, &Vec<u64>)| {
+        let rows = Vec::from_iter((0..part.len() as u32).filter(|row| repeated.contains_key(&prints[*row as usize])));
+        let suspects = Changes::inserts(part.rows.clone()).take(rows.clone())?;
+        Ok((Keys::new(suspects.rows.columns(), rows.len()), rows))
+    };
+    let suspects = parts.iter().zip(&prints).take_while(|_| !repeated.is_empty()).map(encode);
+    let suspects: Vec<(Keys, Vec<u32>)> = suspects.collect::<Result<_>>()?;
+    let each = || {
+        let of_part =
+            |part: usize| suspects[part].0.iter().zip(suspects[part].1.iter().map(move |row| (part, *row as usize)));
+        (0..suspects.len()).flat_map(of_part)
+    };
+    let mut removed = HashMap::with_capacity(repeated.len());
+    removed.extend(each().filter(|(_, (part, row))| weights[*part][*row] < 0));
+    for (key, (part, row)) in each() {
+        if let Some((home, home_row)) = removed.get(key) {
+            let weight = std::mem::take(&mut weights[part][row]);
+            weights[*home][*home_row] += weight;
         }
     }
 

@@ -15,7 +15,7 @@ use std::ops::{Bound, ControlFlow};
 
 use smallvec::SmallVec;
 
-use super::{Key, Layers};
+use super::{Key, Layers, put_signed, put_varint, take_signed, take_varint};
 use crate::data::order_of;
 use crate::error::{Error, Result};
 
@@ -36,46 +36,25 @@ pub struct Bag<'a> {
 }
 
 #[inline]
-fn take_varint(bytes: &mut &[u8]) -> u64 {
-    let (mut value, mut shift) = (0, 0);
-    while let Some((byte, rest)) = bytes.split_first() {
-        (*bytes, value, shift) = (rest, value | u64::from(byte & 0x7f) << shift, shift + 7);
-        if *byte < 0x80 {
-            break;
-        }
-    }
-    value
-}
-
-#[inline]
-fn put_varint(mut value: u64, out: &mut Vec<u8>) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-#[inline]
 fn entries(page: &[u8]) -> impl Iterator<Item = Item<'_>> {
     let mut rest = page.get(1..).unwrap_or_default();
     std::iter::from_fn(move || {
         if rest.is_empty() {
             return None;
         }
-        let [item_len, note_len, zigzag] = [(); 3].map(|()| take_varint(&mut rest));
+        let (item_len, note_len, weight) = (take_varint(&mut rest), take_varint(&mut rest), take_signed(&mut rest));
         let (bytes, note);
         (bytes, rest) = rest.split_at(item_len as usize);
         (note, rest) = rest.split_at(note_len as usize);
-        Some(Item { bytes, note, weight: (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64) })
+        Some(Item { bytes, note, weight })
     })
 }
 
 #[inline]
 fn put_entry(Item { bytes, weight, note }: Item, out: &mut Vec<u8>) {
-    [bytes.len() as u64, note.len() as u64, (weight << 1 ^ weight >> 63) as u64]
-        .into_iter()
-        .for_each(|it| put_varint(it, out));
+    put_varint(bytes.len() as u64, out);
+    put_varint(note.len() as u64, out);
+    put_signed(weight, out);
     out.extend_from_slice(bytes);
     out.extend_from_slice(note);
 }
@@ -208,10 +187,11 @@ impl<'a> Bag<'a> {
             writer.store(&page, None, &mut above);
             page = above;
         }
-        let len = page.len();
-        put_varint(writer.pages, &mut page);
-        let counter_len = page.len() - len;
-        page.rotate_right(counter_len);
+        let (len, pages) = (page.len(), writer.pages);
+        put_varint(pages, &mut page);
+        let counter = SmallVec::<[u8; 10]>::from_slice(&page[len..]);
+        page.copy_within(..len, counter.len());
+        page[..counter.len()].copy_from_slice(&counter);
         layers.put(self.key, (len > 1).then_some(&page));
         *scratch = page;
         Ok(())

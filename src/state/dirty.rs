@@ -65,7 +65,7 @@ impl Dirty {
     pub fn let_go(&self, start: Place, shard: &Arc<Shard>) {
         let Ok(index) = self.shards.binary_search_by_key(&start, |(start, _)| *start) else { return };
         if let Some(held) = self.shards[index].1.lock().as_mut().filter(|held| Arc::ptr_eq(held, shard)) {
-            *held = Arc::new(shard.list_of(&self.entries_of(shard), |len| len));
+            *held = Arc::new(shard.list_of(&self.entries_of(shard)));
         }
     }
 

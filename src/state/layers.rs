@@ -218,13 +218,15 @@ impl Layers {
 
     #[cold]
     fn tidy(&mut self, index: usize) {
+        self.take_back(index);
         let kept = self.shards[index].entries_where(|entry| self.is_needed(entry));
         let Some(middle) = Shard::split_point(&kept) else {
-            return self.replace_shard(index, self.shards[index].with_only(&kept));
+            let tidied = Shard::with_only(&mut self.shards[index], &kept);
+            return self.replace_shard(index, tidied);
         };
         let (lower, upper): (Vec<Entry>, Vec<Entry>) = kept.into_iter().partition(|entry| entry.place < middle);
-        let upper = self.shards[index].with_only(&upper);
-        self.replace_shard(index, self.shards[index].with_only(&lower));
+        let [lower, upper] = [lower, upper].map(|half| Shard::with_only(&mut self.shards[index], &half));
+        self.replace_shard(index, lower);
         self.shard_bytes += upper.memory_bytes();
         self.shards.insert(index + 1, Arc::new(upper));
         self.starts.insert(index + 1, middle);
@@ -315,7 +317,8 @@ impl Layers {
     pub(super) fn evict(&mut self, index: usize) {
         let Some(shard) = self.shards.get(index) else { return };
         let stays = |entry: &Entry| self.is_needed(entry) && (entry.generation() > self.flushed || entry.is_hot());
-        let mut evicted = shard.with_only(&shard.entries_where(stays));
+        let kept = shard.entries_where(stays);
+        let mut evicted = Shard::with_only(&mut self.shards[index], &kept);
         evicted.partial |= !self.runs.is_empty();
         evicted.cool();
         self.replace_shard(index, evicted);

@@ -22,11 +22,13 @@ mod shard;
 mod store;
 #[cfg(test)]
 mod tests;
+mod varint;
 
 pub use self::bags::{Bag, Item};
 pub use self::layers::{Layers, Scan};
 pub use self::pool::Pool;
 pub use self::store::{Cut, SavedStore, Store, Written};
+pub use self::varint::{put_signed, put_varint, take_signed, take_varint};
 use crate::data::{KEY_GROUP_BITS, hash_key};
 
 /// Where an entry sorts. State that has no time uses 0.

@@ -235,15 +235,32 @@ impl Shard {
         before.iter().any(|place| place < median).then_some(*median)
     }
 
-    /// A copy with only the `kept` entries, and room for more.
-    pub fn with_only(&self, kept: &[Entry]) -> Self {
-        let mut copy = self.list_of(kept, roomy);
+    /// A copy with only the `kept` entries, and room for more. It takes their large values, if nothing else can see `shard`.
+    pub fn with_only(shard: &mut Arc<Self>, kept: &[Entry]) -> Self {
+        let mut copy = match Arc::get_mut(shard) {
+            Some(own) => {
+                let mut large = std::mem::take(&mut own.large);
+                let copy = own.copy_of(kept, roomy, |number| large[number].take());
+                own.large = large;
+                copy
+            }
+            None => shard.copy_of(kept, roomy, |number| shard.large[number].clone()),
+        };
         copy.index(copy.entries.capacity());
         copy
     }
 
     /// A copy that can be gone through, but not searched.
-    pub fn list_of(&self, kept: &[Entry], capacity: fn(usize) -> usize) -> Self {
+    pub fn list_of(&self, kept: &[Entry]) -> Self {
+        self.copy_of(kept, |len| len, |number| self.large[number].clone())
+    }
+
+    fn copy_of(
+        &self,
+        kept: &[Entry],
+        capacity: fn(usize) -> usize,
+        mut value: impl FnMut(usize) -> Option<Arc<[u8]>>,
+    ) -> Self {
         let mut entries = Vec::with_capacity(capacity(kept.len()));
         let mut bytes = Vec::with_capacity(capacity(kept.iter().map(Entry::stored_len).sum()));
         let (mut large, mut all_large_bytes) = (Vec::new(), 0);
@@ -252,8 +269,8 @@ impl Shard {
             if entry.is_large() {
                 bytes.extend_from_slice(key_bytes(&self.bytes, entry));
                 bytes.extend((large.len() as u32).to_le_bytes());
-                large.push(self.large[self.number_of(entry)].clone());
-                all_large_bytes += large_bytes(self.value(entry));
+                large.push(value(self.number_of(entry)));
+                all_large_bytes += entry.value_len as usize + LARGE_OVERHEAD_BYTES;
             } else {
                 bytes.extend_from_slice(&self.bytes[entry.offset as usize..][..entry.stored_len()]);
             }

@@ -98,7 +98,7 @@ impl File for fs::File {
         self.sync_data()
     }
 
-    /// Linux starts to write the dirty pages, and keeps those in its cache.
+    /// Linux starts to write the dirty pages, and drops the others from its cache.
     #[cfg(target_os = "linux")]
     fn start_writing(&self, bytes: Range<u64>) {
         let _ = rustix::fs::fadvise(

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 
 /// Left to pile up, dirty pages make the final sync long, and the log's syncs wait behind it.
 const WRITE_BACK_BYTES: u64 = 2 << 20;
+const UNCACHED_BYTES: u64 = 16 << 20;
 const KIND: &[u8; 4] = b"SEGM";
 
 /// Random, as the index may remember a segment that no manifest ever named.
@@ -67,7 +68,7 @@ impl Segments {
         self.known.lock().insert(segment.id, segment.clone());
         let file = self.disk.create(&segment.path).at(&segment.path, "create")?;
         file.write_at(0, &frame::file_header(KIND)).at(&segment.path, "write")?;
-        Ok(SegmentWriter { segment, file, end: FILE_HEADER_BYTES as u64, name_is_durable: false })
+        Ok(SegmentWriter { segment, file, end: FILE_HEADER_BYTES as u64, name_is_durable: false, is_uncached: false })
     }
 
     /// Deletes the segments that nobody holds, and returns their ids.
@@ -99,7 +100,13 @@ impl Segment {
 
     /// Goes on writing at `end`, up to which the segment is durable.
     pub fn resume(self: &Arc<Self>, end: u64) -> Result<SegmentWriter> {
-        Ok(SegmentWriter { segment: self.clone(), file: self.reader()?.file, end, name_is_durable: true })
+        Ok(SegmentWriter {
+            segment: self.clone(),
+            file: self.reader()?.file,
+            end,
+            name_is_durable: true,
+            is_uncached: false,
+        })
     }
 }
 
@@ -108,6 +115,8 @@ pub struct SegmentWriter {
     file: Box<dyn File>,
     end: u64,
     name_is_durable: bool,
+    /// It will not be read soon, so the system may use the same few pages for all of it.
+    pub is_uncached: bool,
 }
 
 impl SegmentWriter {
@@ -130,6 +139,10 @@ impl SegmentWriter {
         let whole = |offset: u64| offset / WRITE_BACK_BYTES * WRITE_BACK_BYTES;
         if whole(end) > whole(self.end) {
             self.file.start_writing(whole(self.end)..whole(end));
+        }
+        if self.is_uncached && end / UNCACHED_BYTES > self.end / UNCACHED_BYTES {
+            self.file.sync().at(&self.segment.path, "sync")?;
+            self.file.start_writing(0..end);
         }
         Ok(std::mem::replace(&mut self.end, end))
     }

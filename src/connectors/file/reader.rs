@@ -123,9 +123,11 @@ impl Reader {
             Kind::Rows(container, rows) => {
                 let part = container.next(records_max as u64)?;
                 *rows += part.as_ref().map_or(0, |part| part.rows);
-                Ok(part.map(|Part { rows, bytes, checksum, decode }| {
-                    let work = work("row", move |used| Ok((decode(used)?, checksum)));
-                    Stretch { start, length: Some(rows), bytes, work }
+                Ok(part.map(|Part { rows, bytes, decode }| Stretch {
+                    start,
+                    length: Some(rows),
+                    bytes,
+                    work: work("row", decode),
                 }))
             }
         }

@@ -21,6 +21,13 @@ pub fn encode(ordinal: i128, width: usize) -> [u8; 16] {
     (aligned ^ i128::MIN).to_be_bytes()
 }
 
+/// At the start of `out`.
+#[inline]
+pub fn write(ordinal: i128, width: usize, out: &mut [u8]) {
+    let bytes = encode(ordinal, width);
+    if width == 16 { out[..16].copy_from_slice(&bytes) } else { out[..8].copy_from_slice(&bytes[..8]) }
+}
+
 #[inline]
 pub fn decode(item: &[u8], width: usize) -> i128 {
     match item.first_chunk() {

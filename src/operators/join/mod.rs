@@ -63,7 +63,7 @@ struct Parts {
     sides: [Side; 2],
     /// No join has both of these.
     waiting: [Option<Waiting>; 2],
-    backlog: Option<Backlog>,
+    backlogs: [Option<Backlog>; 2],
 }
 
 impl Join {
@@ -74,11 +74,16 @@ impl Join {
         let waiting = [LEFT, RIGHT].map(|side| {
             plan.waits(side).then(|| Waiting::new(&sides[side], layout.used(side), (start.store)(2 + side)))
         });
-        let backlog = plan.backlog.map(|side| Backlog { side, store: (start.store)(2) });
+        let backlog = |side: usize| {
+            let store = (start.store)(2 + usize::from(side == RIGHT && plan.backlogs[LEFT]));
+            // A side that has moved to an index has all its rows there.
+            Backlog::new(if plan.indexed[side].is_some() { Store::new(store.pool()) } else { store })
+        };
+        let backlogs = [LEFT, RIGHT].map(|side| plan.backlogs[side].then(|| backlog(side)));
         let streams = plan.release().into_iter().flat_map(|release| &release.watermarks).flat_map(|it| it.streams());
         let mut join = Self {
             streams: streams.map(|stream| (stream, NO_WATERMARK)).collect(),
-            parts: Parts { plan: plan.clone(), layout, sides, waiting, backlog },
+            parts: Parts { plan: plan.clone(), layout, sides, waiting, backlogs },
             pending: Default::default(),
             probe: None,
             horizons: [NO_WATERMARK; 2],
@@ -137,7 +142,10 @@ impl Join {
                 }
             }
             // Counting by key needs a side's total for as long as that can change.
-            parts.sides[side].expire(if band.keyed { settled.min(self.horizons[side]) } else { settled });
+            let (own, before_us) =
+                (&parts.sides[side], if band.keyed { settled.min(self.horizons[side]) } else { settled });
+            own.expire(&own.store, before_us);
+            parts.backlogs[side].iter().for_each(|backlog| own.expire(&backlog.store, before_us));
         }
         Ok(())
     }
@@ -175,7 +183,7 @@ impl Operator for Join {
         if self.parts.plan.indexed[side].is_none() {
             self.pending[side].extend((!changes.is_empty()).then_some(changes));
         } else if self.parts.plan.matching == Matching::All {
-            self.probe = Some(Probe::new(&self.parts, side, changes)?);
+            self.probe = Some(Probe::new(&mut self.parts, side, changes)?);
         }
         self.resume(out)
     }
@@ -199,7 +207,7 @@ impl Operator for Join {
                     self.parts.match_nearest(side, changes, self.horizons, out)?;
                 }
                 Some((side, changes)) => {
-                    self.probe = Some(Probe::new(&self.parts, side, changes)?);
+                    self.probe = Some(Probe::new(&mut self.parts, side, changes)?);
                     self.resume(out)?;
                 }
                 None => {
@@ -218,8 +226,8 @@ impl Operator for Join {
     }
 
     fn stores(&self) -> Vec<&Store> {
-        let Parts { sides, waiting, backlog, .. } = &self.parts;
-        let others = waiting.iter().flatten().map(|it| &it.store).chain(backlog.iter().map(|it| &it.store));
+        let Parts { sides, waiting, backlogs, .. } = &self.parts;
+        let others = waiting.iter().flatten().map(|it| &it.store).chain(backlogs.iter().flatten().map(|it| &it.store));
         sides.iter().map(|side| &side.store).chain(others).collect()
     }
 }

@@ -7,10 +7,10 @@ use std::ops::{Bound, ControlFlow, Range};
 
 use arrow::array::ArrayRef;
 
+use super::Parts;
 use super::band::{self, EVERYTHING, Reach, Span};
 use super::layout::{Alone, Picked};
 use super::side::{BagName, Delta, Roots, count_in, note};
-use super::{Parts, backlog};
 use crate::data::{BATCH_ROWS, Changes, Strings};
 use crate::error::{Error, Result, SqlState};
 use crate::operators::Output;
@@ -61,12 +61,12 @@ struct Pairs {
 }
 
 impl Probe {
-    pub fn new(parts: &Parts, side: usize, changes: Changes) -> Result<Self> {
+    pub fn new(parts: &mut Parts, side: usize, changes: Changes) -> Result<Self> {
         let (own, other, kind) = (&parts.sides[side], &parts.sides[1 - side], parts.plan.kind);
         let mut columns = vec![None; changes.rows.num_columns()];
         parts.layout.used(side).iter().for_each(|it| columns[*it] = Some(changes.rows.column(*it).clone()));
-        let is_deferred =
-            parts.backlog.as_ref().is_some_and(|it| it.side == side) && changes.len() >= backlog::ROWS_MIN;
+        let backlog = parts.backlogs[side].as_mut().filter(|_| parts.plan.indexed[side].is_none());
+        let is_deferred = backlog.is_some_and(|backlog| backlog.wants(changes.len()));
         let mut is_kept = !is_deferred && (side != LEFT || !matches!(parts.plan.matching, Matching::Lookup { .. }));
         let delta = if is_kept { own.sort(changes)? } else { own.scatter(changes)? };
         let sums =
@@ -98,10 +98,11 @@ impl Probe {
                 spans.push(*span);
             }
         }
-        match &parts.backlog {
-            Some(backlog) if backlog.side != side => backlog.file(&delta, other)?,
-            Some(backlog) if is_deferred => backlog.add(&delta)?,
-            _ => {}
+        if let Some(backlog) = &mut parts.backlogs[1 - side] {
+            backlog.file(bags.iter().map(|name| delta.key(*name).place), other)?;
+        }
+        if let Some(backlog) = parts.backlogs[side].as_mut().filter(|_| is_deferred) {
+            backlog.add(&delta, own)?;
         }
         // An index stores the batch, but a side's old total may still be needed.
         is_kept &= parts.plan.indexed[side].is_none() || (by_key && kind.counts(1 - side));

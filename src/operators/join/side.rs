@@ -19,12 +19,13 @@ use hashbrown::HashTable;
 
 use super::band::{self, Span};
 use crate::data::{
-    Changes, Keys, Strings, batch_of, by_key_group, grouped, hash_key, key_group, order_of, ordinals, same_bytes,
+    Changes, KeyEncoder, Keys, Strings, batch_of, by_key_group, grouped, hash_key, key_group, order_of, ordinals,
+    same_bytes,
 };
 use crate::error::Result;
 use crate::functions::order::sort_keys;
 use crate::operators::exchange::keys_of;
-use crate::plan::{Join, Matching, RIGHT};
+use crate::plan::{Join, LEFT, Matching, RIGHT};
 use crate::state::{Bag, Item, Key, Place, Store};
 
 /// So that a narrow band does not make an entry of every row.
@@ -82,6 +83,16 @@ pub struct Roots {
 }
 
 impl Roots {
+    pub fn of<'k>(store: &Store, keys: impl ExactSizeIterator<Item = Key<'k>>) -> Result<Self> {
+        let (mut bytes, mut places) = (Vec::new(), vec![0..0; keys.len()]);
+        store.read().get(keys, |index, root| {
+            places[index] = bytes.len()..bytes.len() + root.len();
+            bytes.extend_from_slice(root);
+            Ok(())
+        })?;
+        Ok(Self { bytes, places })
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[self.places[index].clone()]
@@ -143,6 +154,9 @@ impl Side {
     pub fn new(plan: &Join, side: usize, schema: &SchemaRef, used: &[usize], store: Store) -> Self {
         let mut own = Self::keyed(plan.key_of(side), plan.required_of(side), schema, store);
         own.stored.retain(|column| plan.indexed[side].is_some() || used.contains(column));
+        if side == LEFT && matches!(plan.matching, Matching::Lookup { .. }) {
+            own.stored.clear();
+        }
         let Some(band) = &plan.band else { return own };
         own.required.push(band.columns[side]);
         Self {
@@ -171,15 +185,16 @@ impl Side {
         (self.bucket(span.0)..=self.bucket(span.1)).step_by(self.bucket_us.unwrap_or(1) as usize)
     }
 
-    pub fn expire(&self, before_us: i64) {
+    /// In `store`, which is its own or its backlog's.
+    pub fn expire(&self, store: &Store, before_us: i64) {
         let floor = self.bucket(before_us.into());
-        if floor > self.store.read().floor() {
-            self.store.write(|layers| layers.expire(floor));
+        if floor > store.read().floor() {
+            store.write(|layers| layers.expire(floor));
         }
     }
 
-    /// In place of [`Self::sort`], for a batch that goes into no bag: each row is an entry of its own, and the groups are in
-    /// order of their key groups only. With a band, each row is a group too.
+    /// In place of [`Self::sort`], for a batch that goes into no bag: each row is an entry of its own, in order of the band's
+    /// column only, and the groups are in order of their key groups only.
     pub fn scatter(&self, changes: Changes) -> Result<Delta> {
         let (mut delta, matchable) = self.encode(changes)?;
         let (mut known, mut firsts) = (HashTable::<u32>::with_capacity(matchable.len()), Vec::<(u64, u32)>::new());
@@ -190,9 +205,7 @@ impl Side {
             };
             let spread = |hash: u64| Place { time: 0, hash }.mixed();
             known.find(spread(hash), is_same).copied().unwrap_or_else(|| {
-                if self.band_column.is_none() {
-                    known.insert_unique(spread(hash), firsts.len() as u32, |group| spread(firsts[*group as usize].0));
-                }
+                known.insert_unique(spread(hash), firsts.len() as u32, |group| spread(firsts[*group as usize].0));
                 firsts.push((hash, row));
                 firsts.len() as u32 - 1
             })
@@ -208,6 +221,9 @@ impl Side {
         };
         delta.groups = order.into_iter().zip(ends).map(group).collect();
         delta.rows = entries.into_iter().map(|entry| matchable[entry as usize].1).collect();
+        for Group { entries, .. } in delta.groups.iter().filter(|_| self.band_column.is_some()) {
+            delta.rows[entries.clone()].sort_unstable_by_key(|row| delta.ordinals[*row as usize]);
+        }
         delta.weights = delta.rows.iter().map(|row| delta.changes.weight(*row as usize)).collect();
         Ok(delta.with_ordinals_by_entry())
     }
@@ -216,27 +232,11 @@ impl Side {
     fn encode(&self, changes: Changes) -> Result<(Delta, Vec<(u64, u32)>)> {
         let column = |column: &usize| changes.rows.column(*column);
         let keys = keys_of(&changes, &self.key);
-        let mut items = Keys::new(&self.stored.iter().map(column).cloned().collect::<Vec<_>>(), changes.len());
         let mut ordinals = self.band_column.as_ref().map(|it| ordinals(column(it))).transpose()?.unwrap_or_default();
         if self.inverts {
             ordinals.iter_mut().for_each(|ordinal| *ordinal = !*ordinal);
         }
-        if self.band_column.is_some() {
-            let descending = |it: &ArrayRef| (it.clone(), SortOptions { descending: true, nulls_first: true });
-            let ties = self
-                .breaks_ties
-                .then(|| sort_keys(&Vec::from_iter(changes.rows.columns().iter().map(descending)), changes.len()));
-            for (row, rest) in std::mem::take(&mut items).iter().enumerate() {
-                items.bytes.extend_from_slice(&band::encode(ordinals[row], self.prefix_bytes)[..self.prefix_bytes]);
-                match &ties {
-                    Some(ties) => {
-                        [ties.get(row), rest].iter().for_each(|part| items.bytes.extend_from_slice(part));
-                        items.push(&(rest.len() as u32).to_le_bytes());
-                    }
-                    None => items.push(rest),
-                }
-            }
-        }
+        let items = self.items(&changes, &ordinals);
 
         let nulls = self.required.iter().fold(None, |nulls, it| NullBuffer::union(nulls.as_ref(), column(it).nulls()));
         let (mut order, mut unmatchable) = (Vec::with_capacity(changes.len()), Vec::new());
@@ -248,6 +248,29 @@ impl Side {
         }
         let (rows, weights, groups) = Default::default();
         Ok((Delta { changes, keys, items, rows, weights, ordinals, groups, unmatchable }, order))
+    }
+
+    fn items(&self, changes: &Changes, ordinals: &[i128]) -> Strings {
+        let (stored, mut items) = (changes.columns(&self.stored), Strings::default());
+        let (encoder, mut rests) = (KeyEncoder::new(&stored), vec![0; changes.len()]);
+        encoder.measure(&mut rests);
+        let descending = |it: &ArrayRef| (it.clone(), SortOptions { descending: true, nulls_first: true });
+        let all = || Vec::from_iter(changes.rows.columns().iter().map(descending));
+        let ties = self.breaks_ties.then(|| sort_keys(&all(), changes.len()));
+        let around =
+            |row: usize| self.prefix_bytes + ties.as_ref().map_or(0, |it| it.get(row).len() + size_of::<u32>());
+        let mut cursors = items.add_zeroed(rests.iter().enumerate().map(|(row, rest)| around(row) + rest).collect());
+        for (cursor, ordinal) in cursors.iter_mut().zip(ordinals) {
+            band::write(*ordinal, self.prefix_bytes, &mut items.bytes[*cursor..]);
+            *cursor += self.prefix_bytes;
+        }
+        for ((tie, cursor), rest) in ties.iter().flat_map(Strings::iter).zip(&mut cursors).zip(rests) {
+            items.bytes[*cursor..][..tie.len()].copy_from_slice(tie);
+            *cursor += tie.len();
+            items.bytes[*cursor + rest..][..size_of::<u32>()].copy_from_slice(&(rest as u32).to_le_bytes());
+        }
+        encoder.write(&mut items.bytes, &mut cursors);
+        items
     }
 
     pub fn sort(&self, changes: Changes) -> Result<Delta> {
@@ -307,17 +330,7 @@ impl Side {
     }
 
     pub fn roots(&self, delta: &Delta, bags: impl ExactSizeIterator<Item = BagName>) -> Result<Roots> {
-        self.roots_of(bags.map(|name| delta.key(name)))
-    }
-
-    pub fn roots_of<'k>(&self, keys: impl ExactSizeIterator<Item = Key<'k>>) -> Result<Roots> {
-        let (mut bytes, mut places) = (Vec::new(), vec![0..0; keys.len()]);
-        self.store.read().get(keys, |index, root| {
-            places[index] = bytes.len()..bytes.len() + root.len();
-            bytes.extend_from_slice(root);
-            Ok(())
-        })?;
-        Ok(Roots { bytes, places })
+        Roots::of(&self.store, bags.map(|name| delta.key(name)))
     }
 
     /// Makes each bag's range of `changes` to it. No bag comes twice.

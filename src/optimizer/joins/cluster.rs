@@ -214,7 +214,7 @@ impl<'p> Cluster<'p> {
             band: None,
             conditions: conditions().map(|condition| condition.renumbered(&places)).collect(),
             outputs: wanted.iter().map(|value| places[*value]).collect(),
-            backlog: [LEFT, RIGHT].into_iter().find(|side| how.1(sides[*side]) && !how.1(sides[1 - side])),
+            backlogs: sides.map(|side| how.1(side) && !pairs.is_empty()),
             indexed: [None, None],
         };
         let inputs = [LEFT, RIGHT].map(|side| {

@@ -84,7 +84,7 @@ pub fn cut_step(nodes: &mut [Node], feedback: &[NodeId], last: NodeId) -> Result
                 let widths = [0, 1].map(|side| widths[side] + usize::from(side == port));
                 let mut join = join.renumbered([&places[0], &places[1]], widths);
                 join.outputs.insert(0, port * widths[LEFT]);
-                join.backlog = None;
+                join.backlogs = [false; 2];
                 let shuffle = &mut nodes[node.inputs[1 - port] as usize];
                 shuffle.operation = Operation::Shuffle { key: Vec::new() };
                 sides.push(shuffle.id);

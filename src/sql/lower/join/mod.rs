@@ -241,13 +241,13 @@ impl Lowering<'_> {
         let moved: Vec<Scalar> = moved.map(Scalar::Column).collect();
         let conditions: Vec<_> = conditions.iter().map(|condition| condition.substitute(&moved)).collect();
         let traits = inputs.each_ref().map(Tree::traits);
-        // It takes a stream and a table, and no match counts that a stream's row would have to carry or add to.
-        let is_plain = matching == Matching::All && band.is_none() && !keys.is_empty();
-        let backlog = [LEFT, RIGHT].into_iter().filter(|_| is_plain).find(|side| {
-            let has_counts = kind.counts(1 - side) || (kind.counts(*side) && !conditions.is_empty());
-            traits[*side].append_only && !traits[1 - side].append_only && !has_counts
+        // It takes a stream, and no match counts that a stream's row would have to carry or add to.
+        let backlogs = [LEFT, RIGHT].map(|side| {
+            let has_counts = kind.counts(1 - side) || (kind.counts(side) && (!conditions.is_empty() || band.is_some()));
+            matching == Matching::All && !keys.is_empty() && traits[side].append_only && !has_counts
         });
-        let join = Join { kind, matching, keys, band, conditions, outputs: Vec::new(), backlog, indexed: [None, None] };
+        let join =
+            Join { kind, matching, keys, band, conditions, outputs: Vec::new(), backlogs, indexed: [None, None] };
         self.closes_windows |= join.release().is_some();
 
         let traits = traits::of(&join, traits, inputs.each_ref().map(Tree::is_constant));
