@@ -12,7 +12,11 @@ fn run(statements: &[&str]) -> String {
 
 /// The time to compute every column of a query's answer, without start-up and `setup`.
 pub fn seconds(setup: &str, query: &str) -> f64 {
-    let output = run(&[setup, ".timer on", &format!("SELECT bit_xor(hash(COLUMNS(*))) FROM ({query})")]);
+    statement_seconds(setup, &format!("SELECT bit_xor(hash(COLUMNS(*))) FROM ({query})"))
+}
+
+pub fn statement_seconds(setup: &str, statement: &str) -> f64 {
+    let output = run(&[setup, ".timer on", statement]);
     let (_, times) = output.rsplit_once("real ").expect("DuckDB prints its times");
     times.split_whitespace().next().unwrap().parse().unwrap()
 }

@@ -3,14 +3,14 @@
 //! Weir is timed from starting the source until `WAIT FOR` returns. The files are in the page cache for both.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::BufWriter;
 use std::path::Path;
 use std::time::Instant;
 
 use crate::duckdb;
 use crate::harness::flights::{COLUMNS, DELAYS, WATERMARK};
 use crate::harness::{Server, weir};
-use crate::measure::{Bench, Row, assert_view_counts, timetable};
+use crate::measure::{Bench, Row, assert_view_counts, timetable, write_seconds};
 
 const ROWS: usize = 10_000_000;
 
@@ -74,13 +74,4 @@ fn load(file: &Path, options: &str, rows: usize) -> (f64, usize) {
     let seconds = started.elapsed().as_secs_f64();
     assert_view_counts(&server, rows);
     (seconds, client.row("SELECT retained_bytes FROM weir.streams").parse().unwrap())
-}
-
-/// To write so many bytes to one file, and sync it.
-fn write_seconds(directory: &Path, bytes: usize) -> f64 {
-    let (mut file, block) = (tempfile::tempfile_in(directory).unwrap(), vec![1; 1 << 20]);
-    let started = Instant::now();
-    (0..bytes.div_ceil(block.len())).for_each(|_| file.write_all(&block).unwrap());
-    file.sync_all().unwrap();
-    started.elapsed().as_secs_f64()
 }

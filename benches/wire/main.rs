@@ -47,6 +47,7 @@ mod synopses;
 mod tpch;
 mod visits;
 mod windows;
+mod yahoo;
 
 use measure::{Bench, Row};
 
@@ -89,12 +90,17 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("flips", flips::run),
     ("overload", overload::run),
     ("sweep", sweep::run),
+    ("interfaces", sweep::interfaces::run),
+    ("yahoo", yahoo::run),
     ("files", files::run),
     ("nexmark-csv", nexmark::csv),
     ("nexmark-json", nexmark::json),
     ("nexmark-arrow", nexmark::decoded),
-    ("nexmark-modes", nexmark::modes),
-    ("nexmark-together", nexmark::together),
+    ("nexmark-logged", nexmark::modes::logged),
+    ("nexmark-workers", nexmark::modes::workers),
+    ("nexmark-together", nexmark::modes::together),
+    ("nexmark-large", nexmark::modes::large),
+    ("nexmark-paced", nexmark::modes::paced),
     ("nexmark-check", nexmark::check),
 ];
 

@@ -1,7 +1,9 @@
 //! What the benchmarks share: their size, their servers, their clocks and the rows of the table.
 
 use std::fmt;
-use std::time::Duration;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::harness::flights::{self, COLUMNS, Flights};
 pub use crate::harness::printed_by as output_of;
@@ -105,6 +107,15 @@ pub fn cpu_s(pid: u32) -> f64 {
         (this == pid || parent == pid).then(|| times.iter().map(|time| time.parse::<u32>().unwrap()).sum::<u32>())
     };
     (TICK * std::fs::read_dir("/proc").unwrap().flatten().filter_map(ticks).sum::<u32>()).as_secs_f64()
+}
+
+/// To write so many bytes to one file, and sync it.
+pub fn write_seconds(directory: &Path, bytes: usize) -> f64 {
+    let (mut file, block) = (tempfile::tempfile_in(directory).unwrap(), vec![1; 1 << 20]);
+    let started = Instant::now();
+    (0..bytes.div_ceil(block.len())).for_each(|_| file.write_all(&block).unwrap());
+    file.sync_all().unwrap();
+    started.elapsed().as_secs_f64()
 }
 
 pub struct Row {

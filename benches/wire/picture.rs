@@ -1,4 +1,4 @@
-//! Curves over time, in panels one above another, as SVG.
+//! Pictures as SVG: curves over time, in panels one above another, and bars.
 
 use std::fmt::Write;
 
@@ -41,14 +41,39 @@ impl Panel {
     }
 }
 
+fn canvas(height: f64) -> String {
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height}' font-family='sans-serif' font-size='12'>\n\
+         <rect width='100%' height='100%' fill='white'/>\n"
+    )
+}
+
+/// A line for each name, with its ratios in two columns of bars. A rule in each marks 1.
+pub fn bars(titles: [&str; 2], lines: &[(String, [Option<f64>; 2])]) -> String {
+    let y = |line: usize| ABOVE + 18.0 * line as f64;
+    let mut svg = canvas(y(lines.len()) + 8.0);
+    for (line, (name, _)) in lines.iter().enumerate() {
+        writeln!(svg, "<text x='8' y='{}'>{name}</text>", y(line) + 11.0).unwrap();
+    }
+    for (column, (title, colour)) in titles.into_iter().zip(COLOURS).enumerate() {
+        let ratios = || lines.iter().enumerate().filter_map(|(line, (_, ratios))| Some((y(line), ratios[column]?)));
+        let (left, unit) = (180.0 + 270.0 * column as f64, 225.0 / ratios().map(|(_, it)| it).fold(1.0, f64::max));
+        writeln!(svg, "<text x='{left}' y='22' font-weight='bold' fill='{colour}'>{title}</text>").unwrap();
+        for (y, ratio) in ratios() {
+            writeln!(svg, "<rect x='{left}' y='{y}' width='{:.0}' height='13' fill='{colour}'/>", ratio * unit)
+                .unwrap();
+            writeln!(svg, "<text x='{:.0}' y='{}'>{ratio:.1}</text>", left + ratio.max(1.0) * unit + 4.0, y + 11.0)
+                .unwrap();
+        }
+        writeln!(svg, "<path d='M{:.0} {}V{}' stroke='black'/>", left + unit, y(0) - 4.0, y(lines.len())).unwrap();
+    }
+    svg + "</svg>\n"
+}
+
 pub fn draw(panels: &[Panel]) -> String {
     let end_s = panels.iter().flat_map(Panel::points).map(|(at_s, _)| *at_s).fold(1.0, f64::max);
     let (x, bottom) = (|at_s: f64| LEFT + at_s / end_s * (WIDTH - LEFT - 20.0), PANEL_HEIGHT * panels.len() as f64);
-    let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {}' font-family='sans-serif' font-size='12'>\n\
-         <rect width='100%' height='100%' fill='white'/>\n",
-        bottom + 28.0
-    );
+    let mut svg = canvas(bottom + 28.0);
     for (panel, number) in panels.iter().zip(1..) {
         let (ticks, base) = (panel.ticks(), PANEL_HEIGHT * f64::from(number));
         let scaled = |value: f64| if panel.is_logarithmic { value.log10() } else { value };

@@ -126,6 +126,8 @@ impl SystemRelation {
                 ("rows_out", BigInt),
                 ("retries", BigInt),
                 ("error", Text),
+                ("latency_p50_ms", Double),
+                ("latency_p99_ms", Double),
             ],
             Self::Subscriptions => &[
                 ("id", BigInt),

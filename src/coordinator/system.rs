@@ -60,7 +60,7 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
                 errors(&views.concat(), sources::rejections(&engine, &catalog))
             }
             SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
-            SystemRelation::Sinks => sinks(&consumers::list(&engine, ObjectKind::Sink)?),
+            SystemRelation::Sinks => sinks(&engine, &consumers::list(&engine, ObjectKind::Sink)?),
             SystemRelation::Subscriptions => subscriptions(&engine)?,
             SystemRelation::Checkpoints => checkpoints(&engine),
             SystemRelation::Workers => workers(&engine),
@@ -143,11 +143,7 @@ fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<Arra
         Some(_) => "failed".into(),
         None => monitor::status(engine, entry),
     };
-    let percentile = |(_, entry): &Listed, percent: usize| {
-        let mut latencies = Vec::from_iter(entry.activity.latencies.lock().iter().map(|it| it.total));
-        latencies.sort_unstable();
-        ms(*latencies.get(latencies.len().checked_sub(1)? * percent / 100)?)
-    };
+    let percentile = |(_, entry): &Listed, percent: usize| latency_ms(entry, percent);
     let share_kept = |(_, entry): &Listed| {
         let latencies = entry.activity.latencies.lock();
         let recent = latencies.iter().filter(|it| it.at.elapsed() < PATIENCE);
@@ -304,7 +300,14 @@ fn late_in(chunk: &Chunk, stream: &Definition, zone: Zone) -> Result<Vec<ArrayRe
     Ok(incidents(&late))
 }
 
-fn sinks(sinks: &[consumers::Listed]) -> Vec<ArrayRef> {
+fn latency_ms(view: &Entry, percent: usize) -> Option<f64> {
+    let mut latencies = Vec::from_iter(view.activity.latencies.lock().iter().map(|it| it.total));
+    latencies.sort_unstable();
+    ms(*latencies.get((latencies.len() * percent).div_ceil(100).checked_sub(1)?)?)
+}
+
+fn sinks(engine: &Engine, sinks: &[consumers::Listed]) -> Vec<ArrayRef> {
+    let percentile = |it: &consumers::Listed, percent| latency_ms(&engine.registry.get(it.definition.id)?, percent);
     vec![
         texts(sinks, |it| Some(it.definition.full_name())),
         texts(sinks, |it| Some(it.definition.destination()?.connector.clone())),
@@ -317,6 +320,8 @@ fn sinks(sinks: &[consumers::Listed]) -> Vec<ArrayRef> {
         counts(sinks, |it| it.rows),
         counts(sinks, |it| it.retries),
         texts(sinks, |it| it.error.clone()),
+        numbers(sinks, |it| percentile(it, 50)),
+        numbers(sinks, |it| percentile(it, 99)),
     ]
 }
 

@@ -32,6 +32,24 @@ pub fn hash_key(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
+/// [`hash_key`] of each encoded row. A lone value of a fixed width is encoded in registers, and hashed at a known length.
+pub fn hash_rows(columns: &[ArrayRef], rows: usize) -> Vec<u64> {
+    fn fixed<const WIDTH: usize, const ENCODED: usize>(values: &[u8], rows: usize) -> Vec<u64> {
+        let hash = |value: &[u8; WIDTH]| {
+            let mut key = [1; ENCODED];
+            key[1..].copy_from_slice(value);
+            hash_key(&key)
+        };
+        values.as_chunks().0[..rows].iter().map(hash).collect()
+    }
+    match Some(columns).filter(|columns| columns.len() == 1).map(|columns| Source::new(&columns[0])) {
+        Some(Source::Fixed { width: 4, values, nulls: None }) => fixed::<4, 5>(&values, rows),
+        Some(Source::Fixed { width: 8, values, nulls: None }) => fixed::<8, 9>(&values, rows),
+        Some(Source::Fixed { width: 16, values, nulls: None }) => fixed::<16, 17>(&values, rows),
+        _ => Keys::new(columns, rows).iter().map(hash_key).collect(),
+    }
+}
+
 /// `a == b`, without the call that would be most of the cost for a short key.
 #[inline]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {

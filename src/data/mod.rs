@@ -33,7 +33,7 @@ pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
 pub use display::{ARRIVAL, display_named_row, display_row, display_span, display_time};
 pub use integer::{parse_boolean, write_padded};
 pub use keys::{
-    KEY_GROUP_BITS, KeyEncoder, Keys, by_key_group, canonical, for_each_bytes, grouped, hash_key, key_group,
+    KEY_GROUP_BITS, KeyEncoder, Keys, by_key_group, canonical, for_each_bytes, grouped, hash_key, hash_rows, key_group,
     key_groups_of, order_of, owner, same_bytes,
 };
 pub use ordinals::ordinals;

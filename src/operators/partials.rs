@@ -144,6 +144,9 @@ impl GroupIndex {
             }
             None => (rows, None),
         };
+        if self.places.capacity() == 0 {
+            *self = Self { resting: self.resting, ..Self::with_capacity(rows) };
+        }
         let keys = Keys::new(&Vec::from_iter(all[..columns.len()].iter().map(canonical)), rows);
         let times = all.get(columns.len()).map(|times| times.as_primitive::<Int64Type>().values());
         let number = |(row, key)| self.number(Key::new(times.map_or(0, |times| times[row]), key));

@@ -4,6 +4,7 @@
 //! only the streams that it reads. Each engine's quickest run counts.
 
 mod events;
+pub mod modes;
 mod peers;
 mod queries;
 
@@ -11,13 +12,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::time::Instant;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 use self::events::{SIDE_INPUT_ROWS, STREAMS};
 use self::queries::{Engine, Query};
-use crate::duckdb;
 use crate::harness::{Client, Server, weir};
 use crate::measure::{Bench, Row, cpu_s};
+use crate::{duckdb, picture};
 
 const EVENTS: usize = 5_000_000;
+const PICTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/nexmark.svg");
 const UNLOGGED: &str = ", retention = '0'";
 
 #[derive(Clone)]
@@ -25,8 +29,10 @@ struct Setup {
     events: usize,
     format: &'static str,
     /// More options of the streams, and the server's flags.
-    options: &'static str,
+    options: String,
     flags: &'static [&'static str],
+    /// The server may use only so many, and has a worker for each.
+    cores: Option<usize>,
 }
 
 struct Run {
@@ -38,7 +44,7 @@ struct Run {
 
 impl Setup {
     fn new(bench: &Bench, format: &'static str) -> Self {
-        Self { events: bench.scaled(EVENTS), format, options: UNLOGGED, flags: &[] }
+        Self { events: bench.scaled(EVENTS), format, options: UNLOGGED.into(), flags: &[], cores: None }
     }
 
     fn files(&self) -> PathBuf {
@@ -48,7 +54,13 @@ impl Setup {
     /// A server with paused streams, and what `define` makes of each query's name and text.
     fn prepare(&self, queries: &[&Query], define: impl Fn(&str, String) -> String) -> Run {
         let Self { format, options, .. } = self;
-        let server = Server::launch(weir("serve").args(self.flags).arg("--files").arg(self.files()));
+        let (files, all) = (self.files(), sched_getaffinity(None).unwrap());
+        let mut allowed = CpuSet::new();
+        let cores = (0..CpuSet::MAX_CPU).filter(|core| all.is_set(*core));
+        cores.take(self.cores.unwrap_or(usize::MAX)).for_each(|core| allowed.set(core));
+        sched_setaffinity(None, &allowed).unwrap();
+        let server = Server::launch(weir("serve").args(self.flags).arg("--files").arg(files));
+        sched_setaffinity(None, &all).unwrap();
         let mut client = server.connect();
         for (stream, columns) in STREAMS {
             client.run(&format!(
@@ -72,6 +84,16 @@ impl Setup {
         bench.least(|| self.prepare(queries, into_blackhole).finish())
     }
 
+    /// The seconds of one run, and then the number that `sql` gives.
+    fn measure(&self, query: &Query, sql: &str) -> [f64; 2] {
+        let mut run = self.prepare(&[query], into_blackhole);
+        [run.finish()[0], run.client.row(sql).parse().unwrap()]
+    }
+
+    fn rate(&self, seconds: f64) -> f64 {
+        self.events as f64 / seconds / 1000.0
+    }
+
     fn times(&self, bench: &Bench, queries: &[Query]) -> Vec<f64> {
         queries.iter().map(|query| self.time(bench, &[query])[0]).collect()
     }
@@ -85,7 +107,7 @@ impl Setup {
         peer: (&'static str, &[Option<f64>]),
         targets: [&'static str; 2],
     ) -> Vec<Row> {
-        let rate = |seconds: f64| self.events as f64 / seconds / 1000.0;
+        let rate = |seconds: f64| self.rate(seconds);
         let row = |work: String, [weir, theirs]: [f64; 2], target| Row {
             work,
             unit: "k/s",
@@ -147,11 +169,22 @@ fn beside_peers(bench: &Bench, format: &'static str, queries: &[Query]) -> (Vec<
     (rows, flink)
 }
 
+fn draw(queries: &[Query], rows: &[Row]) {
+    let bars = |query: &Query| {
+        let of = |peer| rows.iter().find(|row| row.work.split(' ').next() == Some(query.name) && row.beside.0 == peer);
+        let ratios = ["Flink", "DuckDB"].map(|peer| of(peer).map(|row| row.weir / row.beside.1));
+        (format!("{} {}", query.name, query.title), ratios)
+    };
+    let picture = picture::bars(["times Flink's rate", "times DuckDB's"], &Vec::from_iter(queries.iter().map(bars)));
+    std::fs::write(PICTURE, picture).unwrap();
+}
+
 /// CSV files, and Arrow files beside Flink on CSV.
 pub fn csv(bench: &Bench) -> Vec<Row> {
     let (queries, decoded) = (queries::chosen(bench), Setup::new(bench, "arrow"));
     let (mut rows, flink) = beside_peers(bench, "csv", &queries);
     if flink.iter().any(Option::is_some) {
+        draw(&queries, &rows);
         let ours = decoded.times(bench, &queries);
         rows.extend(decoded.compare("arrow", &queries, &ours, ("Flink on CSV", &flink), ["", "≥ 20×"]));
     }
@@ -172,35 +205,6 @@ pub fn decoded(bench: &Bench) -> Vec<Row> {
         ("CSV", &some(&csv.times(bench, &queries))),
         ["", ""],
     )
-}
-
-/// With every row logged, and with two workers beside one.
-pub fn modes(bench: &Bench) -> Vec<Row> {
-    let (queries, unlogged) = (queries::chosen(bench), Setup::new(bench, "csv"));
-    let (base, logged) = (unlogged.times(bench, &queries), Setup { options: "", ..unlogged.clone() });
-    let mut rows =
-        logged.compare("logged", &queries, &logged.times(bench, &queries), ("unlogged", &some(&base)), ["", "≥ 0.7×"]);
-    let [one, two] = [&["--workers", "1"], &["--workers", "2"]]
-        .map(|flags| Setup { flags, ..unlogged.clone() }.times(bench, &queries));
-    rows.extend(unlogged.compare("two workers", &queries, &two, ("one", &some(&one)), ["", "≥ 1.7×"]));
-    rows
-}
-
-/// The CPU time of all the queries at once, beside that of one full decode and of the workers for each by itself.
-pub fn together(bench: &Bench) -> Vec<Row> {
-    let (queries, setup) = (queries::chosen(bench), Setup::new(bench, "csv"));
-    let copies = STREAMS.map(|(stream, _)| Query::copy_of(stream));
-    let [_, decode_s] = setup.time(bench, &copies.each_ref());
-    let operators_s = |query: &Query| {
-        let mut run = setup.prepare(&[query], into_blackhole);
-        run.finish();
-        [run.client.row("SELECT sum(cpu_ms) / 1000 FROM weir.workers").parse().unwrap()]
-    };
-    let apart_s = decode_s + queries.iter().map(|query| bench.least(|| operators_s(query))[0]).sum::<f64>();
-    let ([_, weir], work) = (setup.time(bench, &Vec::from_iter(&queries)), "CPU for all the queries at once".into());
-    vec![Row {
-        work, unit: "s", weir, beside: ("one decode and their workers' times apart", apart_s), target: "≤ 1×"
-    }]
 }
 
 /// The values of a row, with numbers cut to the digits that both engines have.

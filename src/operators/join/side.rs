@@ -15,16 +15,12 @@ use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
-use hashbrown::HashTable;
 
 use super::band::{self, Span};
-use crate::data::{
-    Changes, KeyEncoder, Keys, Strings, batch_of, by_key_group, grouped, hash_key, key_group, order_of, ordinals,
-    same_bytes,
-};
+use crate::data::{Changes, KeyEncoder, Keys, Strings, batch_of, by_key_group, grouped, order_of, ordinals};
 use crate::error::Result;
 use crate::functions::order::sort_keys;
-use crate::operators::exchange::keys_of;
+use crate::operators::partials::GroupIndex;
 use crate::plan::{Join, LEFT, Matching, RIGHT};
 use crate::state::{Bag, Item, Key, Place, Store};
 
@@ -51,8 +47,8 @@ pub struct Side {
 /// A batch, sorted by key and item, in which equal rows are one *entry*.
 pub struct Delta {
     pub changes: Changes,
-    /// These two are by row.
-    keys: Keys,
+    keys: GroupIndex,
+    /// By row.
     items: Strings,
     /// These three are by entry. There are no ordinals without a band.
     pub rows: Vec<u32>,
@@ -65,7 +61,7 @@ pub struct Delta {
 
 /// The entries of one key.
 pub struct Group {
-    pub hash: u64,
+    number: u32,
     pub entries: Range<usize>,
 }
 
@@ -124,8 +120,8 @@ impl Delta {
 
     #[inline]
     pub fn key(&self, BagName { group, time }: BagName) -> Key<'_> {
-        let Group { hash, entries } = &self.groups[group];
-        Key { place: Place { time, hash: *hash }, bytes: self.keys.get(self.rows[entries.start] as usize) }
+        let key = self.keys.key(self.groups[group].number as usize);
+        Key { place: Place { time, ..key.place }, ..key }
     }
 
     #[inline]
@@ -194,33 +190,9 @@ impl Side {
     }
 
     /// In place of [`Self::sort`], for a batch that goes into no bag: each row is an entry of its own, in order of the band's
-    /// column only, and the groups are in order of their key groups only.
+    /// column only.
     pub fn scatter(&self, changes: Changes) -> Result<Delta> {
-        let (mut delta, matchable) = self.encode(changes)?;
-        let (mut known, mut firsts) = (HashTable::<u32>::with_capacity(matchable.len()), Vec::<(u64, u32)>::new());
-        let group_of = |&(hash, row): &(u64, u32)| {
-            let is_same = |group: &u32| {
-                let (other, first) = firsts[*group as usize];
-                other == hash && same_bytes(delta.keys.get(first as usize), delta.keys.get(row as usize))
-            };
-            let spread = |hash: u64| Place { time: 0, hash }.mixed();
-            known.find(spread(hash), is_same).copied().unwrap_or_else(|| {
-                known.insert_unique(spread(hash), firsts.len() as u32, |group| spread(firsts[*group as usize].0));
-                firsts.push((hash, row));
-                firsts.len() as u32 - 1
-            })
-        };
-        let groups = Vec::from_iter(matchable.iter().map(group_of));
-        let (order, mut places) = (by_key_group(firsts.iter().map(|(hash, _)| *hash)), vec![0; firsts.len()]);
-        order.iter().zip(0..).for_each(|(group, place)| places[*group as usize] = place);
-        let ((entries, ends), mut start) =
-            (grouped(groups.iter().map(|group| places[*group as usize]), firsts.len()), 0);
-        let group = |(group, end): (u32, u32)| Group {
-            hash: firsts[group as usize].0,
-            entries: std::mem::replace(&mut start, end as usize)..end as usize,
-        };
-        delta.groups = order.into_iter().zip(ends).map(group).collect();
-        delta.rows = entries.into_iter().map(|entry| matchable[entry as usize].1).collect();
+        let mut delta = self.by_key(changes)?;
         for Group { entries, .. } in delta.groups.iter().filter(|_| self.band_column.is_some()) {
             delta.rows[entries.clone()].sort_unstable_by_key(|row| delta.ordinals[*row as usize]);
         }
@@ -228,26 +200,31 @@ impl Side {
         Ok(delta.with_ordinals_by_entry())
     }
 
-    /// A delta that has no entries yet, and its ordinals by row; and the rows that can match, each after its hash.
-    fn encode(&self, changes: Changes) -> Result<(Delta, Vec<(u64, u32)>)> {
+    /// A delta that has an entry for each row, no weights yet, and its ordinals by row. The store is in the order of key
+    /// groups too, so that is the quickest way through it.
+    fn by_key(&self, changes: Changes) -> Result<Delta> {
         let column = |column: &usize| changes.rows.column(*column);
-        let keys = keys_of(&changes, &self.key);
         let mut ordinals = self.band_column.as_ref().map(|it| ordinals(column(it))).transpose()?.unwrap_or_default();
         if self.inverts {
             ordinals.iter_mut().for_each(|ordinal| *ordinal = !*ordinal);
         }
-        let items = self.items(&changes, &ordinals);
+        let (items, mut keys) = (self.items(&changes, &ordinals), GroupIndex::default());
+        let mut numbers = keys.number_rows(&changes.columns(&self.key), None, changes.len())?;
+        let (order, mut places) = (by_key_group(keys.keys().map(|key| key.place.hash)), vec![0; keys.len()]);
+        order.iter().zip(0..).for_each(|(number, place)| places[*number as usize] = place);
+        numbers.iter_mut().for_each(|number| *number = places[*number as usize]);
 
+        // The rows that can match nothing come after all the groups.
         let nulls = self.required.iter().fold(None, |nulls, it| NullBuffer::union(nulls.as_ref(), column(it).nulls()));
-        let (mut order, mut unmatchable) = (Vec::with_capacity(changes.len()), Vec::new());
-        for (key, row) in keys.iter().zip(0u32..) {
-            match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row as usize)) {
-                true => unmatchable.push(row),
-                false => order.push((hash_key(key), row)),
-            }
-        }
-        let (rows, weights, groups) = Default::default();
-        Ok((Delta { changes, keys, items, rows, weights, ordinals, groups, unmatchable }, order))
+        nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| numbers[row] = keys.len() as u32));
+        let ((mut rows, ends), mut start) = (grouped(numbers.into_iter(), keys.len() + 1), 0);
+        let group = |(number, end): (u32, u32)| Group {
+            number,
+            entries: std::mem::replace(&mut start, end as usize)..end as usize,
+        };
+        let groups = order.into_iter().zip(ends).map(group).filter(|group| !group.entries.is_empty()).collect();
+        let unmatchable = rows.split_off(start);
+        Ok(Delta { changes, keys, items, rows, weights: Vec::new(), ordinals, groups, unmatchable })
     }
 
     fn items(&self, changes: &Changes, ordinals: &[i128]) -> Strings {
@@ -274,39 +251,24 @@ impl Side {
     }
 
     pub fn sort(&self, changes: Changes) -> Result<Delta> {
-        let (mut delta, mut order) = self.encode(changes)?;
-        // The store is in the order of hashes too, so this is also the quickest way through it.
-        order = by_key_group(order.iter().map(|(hash, _)| *hash)).into_iter().map(|at| order[at as usize]).collect();
-        order
-            .chunk_by_mut(|a, b| key_group(a.0) == key_group(b.0))
-            .for_each(|rows| rows.sort_by_key(|(hash, _)| *hash));
-
-        let Delta { changes, keys, items, rows, weights, groups, .. } = &mut delta;
-        let (key, item) = (|it: &(u64, u32)| keys.get(it.1 as usize), |it: &(u64, u32)| items.get(it.1 as usize));
-        for same_hash in order.chunk_by_mut(|a, b| a.0 == b.0) {
-            if let [(hash, row)] = *same_hash {
-                groups.push(Group { hash, entries: rows.len()..rows.len() + 1 });
-                rows.push(row);
-                weights.push(changes.weight(row as usize));
-                continue;
-            }
-            let has_one_key = same_hash.iter().all(|other| same_bytes(key(other), key(&same_hash[0])));
-            if !has_one_key {
-                same_hash.sort_by_key(key);
-            }
-            for same_key in same_hash.chunk_by_mut(|a, b| has_one_key || key(a) == key(b)) {
-                same_key.sort_unstable_by(|a, b| order_of(item(a), item(b)));
-                let start = rows.len();
-                for same in same_key.chunk_by(|a, b| order_of(item(a), item(b)).is_eq()) {
-                    let weight: i64 = same.iter().map(|it| changes.weight(it.1 as usize)).sum();
-                    if weight != 0 {
-                        rows.push(same[0].1);
-                        weights.push(weight);
-                    }
+        let mut delta = self.by_key(changes)?;
+        let Delta { changes, items, rows, weights, groups, .. } = &mut delta;
+        let (mut all, item) = (std::mem::take(rows), |row: &u32| items.get(*row as usize));
+        rows.reserve(all.len());
+        weights.reserve(all.len());
+        groups.retain_mut(|Group { entries, .. }| {
+            let (same_key, start) = (&mut all[entries.clone()], rows.len());
+            same_key.sort_unstable_by(|a, b| order_of(item(a), item(b)));
+            for same in same_key.chunk_by(|a, b| order_of(item(a), item(b)).is_eq()) {
+                let weight: i64 = same.iter().map(|row| changes.weight(*row as usize)).sum();
+                if weight != 0 {
+                    rows.push(same[0]);
+                    weights.push(weight);
                 }
-                groups.extend((rows.len() > start).then(|| Group { hash: same_key[0].0, entries: start..rows.len() }));
             }
-        }
+            *entries = start..rows.len();
+            rows.len() > start
+        });
         Ok(delta.with_ordinals_by_entry())
     }
 

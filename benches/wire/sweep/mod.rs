@@ -3,6 +3,8 @@
 //! Each case is a blackhole sink over a stream, and the figure is the workers' busy time. Beside it is DuckDB on one thread,
 //! answering the same query once over a table of the same rows.
 
+pub mod interfaces;
+
 use crate::duckdb;
 use crate::harness::{Client, Server, weir};
 use crate::measure::{Bench, Row};
@@ -27,11 +29,11 @@ const COLUMNS: &str =
 const DIMENSION: &str =
     "SELECT n::int AS key, (n % 50)::int AS region, 'name ' || n AS name FROM generate_series(0, 199999) t (n)";
 
-/// A case is a line of `sweep.sql`: its name, its query, and DuckDB's if that differs, with ` | ` between them. An expression
+/// A case is a line of `cases.sql`: its name, its query, and DuckDB's if that differs, with ` | ` between them. An expression
 /// or an aggregate stands for a query of it. One that has `$key` is run with each kind of key.
 fn cases() -> Vec<(String, [String; 2])> {
     let mut cases = Vec::new();
-    for line in include_str!("sweep.sql").lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
+    for line in include_str!("cases.sql").lines().filter(|line| !line.is_empty() && !line.starts_with("--")) {
         let parts = Vec::from_iter(line.split(" | "));
         let query = |text: &str| match parts[0].split_once(':') {
             Some(("function", _)) => format!("SELECT {text} AS x FROM s"),
@@ -47,15 +49,31 @@ fn cases() -> Vec<(String, [String; 2])> {
     cases
 }
 
+fn rows_of(rows: usize) -> String {
+    ROWS.replace("$rows", &rows.to_string())
+}
+
+fn names(columns: &str) -> impl Iterator<Item = &str> {
+    columns.split(',').filter_map(|it| it.split_whitespace().next()).filter(|it| it.starts_with(char::is_alphabetic))
+}
+
+fn title(name: &str, [one, hundred, _]: [f64; 3]) -> String {
+    format!("{name}; {:.0} µs in commits of 1, {hundred:.0} ns of 100", one / 1000.0)
+}
+
+fn worst_first(mut rows: Vec<Row>) -> Vec<Row> {
+    rows.sort_by(|a, b| (b.weir / b.beside.1).total_cmp(&(a.weir / a.beside.1)));
+    rows
+}
+
 fn row_ns(client: &mut Client, query: &str, (commit_rows, rows): (usize, usize)) -> f64 {
     client.run(&format!("CREATE STREAM s ({COLUMNS}, WATERMARK FOR ts AS ts)"));
     client.run(&format!("CREATE SINK swept AS {query} WITH (connector = 'blackhole', snapshot = false)"));
     let busy_ms = |client: &mut Client| client.row("SELECT sum(cpu_ms) FROM weir.workers").parse::<f64>().unwrap();
-    let (before_ms, columns) =
-        (busy_ms(client), Vec::from_iter(COLUMNS.split(", ").filter_map(|it| it.split(' ').next())));
+    let before_ms = busy_ms(client);
     // The columns that it does not name stay NULL, which spares the disk.
     let words = Vec::from_iter(query.split(|c: char| !c.is_alphanumeric()).chain(["ts"]));
-    let columns = Vec::from_iter(columns.into_iter().filter(|column| words.contains(column))).join(", ");
+    let columns = Vec::from_iter(names(COLUMNS).filter(|column| words.contains(column))).join(", ");
     for first in (0..rows).step_by(commit_rows) {
         let pool = if commit_rows < SIZES[2].0 { "small_pool" } else { "pool" };
         client.run(&format!(
@@ -71,7 +89,6 @@ fn row_ns(client: &mut Client, query: &str, (commit_rows, rows): (usize, usize))
 
 pub fn run(bench: &Bench) -> Vec<Row> {
     let (sizes, scratch) = (SIZES.map(|(commit, rows)| (commit, bench.scaled(rows))), tempfile::tempdir().unwrap());
-    let rows_of = |rows: usize| ROWS.replace("$rows", &rows.to_string());
     let server = Server::launch(weir("serve").args(["--workers", "1"]));
     let mut client = server.connect();
     for (pool, rows) in [("pool", sizes[2].1), ("small_pool", sizes[1].1)] {
@@ -93,12 +110,9 @@ pub fn run(bench: &Bench) -> Vec<Row> {
     let setup = format!("{attach}; CREATE TABLE s AS FROM file.s; CREATE TABLE t AS FROM file.t");
 
     let measure = |(name, [ours, theirs]): (String, [String; 2])| {
-        let [one, hundred, large] = sizes.map(|size| bench.least(|| [row_ns(&mut client, &ours, size)])[0]);
+        let costs = sizes.map(|size| bench.least(|| [row_ns(&mut client, &ours, size)])[0]);
         let [duckdb] = bench.least(|| [duckdb::seconds(&setup, &theirs) * 1e9 / sizes[2].1 as f64]);
-        let work = format!("{name}; {:.0} µs in commits of 1, {hundred:.0} ns of 100", one / 1000.0);
-        Row { work, unit: "ns", weir: large, beside: ("DuckDB", duckdb), target: "≤ 3×" }
+        Row { work: title(&name, costs), unit: "ns", weir: costs[2], beside: ("DuckDB", duckdb), target: "≤ 3×" }
     };
-    let mut rows = Vec::from_iter(cases().into_iter().filter(|(name, _)| bench.wants(name)).map(measure));
-    rows.sort_by(|a, b| (b.weir / b.beside.1).total_cmp(&(a.weir / a.beside.1)));
-    rows
+    worst_first(cases().into_iter().filter(|(name, _)| bench.wants(name)).map(measure).collect())
 }
