@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray};
 use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::datatypes::DataType;
+use wide::u8x16;
 
 use super::text;
 use crate::error::{Error, Result};
@@ -120,7 +121,9 @@ impl Texts {
         let letter = |byte: &u8| if byte.is_ascii_alphabetic() { recased(byte) & 0x7f } else { *byte };
         let view = |view: &u128| {
             let text = if *view as u32 as usize > INLINE_BYTES_MAX { u64::MAX.into() } else { u128::MAX } >> 32 << 32;
-            u128::from_le_bytes(view.to_le_bytes().each_ref().map(letter)) & text | view & !text
+            let mut bytes = view.to_le_bytes();
+            bytes.iter_mut().for_each(|byte| *byte = letter(byte));
+            u128::from_le_bytes(bytes) & text | view & !text
         };
         let mut all = Self::new(texts.len());
         all.views.values.extend(texts.views().iter().map(view));
@@ -186,13 +189,29 @@ impl Texts {
     }
 }
 
-/// It looks at whole buffers, which is far quicker than at each value, unless those are mostly of other rows.
+/// Whether each byte of the values that are too long for their views is known to pass `test`. It is given whole buffers,
+/// which is far quicker than each value, unless those are mostly of other rows.
+fn all_data(texts: &StringViewArray, test: impl Fn(&[u8]) -> bool) -> bool {
+    let buffers = texts.data_buffers();
+    buffers.iter().map(|data| data.len()).sum::<usize>() <= 8 * texts.total_buffer_bytes_used()
+        && buffers.iter().all(|data| test(data))
+}
+
+pub fn has_nul(texts: &StringViewArray) -> bool {
+    let (has_zero, mut zeros) = (|bytes: &[u8]| memchr::memchr(0, bytes).is_some(), 0);
+    // A view has four bytes of length, and then the value if it fits.
+    for view in texts.views().inner().as_chunks::<16>().0 {
+        let length = u32::from_le_bytes(view.as_chunks().0[0]);
+        let within = if length as usize > INLINE_BYTES_MAX { 0 } else { (16 << length) - 16 };
+        zeros |= u8x16::from_array(*view).simd_eq(u8x16::ZERO).to_bitmask() & within;
+    }
+    zeros != 0 || (!all_data(texts, |data| !has_zero(data)) && texts.bytes_iter().any(has_zero))
+}
+
 pub fn is_surely_ascii(texts: &StringViewArray) -> bool {
     let inline = |view: &u128| if *view as u32 as usize > INLINE_BYTES_MAX { 0 } else { view >> 32 };
-    let buffers = texts.data_buffers();
     texts.views().iter().fold(0, |all, view| all | inline(view)).to_le_bytes().is_ascii()
-        && buffers.iter().map(Buffer::len).sum::<usize>() <= 8 * texts.total_buffer_bytes_used()
-        && buffers.iter().all(|data| data.is_ascii())
+        && all_data(texts, <[u8]>::is_ascii)
 }
 
 /// Up to eight bytes as a little-endian number. The loads overlap, so no loop depends on the length.

@@ -26,7 +26,7 @@ mod types;
 mod writer;
 mod zone;
 
-pub use buffers::{Slots, Texts, Utf8, is_surely_ascii};
+pub use buffers::{Slots, Texts, Utf8, has_nul, is_surely_ascii};
 pub use builder::{ColumnBuilder, parse_value};
 pub use catalog_type::CatalogType;
 pub use changes::{BATCH_ROWS, Changes, batch_of, compacted};
@@ -39,7 +39,7 @@ pub use keys::{
 pub use ordinals::ordinals;
 pub use repeats::{Repeats, fingerprints};
 pub use spelling::{DateOrder, Spelling, Unit};
-pub use strings::{Strings, find_byte, find_each};
+pub use strings::{Strings, find_byte, find_each, warm};
 pub use types::{Column, SqlType, UTC, schema_of};
 pub use writer::{ColumnWriter, display_value};
 pub use zone::Zone;

@@ -45,6 +45,13 @@ pub fn find_each<T>(byte: u8, bytes: &[u8], mut found: impl FnMut(usize) -> Cont
     ControlFlow::Continue(())
 }
 
+/// Brings short strings into the processor's cache. No read here waits for another, so their misses overlap.
+#[inline]
+pub fn warm<'a>(strings: impl Iterator<Item = &'a [u8]>) {
+    let byte = |string: &[u8], at: usize| string.get(at.min(string.len().wrapping_sub(1))).copied().unwrap_or(0);
+    std::hint::black_box(strings.fold(0, |all, it| all ^ byte(it, 0) ^ byte(it, 64) ^ byte(it, 128) ^ byte(it, 192)));
+}
+
 pub struct Strings {
     pub bytes: Vec<u8>,
     /// String `i` is `bounds[i]..bounds[i + 1]`.

@@ -11,13 +11,12 @@ use arrow::datatypes::{DataType, Field, Fields, Int64Type, TimeUnit, TimestampMi
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use hashbrown::HashMap;
-use wide::u8x16;
 
 use super::bad_format;
 use super::decoder::Reading;
 use super::heading::Names;
 use super::records::{Draft, Origin, Records};
-use crate::data::{SqlType, UTC, calendar, clip, text};
+use crate::data::{SqlType, UTC, calendar, clip, has_nul, text};
 use crate::error::{Error, Result};
 use crate::functions::cast::{Context, cast};
 
@@ -160,7 +159,7 @@ fn whole(reading: &Reading, array: &ArrayRef, to: &SqlType) -> Option<ArrayRef> 
         }
         (_, Bytea) if is_binary(from) => strictly(array, &DataType::Binary).and_then(|it| strictly(&it, &to.arrow())),
         (_, Text | Varchar(_) | Char(_)) if from.is_string() => {
-            strictly(array, &DataType::Utf8View).filter(|array| !has_nul(array)).and_then(assigned)
+            strictly(array, &DataType::Utf8View).filter(|array| !has_nul(array.as_string_view())).and_then(assigned)
         }
         (DataType::Date32, Date | Timestamp | TimestampTz) => within(array.clone(), calendar::DATES).and_then(assigned),
         (DataType::Time32(_) | DataType::Time64(_), Time) => {
@@ -177,23 +176,6 @@ fn whole(reading: &Reading, array: &ArrayRef, to: &SqlType) -> Option<ArrayRef> 
         }
         _ => None,
     }
-}
-
-fn has_nul(array: &ArrayRef) -> bool {
-    let (texts, mut zeros, mut has_long) = (array.as_string_view(), 0, false);
-    // A view has four bytes of length, and then a value of up to twelve.
-    for view in texts.views().inner().as_chunks::<16>().0 {
-        let length = u32::from_le_bytes(view.as_chunks().0[0]);
-        let within = if length > 12 { 0 } else { (16 << length) - 16 };
-        zeros |= u8x16::from_array(*view).simd_eq(u8x16::ZERO).to_bitmask() & within;
-        has_long |= length > 12;
-    }
-    let has_zero = |bytes: &[u8]| memchr::memchr(0, bytes).is_some();
-    // The buffers are quicker to search, unless they are mostly of other rows, but may hold more than text.
-    let buffers = texts.data_buffers();
-    let is_sparse = || buffers.iter().map(|it| it.len()).sum::<usize>() > 8 * texts.total_buffer_bytes_used();
-    has_long = has_long && (is_sparse() || buffers.iter().any(|it| has_zero(it)));
-    zeros != 0 || (has_long && texts.bytes_iter().any(|text| text.len() > 12 && has_zero(text)))
 }
 
 fn by_value(reading: &Reading, column: usize, array: &ArrayRef, mut fail: impl FnMut(usize, Error)) -> ArrayRef {

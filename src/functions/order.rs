@@ -11,7 +11,7 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{ArrowNativeType, DataType, Float32Type, Float64Type, IntervalMonthDayNanoType};
 
 use super::interval::span_us;
-use crate::data::{Slots, Strings, Texts, canonical, find_byte, for_each_bytes};
+use crate::data::{Slots, Strings, Texts, canonical, find_byte, for_each_bytes, has_nul};
 use crate::error::Result;
 
 pub fn sort_keys(columns: &[(ArrayRef, SortOptions)], rows: usize) -> Strings {
@@ -44,9 +44,7 @@ impl Source {
         };
         // A negative float's other bits run backwards.
         match array.data_type() {
-            DataType::Utf8View
-                if array.as_string_view().iter().flatten().all(|it| find_byte(0, it.as_bytes()).is_none()) =>
-            {
+            DataType::Utf8View if !has_nul(array.as_string_view()) => {
                 return Self::Text(array.as_string_view().clone());
             }
             DataType::Float32 => {

@@ -16,7 +16,7 @@ use super::exchange::keys_of;
 use super::partials::GroupIndex;
 use super::sorted_rows::RowForm;
 use super::{Operator, Output, Port, Start, Watermarks};
-use crate::data::{Changes, Keys, Strings, by_key_group, grouped, order_of};
+use crate::data::{Changes, Keys, Strings, by_key_group, grouped, order_of, warm};
 use crate::error::Result;
 use crate::plan::Sorting;
 use crate::state::{Bag, Item, Key, Layers, Store};
@@ -160,6 +160,9 @@ impl<R: Ranker> Partitions<R> {
         let (mut netted, mut lots) = (Vec::with_capacity(changes.len()), Vec::with_capacity(groups.len()));
         for own in changes.chunk_by_mut(|a, b| a.0 == b.0) {
             let start = netted.len();
+            if own.len() > 2 {
+                warm(own.iter().take(PIECE_ROWS).map(|change| &change.1[..1]));
+            }
             own.sort_unstable_by(|a, b| order_of(a.1, b.1));
             for same in own.chunk_by(|a, b| order_of(a.1, b.1).is_eq()) {
                 let weight = same.iter().map(|change| change.2).sum();
@@ -175,6 +178,7 @@ impl<R: Ranker> Partitions<R> {
             let count = rest.partition_point(|(_, lot)| lot.start < first.start + PIECE_ROWS);
             let mut places = vec![0..0; count];
             roots.clear();
+            warm(netted[first.start..].iter().take(PIECE_ROWS).map(|item| item.bytes));
             let layers = self.store.read();
             layers.get(rest[..count].iter().map(|(key, _)| *key), |index, root| {
                 places[index] = roots.len()..roots.len() + root.len();

@@ -38,6 +38,8 @@ pub struct Layers {
     /// The runs have every write up to this generation.
     pub(super) flushed: u32,
     shard_bytes: usize,
+    /// The shard that was last written, if it is still there.
+    last: usize,
     /// In the current write.
     pub(super) puts: usize,
     /// The cuts that are still being written.
@@ -57,6 +59,7 @@ impl Layers {
             generation: 1,
             flushed: 0,
             shard_bytes: 0,
+            last: 0,
             puts: 0,
             cuts: Vec::new(),
         }
@@ -97,7 +100,8 @@ impl Layers {
     /// Keys often come in order.
     #[inline]
     fn shard_near(&self, place: Place, last: usize) -> usize {
-        let is_within = self.starts[last] <= place && self.starts.get(last + 1).is_none_or(|next| place < *next);
+        let is_within = self.starts.get(last).is_some_and(|start| *start <= place)
+            && self.starts.get(last + 1).is_none_or(|next| place < *next);
         if is_within { last } else { self.shard_of(place) }
     }
 
@@ -185,12 +189,12 @@ impl Layers {
         if key.place.time < self.floor {
             return;
         }
-        let mut index = self.shard_of(key.place);
+        let mut index = self.shard_near(key.place, self.last);
         if self.shards[index].is_full(key.bytes.len(), value.map_or(0, <[u8]>::len)) {
             self.tidy(index);
             index = self.shard_of(key.place);
         }
-        self.puts += 1;
+        (self.puts, self.last) = (self.puts + 1, index);
         self.take_back(index);
         self.shard_bytes -= self.shards[index].memory_bytes();
         let shard = Arc::make_mut(&mut self.shards[index]);

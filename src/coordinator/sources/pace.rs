@@ -24,6 +24,10 @@ impl Pace {
         Self(vec![Instant::now(); readers.len()])
     }
 
+    pub fn must_wait(&self, readers: &[Reader], member: usize) -> bool {
+        self.0[member] > Instant::now() || is_ahead(&readers[member].live)
+    }
+
     /// Waits until a piece of so many `rows` may be taken.
     pub async fn admit(&mut self, engine: &Engine, readers: &[Reader], member: usize, rows: usize) {
         let Reader { reading, live, .. } = &readers[member];

@@ -31,6 +31,9 @@ const PIECE_BYTES: usize = 1 << 20;
 const PIECES_MAX: usize = 256;
 /// How long a draft waits for more of a backlog, as a bulk commit costs a file.
 const BULK_LINGER: Duration = Duration::from_millis(40);
+/// The same while it may take no more. So a source that is ahead of another commits first, and a join has its rows before
+/// those that refer to them.
+const WAITING_LINGER: Duration = Duration::from_millis(1);
 /// The same with only positions to commit.
 const EMPTY_LINGER: Duration = Duration::from_millis(50);
 /// How long past that it goes on taking pieces that are ready.
@@ -155,14 +158,19 @@ impl Writer<'_> {
                     Message::Piece(piece) => confined(readers, piece.member, failure),
                     _ => failure,
                 })?;
-                if let Message::Piece(piece) = &message {
-                    pace.admit(engine, readers, piece.member, prepared.records).await;
-                }
                 Ok((message, prepared))
             };
             match self.committing_during(next).await? {
                 Ok((Message::End(outcome), _)) => break outcome,
-                Ok((message, prepared)) => self.take(message, prepared).await?,
+                Ok((message, prepared)) => {
+                    if let (Message::Piece(Piece { member, .. }), true) = (&message, prepared.was_work) {
+                        if self.due.is_some() && pace.must_wait(readers, *member) {
+                            self.commit_within(WAITING_LINGER);
+                        }
+                        self.committing_during(pace.admit(engine, readers, *member, prepared.records)).await?;
+                    }
+                    self.take(message, prepared).await?
+                }
                 Err(failure) => break Err(failure),
             }
         };

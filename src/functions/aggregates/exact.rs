@@ -4,6 +4,7 @@
 //! so adding never carries: it could take 2⁶³ terms first. A double adds to two digits.
 
 use num_bigint::{BigInt, Sign};
+use num_integer::Integer;
 use num_traits::{Signed, ToPrimitive, Zero};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -70,8 +71,17 @@ impl Exact {
     }
 
     pub fn value(&self) -> Dyadic {
-        let mantissa = self.digits.iter().rev().fold(BigInt::zero(), |total, digit| (total << 64) + digit);
-        Dyadic { mantissa, exponent: i64::from(self.lowest) * 64 }
+        let (mut bytes, mut carry) = (SmallVec::<[u8; 64]>::new(), 0i128);
+        for digit in &self.digits {
+            let low = i128::from(*digit as u64) + carry;
+            bytes.extend_from_slice(&(low as u64).to_le_bytes());
+            carry = (digit >> 64) + (low >> 64);
+        }
+        bytes.extend_from_slice(&carry.to_le_bytes());
+        // Without its low zeros it is shorter, and so is all that is made of it.
+        let zeros = bytes.iter().position(|byte| *byte != 0).unwrap_or(0);
+        let mantissa = BigInt::from_signed_bytes_le(&bytes[zeros..]);
+        Dyadic { mantissa, exponent: i64::from(self.lowest) * 64 + 8 * zeros as i64 }
     }
 
     /// The nearest double, or the nearest `real` if `single`.
@@ -119,10 +129,9 @@ impl Dyadic {
 
     /// The quotient, to enough bits that rounding it equals rounding the true one.
     pub fn divided(self, divisor: &BigInt) -> Self {
-        let extra = divisor.bits() + 64;
-        let scaled = self.mantissa << extra;
-        let inexact = (&scaled % divisor).signum();
-        Self { mantissa: ((scaled / divisor) << 1) + inexact, exponent: self.exponent - extra as i64 - 1 }
+        let extra = (divisor.bits() + 64).saturating_sub(self.mantissa.bits());
+        let (quotient, remainder) = (self.mantissa << extra).div_rem(divisor);
+        Self { mantissa: (quotient << 1) + remainder.signum(), exponent: self.exponent - extra as i64 - 1 }
     }
 
     /// Rounds half to even, and overflows to infinity.

@@ -15,7 +15,7 @@ use std::ops::Range;
 use hashbrown::{HashMap, HashSet};
 
 use super::side::{Delta, Roots, Side};
-use crate::data::{KEY_GROUP_BITS, Strings, key_group};
+use crate::data::{KEY_GROUP_BITS, Strings, key_group, warm};
 use crate::error::{Error, Result};
 use crate::state::{Bag, Item, Key, Place, Store, put_signed, put_varint, take_signed, take_varint};
 
@@ -127,6 +127,7 @@ impl Backlog {
         self.store.write(|layers| {
             for ((lot, home), head) in lots.into_iter().zip(homes).zip(heads) {
                 piece.clear();
+                warm(lot.iter().flat_map(|(_, entries)| entries.clone()).map(|entry| delta.item(entry)));
                 for (key, entries) in lot {
                     for entry in entries.clone() {
                         for bytes in [if entry == entries.start { key.bytes } else { &[] }, delta.item(entry)] {
@@ -181,6 +182,7 @@ impl Backlog {
         let mut stretches = Vec::<(Place, Stretch)>::new();
         self.read(&pieces, |at, piece| {
             let ((home, number), mut start) = (pieces[at], 0);
+            warm(piece.chunks(256));
             for (key, _, end) in rows_in(piece) {
                 match stretches.last_mut().filter(|_| key.is_empty()) {
                     Some((_, [.., last_end])) => *last_end = end,
