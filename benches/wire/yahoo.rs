@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray, RecordBatch, StringViewArray, TimestampMicrosecondArray};
-use arrow::datatypes::TimestampMicrosecondType;
+use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 use async_trait::async_trait;
+use futures::StreamExt;
 use hashbrown::HashMap;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use uuid::Uuid;
 use weir::connectors::{Abilities, Connectors, Failure, Feed, Piece, Source};
-use weir::coordinator::{Config, Database};
+use weir::coordinator::{Config, Database, Settings};
 use weir::data::BATCH_ROWS;
 
 use crate::measure::{Bench, Row};
@@ -53,20 +54,6 @@ fn events(ads: &[u128], count: usize) -> Vec<RecordBatch> {
     (0..count).step_by(BATCH_ROWS).map(batch).collect()
 }
 
-async fn run_embedded(database: &Database, sql: &str) -> weir::error::Result<Option<String>> {
-    let ((mut session, _notices), mut value) =
-        (database.session(weir::coordinator::Settings::new("weir", "weir")), None);
-    for statement in weir::sql::parse(sql)? {
-        let prepared = session.prepare(statement, &[])?;
-        if let weir::coordinator::Response::Rows(rows) = session.execute(&prepared, Vec::new()).await? {
-            let batches: Vec<_> = futures::TryStreamExt::try_collect(rows.batches).await?;
-            value = weir::data::display_value(batches[0].rows.column(0), 0, weir::data::Zone::UTC);
-        }
-        session.sync().await?;
-    }
-    Ok(value)
-}
-
 struct Memory(Arc<[RecordBatch]>);
 
 #[async_trait]
@@ -92,14 +79,17 @@ fn in_weir(ads: &[u128], events: &Arc<[RecordBatch]>, workers: usize) -> (f64, i
     connectors.add_source("memory", move |_, _| Ok(Memory(events.clone())));
     let config = Config { data: data.path().into(), workers, memory_limit_bytes: 4 << 30, connectors };
     let (database, runtime) = (Database::open(config).unwrap(), tokio::runtime::Runtime::new().unwrap());
-    let run = |sql: &str| runtime.block_on(run_embedded(&database, sql)).unwrap();
+    let (mut session, _notices) = database.session(Settings::new("weir", "weir"));
+    let mut run = |sql: &str| runtime.block_on(async { session.run(sql).await.unwrap().batches.next().await });
     let values = ads.iter().enumerate().map(|(at, id)| format!("('{}', {})", Uuid::from_u128(*id), at % CAMPAIGNS));
     run(&format!("{SCHEMA}; INSERT INTO ads VALUES {}", Vec::from_iter(values).join(", ")));
     let started = Instant::now();
-    run("ALTER STREAM events SET (paused = false); WAIT FOR events");
+    run("ALTER STREAM events SET (paused = false)");
+    run("WAIT FOR events");
     let seconds = started.elapsed().as_secs_f64();
-    let sum = run("SELECT sum(count * (campaign + extract(epoch FROM window_start)::bigint / 10 * 7)) FROM seen");
-    (seconds, sum.unwrap().parse().unwrap())
+    let sum =
+        run("SELECT sum(count * (campaign + extract(epoch FROM window_start)::bigint / 10 * 7))::bigint FROM seen");
+    (seconds, sum.unwrap().unwrap().rows.column(0).as_primitive::<Int64Type>().value(0))
 }
 
 fn by_hand(ads: &[u128], events: &[RecordBatch], threads: usize) -> (f64, i64) {
