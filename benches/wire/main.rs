@@ -51,6 +51,10 @@ mod yahoo;
 
 use measure::{Bench, Row};
 
+/// As in the server, for the benchmark that embeds the engine.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Benchmark = fn(&Bench) -> Vec<Row>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[

@@ -22,7 +22,9 @@ fn no_position_has_all_the_corrections_and_none_shows_a_key_twice() {
     for (at, (mode, query)) in views.iter().enumerate() {
         let options = format!("latency_target = '1 hour', shed = '{mode}', drill = 2, repair = false");
         client.run(&format!("CREATE MATERIALIZED VIEW v{at} WITH ({options}) AS {query}"));
+        client.run(&format!("CREATE MATERIALIZED VIEW exact{at} AS {query}"));
     }
+    let start = client.row("SELECT weir.position()");
     client.run(&format!("INSERT INTO s SELECT '2024-01-01Z', n % 10, n, 'burst' FROM generate_series(1, {KEYS}) n"));
     client.run("ALTER STREAM s ADVANCE WATERMARK TO '2024-01-02Z'");
     (0..views.len()).for_each(|at| _ = client.run(&format!("ALTER MATERIALIZED VIEW v{at} RESET (drill)")));
@@ -45,10 +47,13 @@ fn no_position_has_all_the_corrections_and_none_shows_a_key_twice() {
     assert_eq!(client.rows("SELECT * FROM weir.operators WHERE kind = 'arrears'"), [""; 0]);
 
     let end = client.row("SELECT weir.position()");
-    let history = |at| format!("SUBSCRIBE v{at} AFTER {} UP TO {end}", shed_at - 5);
+    let history = |at| format!("SUBSCRIBE v{at} AFTER {start} UP TO {end}");
     let mut histories = Vec::new();
     for (at, (_, query)) in views.iter().enumerate() {
-        let exact = client.sorted(query).into_iter().map(|row| if at == 1 { row + "|t" } else { row });
+        let exact = client
+            .sorted(&format!("SELECT * FROM exact{at}"))
+            .into_iter()
+            .map(|row| if at == 1 { row + "|t" } else { row });
         assert!(client.sorted(&format!("SELECT * FROM v{at}")).into_iter().eq(exact), "{query}");
         let (mut shown, mut sizes) = (HashMap::<String, i64>::new(), HashMap::<u64, usize>::new());
         for change in client.rows(&history(at)) {

@@ -32,15 +32,16 @@ pub fn hash_key(key: &[u8]) -> u64 {
     xxh3_64(key)
 }
 
-/// [`hash_key`] of each encoded row. A lone value of a fixed width is encoded in registers, and hashed at a known length.
+/// [`hash_key`] of each encoded row. A lone value of a fixed width is hashed at a known length.
 pub fn hash_rows(columns: &[ArrayRef], rows: usize) -> Vec<u64> {
     fn fixed<const WIDTH: usize, const ENCODED: usize>(values: &[u8], rows: usize) -> Vec<u64> {
-        let hash = |value: &[u8; WIDTH]| {
-            let mut key = [1; ENCODED];
-            key[1..].copy_from_slice(value);
-            hash_key(&key)
-        };
-        values.as_chunks().0[..rows].iter().map(hash).collect()
+        let (mut hashes, mut keys) = (Vec::with_capacity(rows), [[1; ENCODED]; 64]);
+        // To read a key just after it was written would stall.
+        for values in values.as_chunks::<WIDTH>().0[..rows].chunks(keys.len()) {
+            keys.iter_mut().zip(values).for_each(|(key, value)| key[1..].copy_from_slice(value));
+            hashes.extend(keys[..values.len()].iter().map(|key| hash_key(key)));
+        }
+        hashes
     }
     match Some(columns).filter(|columns| columns.len() == 1).map(|columns| Source::new(&columns[0])) {
         Some(Source::Fixed { width: 4, values, nulls: None }) => fixed::<4, 5>(&values, rows),

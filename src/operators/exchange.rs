@@ -1,7 +1,7 @@
 //! Shares changes out among the workers, so that each key's go to the worker that has its state.
 
 use super::partials;
-use crate::data::{Changes, Keys, canonical, grouped, hash_rows, owner};
+use crate::data::{Changes, Keys, canonical, hash_rows, owner};
 use crate::error::Result;
 
 /// The encoded key of each row: what decides its worker, and what an operator files it under.
@@ -23,9 +23,8 @@ pub fn partition(changes: Changes, key: Option<&[usize]>, workers: usize) -> Res
     if owners.iter().all(|worker| *worker == owners[0]) {
         return Ok(owners.first().map(|worker| (*worker as usize, changes)).into_iter().collect());
     }
-    let (rows, ends) = grouped(owners.into_iter(), workers);
-    let share =
-        |worker: usize| rows[worker.checked_sub(1).map_or(0, |it| ends[it] as usize)..ends[worker] as usize].to_vec();
-    let shares = (0..workers).map(share).enumerate().filter(|(_, rows)| !rows.is_empty());
+    let mut shares = Vec::from_iter((0..workers).map(|_| Vec::with_capacity(owners.len() / workers * 5 / 4)));
+    owners.iter().zip(0..).for_each(|(worker, row)| shares[*worker as usize].push(row));
+    let shares = shares.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
     shares.map(|(worker, rows)| Ok((worker, changes.take(rows)?))).collect()
 }

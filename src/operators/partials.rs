@@ -154,6 +154,7 @@ impl GroupIndex {
         Ok(first_of.map(|all| all.into_iter().map(|first| groups[first as usize]).collect()).unwrap_or(groups))
     }
 
+    #[inline(always)]
     pub fn key(&self, group: usize) -> Key<'_> {
         Key { place: self.places[group], bytes: self.keys.get(group) }
     }

@@ -34,7 +34,8 @@ pub struct Prune {
 #[derive(Default)]
 struct Cache {
     groups: GroupIndex,
-    /// By group.
+    /// By group: the greatest of its N least, once it has so many; and unless N is 1, all of them.
+    bounds: Vec<u128>,
     least: Vec<BinaryHeap<u128>>,
     bytes: usize,
     rows_in: usize,
@@ -72,36 +73,37 @@ impl Operator for Prune {
         let prefixes: Vec<u128> = sort_keys(&first.collect::<Vec<_>>(), rows.len()).iter().map(prefix).collect();
         let time_of = times_of(sorting, &rows);
         let groups = cache.groups.number_rows(&rows.columns(&sorting.partition), None, rows.len())?;
-        cache.bytes +=
-            (cache.least.len()..cache.groups.len()).map(|it| cache.groups.key(it).bytes.len()).sum::<usize>();
-        cache.bytes += (cache.groups.len() - cache.least.len()) * GROUP_BYTES;
-        cache.least.resize_with(cache.groups.len(), BinaryHeap::new);
+        let fresh = cache.bounds.len()..cache.groups.len();
+        cache.bytes += fresh.map(|group| GROUP_BYTES + cache.groups.key(group).bytes.len()).sum::<usize>();
+        cache.bounds.resize(cache.groups.len(), u128::MAX);
+        cache.least.resize_with(if wanted > 1 { cache.groups.len() } else { 0 }, BinaryHeap::new);
 
         for (group, prefix) in groups.iter().zip(&prefixes) {
-            let least = &mut cache.least[*group as usize];
-            let is_full = least.len() >= wanted;
-            if (is_full && least.peek() <= Some(prefix)) || (is_dense && least.iter().any(|known| known == prefix)) {
+            let bound = &mut cache.bounds[*group as usize];
+            let Some(least) = cache.least.get_mut(*group as usize) else {
+                *bound = *prefix.min(bound);
+                continue;
+            };
+            if *bound <= *prefix || (is_dense && least.iter().any(|known| known == prefix)) {
                 continue;
             }
-            if is_full {
+            if least.len() == wanted {
                 least.pop();
             } else {
                 cache.bytes += size_of::<u128>();
             }
             least.push(*prefix);
+            *bound = least.peek().copied().filter(|_| least.len() == wanted).unwrap_or(u128::MAX);
         }
 
         // A late row goes on, to be counted.
         let first_kept = self.clock.as_ref().map_or(i64::MIN, |clock| clock.first_kept);
-        let passes = |row: usize| {
-            let least = &cache.least[groups[row] as usize];
-            least.len() < wanted || least.peek() >= Some(&prefixes[row]) || time_of(row) < first_kept
-        };
+        let passes = |row: usize| prefixes[row] <= cache.bounds[groups[row] as usize] || time_of(row) < first_kept;
         let passed = rows.filter(&BooleanArray::new((0..rows.len()).map(passes).collect(), None))?;
         (cache.rows_in, cache.rows_out) = (cache.rows_in + rows.len(), cache.rows_out + passed.len());
         if cache.bytes > CACHE_BYTES_MAX {
             self.rest_rows = if 4 * cache.rows_out > 3 * cache.rows_in { REST_FACTOR * cache.rows_in } else { 0 };
-            *cache = Cache::default();
+            *cache = Cache { groups: GroupIndex::with_capacity(cache.groups.len()), ..Cache::default() };
         }
         out.push(passed);
         Ok(())

@@ -2,7 +2,6 @@
 //!
 //! Beside it is DuckDB on one thread, reading or writing a file in the nearest format that it has.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use super::{COLUMNS, SIZES, rows_of};
@@ -12,6 +11,9 @@ use crate::measure::{Bench, Row, cpu_s};
 
 /// By size of commit. CPU time is counted in hundredths of a second.
 const STATEMENTS: [usize; 3] = [2000, 1000, 10];
+
+/// Twice as many would be past the limit on a statement's length.
+const INSERT_ROWS_MAX: usize = 50_000;
 
 struct Rig {
     server: Server,
@@ -49,12 +51,11 @@ impl Rig {
                 assert_eq!(reply.tags, [format!("COPY {rows}")]);
             }),
             "INSERT" => {
-                let mut insert = "INSERT INTO s VALUES ".to_owned();
-                str::from_utf8(&data)
-                    .unwrap()
-                    .lines()
-                    .for_each(|it| _ = write!(insert, "('{}'),", it.replace('\t', "','")));
-                self.row_ns(size, |rig| _ = rig.client.run(insert.trim_end_matches(',')))
+                let values =
+                    str::from_utf8(&data).unwrap().lines().map(|it| format!("('{}')", it.replace('\t', "','")));
+                let insert = |values: &[String]| format!("INSERT INTO s VALUES {}", values.join(","));
+                let inserts = Vec::from_iter(Vec::from_iter(values).chunks(INSERT_ROWS_MAX).map(insert));
+                self.row_ns(size, |rig| inserts.iter().for_each(|insert| _ = rig.client.run(insert)))
             }
             "POST" => {
                 let (runtime, http) = (tokio::runtime::Runtime::new().unwrap(), reqwest::Client::builder().no_proxy());

@@ -23,9 +23,9 @@ use crate::state::{Bag, Item, Key, Place, Store, put_signed, put_varint, take_si
 const ROWS_MIN: usize = 2048;
 /// A key that has more is filed, so that its index entry stays short.
 const STRETCHES_MAX: usize = 64;
-/// If most of so many rows are filed after all, this many times as many go straight to their bags.
+/// If most of so many rows are filed after all, as many go straight to their bags, and twice as many each time up to a limit.
 const TRIAL_ROWS: usize = 32_768;
-const REST_FACTOR: usize = 32;
+const REST_FACTOR_MAX: usize = 32;
 /// No head or piece has a name of this length.
 const INDEX_NAME: &[u8] = &[0];
 
@@ -35,6 +35,7 @@ pub struct Backlog {
     added_rows: usize,
     wasted_rows: usize,
     rest_rows: usize,
+    rest_factor: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -90,13 +91,17 @@ fn rows_in(piece: &[u8]) -> impl Iterator<Item = (&[u8], Item<'_>, u32)> {
 
 impl Backlog {
     pub fn new(store: Store) -> Self {
-        Self { store, added_rows: 0, wasted_rows: 0, rest_rows: 0 }
+        Self { store, added_rows: 0, wasted_rows: 0, rest_rows: 0, rest_factor: 0 }
     }
 
     /// Whether a batch should come here. No result depends on it.
     pub fn wants(&mut self, rows: usize) -> bool {
         if self.added_rows >= TRIAL_ROWS {
-            self.rest_rows = if 2 * self.wasted_rows > self.added_rows { REST_FACTOR * self.added_rows } else { 0 };
+            let has_failed = 3 * self.wasted_rows > 2 * self.added_rows;
+            self.rest_factor = if has_failed { (2 * self.rest_factor).clamp(1, REST_FACTOR_MAX) } else { 0 };
+            self.rest_rows = self.rest_factor * self.added_rows;
+                eprintln!("backlog {} {}", self.added_rows, self.wasted_rows);
+            }
             (self.added_rows, self.wasted_rows) = (0, 0);
         }
         self.rest_rows = self.rest_rows.saturating_sub(rows);

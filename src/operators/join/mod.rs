@@ -118,9 +118,12 @@ impl Join {
     }
 
     /// The right side goes first, so that a left row whose match comes with it is never padded, and
-    /// a look-up sees the table as the step leaves it.
+    /// a look-up sees the table as the step leaves it. Where neither matters the smaller side does, so that the larger need
+    /// not be read back.
     fn next_batch(&mut self) -> Result<Option<(usize, Changes)>> {
-        for side in [RIGHT, LEFT] {
+        let rows = self.pending.each_ref().map(|batches| batches.iter().map(Changes::len).sum::<usize>());
+        let is_left_first = self.parts.plan.backlogs == [true; 2] && rows[LEFT] < rows[RIGHT];
+        for side in if is_left_first { [LEFT, RIGHT] } else { [RIGHT, LEFT] } {
             if let Some(changes) = gather(&mut self.pending[side])? {
                 return Ok(Some((side, changes)));
             }

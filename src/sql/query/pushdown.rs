@@ -19,6 +19,7 @@ use super::conjuncts::{
     may_raise,
 };
 use super::from::join;
+use super::time_join::TimeJoin;
 use crate::error::Result;
 use crate::functions::{Function, system};
 
@@ -148,6 +149,13 @@ impl Pushdown<'_> {
                 return self.push((*it.input).clone(), own.chain(conditions).collect());
             }
             LogicalPlan::Join(it) => return self.join(it, conditions),
+            LogicalPlan::Extension(it)
+                if let Some(TimeJoin { join, as_of: as_of @ Some(_) }) = it.node.as_any().downcast_ref() =>
+            {
+                let own = take_safe(&mut conditions, |it| is_immutable(it) && is_over(it, join.left.schema()));
+                let (left, as_of) = (Arc::new(self.push((*join.left).clone(), own)?), as_of.clone());
+                return Ok(filtered(TimeJoin { join: Join { left, ..join.clone() }, as_of }.into_plan(), conditions));
+            }
             _ if conditions.is_empty() => Vec::new(),
             LogicalPlan::TableScan(scan) => {
                 let support = scan.source.supports_filters_pushdown(&conditions.iter().collect::<Vec<_>>())?;

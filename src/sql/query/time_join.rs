@@ -1,6 +1,6 @@
 //! ASOF JOIN and FOR SYSTEM_TIME AS OF.
 //!
-//! They bind to a [`TimeJoin`] node, across which no rewrite moves anything. An ordinary SELECT runs an
+//! They bind to a [`TimeJoin`] node, across which nothing moves but a condition on the rows that are looked up for. An ordinary SELECT runs an
 //! ASOF JOIN by sorting both sides together, and giving each left row the last right row before it.
 
 use std::cmp::Ordering;
@@ -43,7 +43,7 @@ impl TimeJoin {
         }
     }
 
-    fn into_plan(self) -> LogicalPlan {
+    pub(super) fn into_plan(self) -> LogicalPlan {
         LogicalPlan::Extension(Extension { node: Arc::new(self) })
     }
 
