@@ -100,8 +100,6 @@ impl Backlog {
             let has_failed = 3 * self.wasted_rows > 2 * self.added_rows;
             self.rest_factor = if has_failed { (2 * self.rest_factor).clamp(1, REST_FACTOR_MAX) } else { 0 };
             self.rest_rows = self.rest_factor * self.added_rows;
-                eprintln!("backlog {} {}", self.added_rows, self.wasted_rows);
-            }
             (self.added_rows, self.wasted_rows) = (0, 0);
         }
         self.rest_rows = self.rest_rows.saturating_sub(rows);
