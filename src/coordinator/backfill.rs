@@ -51,7 +51,7 @@ const PASSES_MAX: usize = 32;
 pub struct Progress {
     pub rows_done: AtomicU64,
     pub rows_total: AtomicU64,
-    pub cancelled: AtomicBool,
+    pub cancelled: Arc<AtomicBool>,
 }
 
 impl Progress {
@@ -500,6 +500,8 @@ impl Backfill {
         // Operators that make a row from nothing need a step even if there was no input.
         self.submit(up_to, Vec::new())?;
         self.in_flight.drain(..).try_for_each(|done| done.recv().map_err(|_| shutting_down()))?;
+        // Those steps may have been cut short.
+        self.progress.advance(0)?;
         self.collector.divergence.lock().iter_mut().try_for_each(|it| it.view_changed(up_to))?;
         self.publish(up_to)
     }
@@ -552,7 +554,7 @@ impl Backfill {
 
     fn submit(&mut self, position: u64, inputs: Vec<Input>) -> Result<()> {
         for mut step in Step::cut(position, self.time_us, inputs, false) {
-            step.directives = self.directives();
+            (step.directives, step.cancelled) = (self.directives(), Some(self.progress.cancelled.clone()));
             self.progress.advance(step.rows())?;
             self.collector.view.relation.check_open()?;
             let is_full = self.in_flight.len() >= STEPS_IN_FLIGHT;

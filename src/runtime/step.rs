@@ -5,7 +5,7 @@
 //! while no row of the position is late to another.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crate::operators::Watermarks;
@@ -40,6 +40,8 @@ pub struct Step {
     /// Where this lane puts them.
     pub fills: Option<Bridge>,
     taken: AtomicUsize,
+    /// Once this is set its other chunks are left out, as the lane is about to be thrown away.
+    pub cancelled: Option<Arc<AtomicBool>>,
     /// Dropped once the step has been through the sink.
     pub guard: Option<Box<dyn Send + Sync>>,
 }
@@ -91,6 +93,7 @@ impl Step {
             awaits: None,
             fills: None,
             taken: 0.into(),
+            cancelled: None,
             guard: None,
         }
     }
@@ -139,6 +142,9 @@ impl Step {
 
     /// A chunk that no other worker has taken. Which worker takes which does not change the result.
     pub(super) fn take_chunk(&self) -> Option<&Feed> {
+        if self.cancelled.as_ref().is_some_and(|it| it.load(Relaxed)) {
+            return None;
+        }
         let next = self.taken.fetch_add(1, Relaxed);
         self.chunks.get(next).or_else(|| self.bridged().get(next - self.chunks.len()))
     }
