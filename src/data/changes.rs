@@ -11,12 +11,14 @@ use arrow::compute;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 
 /// The size that batches are built to: large enough to hide dispatch, small enough to stay in cache.
 pub const BATCH_ROWS: usize = 8192;
+const SHARED_BYTES_MIN: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Changes {
@@ -88,7 +90,12 @@ impl Changes {
 
     /// The memory that this keeps alive, which for a slice is all of the original.
     pub fn bytes(&self) -> usize {
-        self.rows.get_array_memory_size() + self.weights.as_ref().map_or(0, |weights| weights.len() * 8)
+        let mut bytes = self.rows.get_array_memory_size();
+        // Columns may be parts of one allocation, as in an Arrow file. It takes longer to count that once.
+        if bytes > SHARED_BYTES_MIN {
+            bytes = get_record_batch_memory_size(&self.rows);
+        }
+        bytes + self.weights.as_ref().map_or(0, |weights| weights.len() * 8)
     }
 
     /// The same weights on other rows, one for one.
@@ -208,6 +215,13 @@ mod tests {
     fn weights_repeat_and_hide_rows() {
         let changes = Changes::weighted(words(&["a", "b", "c"]), vec![2, 0, 1]);
         assert_eq!(changes.expanded().collect::<Result<Vec<_>>>().unwrap(), [words(&["a", "a", "c"])]);
+    }
+
+    #[test]
+    fn columns_that_share_an_allocation_count_it_once() {
+        let all = Int64Array::from_value(7, 400_000);
+        let quarters = (0..4).map(|at| (at.to_string(), Arc::new(all.slice(at * 100_000, 100_000)) as ArrayRef));
+        assert_eq!(Changes::inserts(RecordBatch::try_from_iter(quarters).unwrap()).bytes(), 3_200_000);
     }
 
     #[test]
