@@ -177,9 +177,7 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
         }
         _ => 0,
     };
-    // Without a key, nothing says which estimate an exact row replaces.
-    let is_keyless = view.definition.shape().indexes.first().is_some_and(|index| index.key.is_none());
-    if corrections > CORRECTIONS && !(is_keyless && view.definition.shedding().is_some_and(|it| it.is_weighted())) {
+    if corrections > CORRECTIONS {
         repair.mend = Mend::InPieces(Box::new(repair.mend), corrections.div_ceil(CORRECTIONS) as u32);
     }
     engine.commit_and_show(Request { repair: Some(repair), ..Request::default() }, &engine.lanes.priority)?;

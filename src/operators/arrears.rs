@@ -1,8 +1,7 @@
 //! Corrections that a view is owed, and gets a piece at a time, as too many at one position would hold its lane up.
 //!
 //! The operators above are exact already, so the view shows their output less what is owed. A change to a key brings all
-//! that is owed for that key with it. So each key's row is either exact or as it was, and none is taken out that was
-//! never shown.
+//! that is owed for that key with it. So no row is taken out that was never shown, and no unique key has two.
 //!
 //! ```text
 //! time:   the key's lot, which says in which piece it comes
