@@ -5,7 +5,7 @@ pub mod crash;
 mod decoders;
 mod driver;
 mod file_source;
-mod http;
+pub mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "peers")]

@@ -71,6 +71,7 @@ mod write;
 pub use self::copy::CopyIn;
 pub use self::database::{Config, Database};
 pub use self::prepared::{Prepared, stale_plan};
+pub use self::record::{Body as RecordBody, Record};
 pub use self::response::{Batch, Notice, Response, Rows, RowsTag, TransactionStatus};
 pub use self::script::Answer;
 pub use self::session::Session;

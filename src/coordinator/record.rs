@@ -24,7 +24,7 @@ use super::locks::InFlight;
 use super::sources::{Ranges, Taken, reread};
 use crate::catalog::{Catalog, Definition, Edit, Sequence};
 use crate::data::{Changes, batch_of};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{Commit, Extent, Rows};
 use crate::shedder::{Decision, Mend};
@@ -72,8 +72,21 @@ struct Head {
     writes: Vec<(RelationId, Stamp, Body)>,
 }
 
+/// A record without its rows, which can be read with no catalog at hand.
+#[derive(Serialize)]
+pub struct Record {
+    time_us: i64,
+    edits: Vec<Edit>,
+    writes: Vec<(RelationId, Stamp, Body)>,
+    decisions: Vec<(RelationId, Decision)>,
+    mend: Option<(RelationId, Mend)>,
+    taken: Vec<Taken>,
+    ranges: Vec<Ranges>,
+    drawn: Vec<u64>,
+}
+
 #[derive(Serialize, Deserialize)]
-enum Body {
+pub enum Body {
     /// Weights, if any, are a last column.
     Inline {
         len: usize,
@@ -96,6 +109,36 @@ fn sequences(writes: &[Write]) -> impl Iterator<Item = &Sequence> {
 
 fn optional<T: Default + DeserializeOwned>(bytes: &[u8]) -> Option<(T, &[u8])> {
     if bytes.is_empty() { Some((T::default(), bytes)) } else { postcard::take_from_bytes(bytes).ok() }
+}
+
+fn malformed(position: u64) -> Error {
+    Error::new(SqlState::DATA_CORRUPTED, format!("the log's record for position {position} makes no sense"))
+}
+
+impl Record {
+    /// Also gives the inline batches.
+    pub fn parse(position: u64, record: &[u8]) -> Result<(Self, &[u8])> {
+        let parts = || {
+            let (len, rest) = record.split_first_chunk()?;
+            let head = rest.get(..u32::from_le_bytes(*len) as usize)?;
+            let (Head { time_us, edits, writes }, rest) = postcard::take_from_bytes(head).ok()?;
+            let ((decisions, mend), rest) = optional(rest)?;
+            let ((taken, ranges), rest) = optional(rest)?;
+            let (drawn, _) = optional(rest)?;
+            let edits = if edits.is_empty() { Vec::new() } else { serde_json::from_slice(&edits).ok()? };
+            let batches = record.get((4 + head.len()).next_multiple_of(ALIGNMENT)..)?;
+            Some((Self { time_us, edits, writes, decisions, mend, taken, ranges, drawn }, batches))
+        };
+        parts().ok_or_else(|| malformed(position))
+    }
+
+    /// Where its bulk rows are.
+    pub fn extents(&self) -> impl Iterator<Item = (SegmentId, Range<u64>)> {
+        self.writes.iter().filter_map(|(.., body)| match body {
+            Body::Stored(segment, bytes) => Some((*segment, bytes.clone())),
+            Body::Inline { .. } | Body::Elsewhere => None,
+        })
+    }
 }
 
 impl Epoch {
@@ -145,19 +188,12 @@ impl Epoch {
     /// `engine` is at the position before.
     pub fn decode(position: u64, record: &[u8], engine: &Engine) -> Result<Self> {
         let (catalog, segments) = (engine.catalog(), &engine.storage.segments);
-        let malformed = || Error::internal(format!("the log's record for position {position} makes no sense"));
-        let (len, rest) = record.split_first_chunk().ok_or_else(malformed)?;
-        let head = rest.get(..u32::from_le_bytes(*len) as usize).ok_or_else(malformed)?;
-        let (Head { time_us, edits, writes }, rest) = postcard::take_from_bytes(head).map_err(|_| malformed())?;
-        let ((decisions, mend), rest) = optional(rest).ok_or_else(malformed)?;
-        let ((taken, ranges), rest): ((_, Vec<Ranges>), _) = optional(rest).ok_or_else(malformed)?;
-        let (drawn, _): (Vec<u64>, _) = optional(rest).ok_or_else(malformed)?;
-        let mut offset = (4 + head.len()).next_multiple_of(ALIGNMENT);
-        let edits: Vec<Edit> =
-            if edits.is_empty() { Vec::new() } else { serde_json::from_slice(&edits).map_err(|_| malformed())? };
+        let malformed = || malformed(position);
+        let (Record { time_us, edits, writes, decisions, mend, taken, ranges, drawn }, mut batches) =
+            Record::parse(position, record)?;
         let catalog = if edits.is_empty() { catalog } else { Arc::new(catalog.with(&edits)?) };
 
-        let writes = writes.into_iter().map(|(id, stamp, body): (_, Stamp, _)| {
+        let writes = writes.into_iter().map(|(id, stamp, body)| {
             let definition = catalog.get(id).ok_or_else(malformed)?.clone();
             let shape = definition.shape();
             let rows = match body {
@@ -167,8 +203,7 @@ impl Epoch {
                     reread(engine, &definition, ranges, stamp.commit.rows)
                 }
                 Body::Inline { len, columns, weighted } => {
-                    let bytes = Buffer::from(record.get(offset..offset + len).ok_or_else(malformed)?);
-                    offset += len;
+                    let bytes = Buffer::from(batches.split_off(..len).ok_or_else(malformed)?);
                     if columns != shape.width() {
                         return Err(malformed());
                     }

@@ -13,7 +13,7 @@ use std::path::Path;
 use super::{File, IoContext, damaged};
 use crate::error::{Error, Result, SqlState};
 
-pub const FORMAT_VERSION: u32 = 5;
+pub const FORMAT_VERSION: u32 = 6;
 pub const FILE_HEADER_BYTES: usize = 16;
 pub const FRAME_HEADER_BYTES: usize = 16;
 
@@ -23,7 +23,8 @@ pub fn file_header(kind: &[u8; 4]) -> Vec<u8> {
     header
 }
 
-pub fn check_file_header(file: &dyn File, path: &Path, kind: &[u8; 4]) -> Result<()> {
+/// Gives the format version.
+pub fn check_file_header(file: &dyn File, path: &Path, kind: &[u8; 4]) -> Result<u32> {
     let mut header = [0; FILE_HEADER_BYTES];
     file.read_at(0, &mut header).at(path, "read")?;
     let [magic, found_kind, version, checksum] = header.as_chunks::<4>().0 else { unreachable!("four words") };
@@ -32,7 +33,7 @@ pub fn check_file_header(file: &dyn File, path: &Path, kind: &[u8; 4]) -> Result
     }
     match u32::from_le_bytes(*version) {
         // Each version has only added to what a manifest and the log can say.
-        1..=FORMAT_VERSION => Ok(()),
+        version @ 1..=FORMAT_VERSION => Ok(version),
         version => Err(Error::new(
             SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
             format!("file \"{}\" has format {version}, and this release reads up to {FORMAT_VERSION}", path.display()),

@@ -72,7 +72,7 @@ impl Storage {
                 }
                 other => other.at(&path, "open")?,
             };
-            frame::check_file_header(&*file, &path, KIND)?;
+            let version = frame::check_file_header(&*file, &path, KIND)?;
             let bytes = frame::read_whole(&*file, &path)?;
             let (mut last, mut end, mut next_position) = (FILE_HEADER_BYTES, FILE_HEADER_BYTES, first_position);
             while let Some(record) = frame::payload(&bytes[end..], end as u64).filter(|record| !record.is_empty()) {
@@ -108,6 +108,8 @@ impl Storage {
                 buffer: Vec::new(),
             };
             wal.repair()?;
+            // An older release has to refuse the records of this one, so none goes under its header.
+            wal.repair = (version < frame::FORMAT_VERSION).then_some(Repair::Rotate);
             return Ok(wal);
         }
     }
