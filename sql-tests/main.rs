@@ -17,6 +17,7 @@ mod files;
 mod formats;
 mod indexes;
 mod introspection;
+mod limits;
 mod manual;
 mod now;
 mod optimizer;

@@ -72,15 +72,13 @@ const BURST_ROWS_A_CORE: usize = 5000;
 pub async fn start(
     database: &Database,
     address: SocketAddr,
-    console: Option<SocketAddr>,
+    console: Option<String>,
     shutdown: CancellationToken,
 ) -> Result<JoinHandle<()>> {
     let (mut session, mut notices) = database.session(Settings::new("weir", "weir"));
     tokio::spawn(async move { while notices.recv().await.is_some() {} });
     session.run(SCHEMA).await?;
-    console.inspect(|console| {
-        println!("Open the console at http://{console}/, pick the view crawlers, and choose Chart.\n")
-    });
+    console.inspect(|console| println!("Open the console at {console}, pick the view crawlers, and choose Chart.\n"));
     println!(
         "Connect with:\n\n    psql -h {} -p {} -U weir\n\nand try:\n\n{SUGGESTIONS}\n",
         address.ip(),

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`wire`] | speaks the PostgreSQL protocol |
 //! | [`console`] | the HTTP port: the web console, its API, metrics and health checks |
+//! | [`ports`] | what both ports share: TLS, and bounds on connections |
 //! | [`coordinator`] | runs statements: orders commits, serves reads and subscriptions, drives connectors, recovers |
 //! | [`sql`] | turns text into statements, queries and plans |
 //! | [`connectors`] | sources and sinks |
@@ -33,6 +34,7 @@ pub mod functions;
 pub mod operators;
 pub mod optimizer;
 pub mod plan;
+pub mod ports;
 pub mod relations;
 pub mod runtime;
 pub mod shedder;

@@ -21,9 +21,13 @@ use weir::connectors::Connectors;
 use weir::console::{self, Access, Opening};
 use weir::coordinator::{Config, Database};
 use weir::error::{Error, Result, SqlState};
+use weir::ports::{CONNECTIONS_MAX, Terms, Tls};
 
 const DEFAULT_DATA: &str = "./weir-data";
 const WORKERS_MAX: i64 = 256;
+/// The HTTP port takes this share of the connections that the other does.
+const HTTP_SHARE: usize = 10;
+const HTTP_CONNECTIONS_MIN: usize = 10;
 /// Room to plan the deepest statement that the parser allows. Pages are only used once touched.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -61,6 +65,18 @@ struct Flags {
     /// A name that HTTP clients may call the server by, beside localhost and its address
     #[arg(long, env = "WEIR_HTTP_HOST", value_name = "NAME", value_delimiter = ',')]
     http_host: Vec<String>,
+    /// The certificate for TLS on both ports, followed by its chain, as PEM
+    #[arg(long, env = "WEIR_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, env = "WEIR_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Refuse clients that do not use TLS
+    #[arg(long, env = "WEIR_REQUIRE_TLS", value_parser = clap::builder::BoolishValueParser::new())]
+    require_tls: bool,
+    /// Connections at a time; the HTTP port takes a tenth as many again [default: 10000, if so many files can be open]
+    #[arg(long, env = "WEIR_MAX_CONNECTIONS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: Option<u32>,
     /// Threads that maintain views [default: one for each core]
     #[arg(long, env = "WEIR_WORKERS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=WORKERS_MAX))]
     workers: Option<u16>,
@@ -119,7 +135,7 @@ fn print_completions(shell: clap_complete::Shell) -> Result<()> {
 
 fn run(flags: &Flags, is_demo: bool) -> Result<()> {
     let password = password(flags)?;
-    raise_open_file_limit();
+    let [terms, http_terms] = terms(flags)?;
 
     let temporary = (is_demo && flags.data.is_none()).then(|| tempfile::TempDir::with_prefix("weir-demo-"));
     let temporary = temporary.transpose().map_err(|error| failed("make a temporary directory", error))?;
@@ -138,7 +154,7 @@ fn run(flags: &Flags, is_demo: bool) -> Result<()> {
 
     // The HTTP port comes first, so that a long recovery is not taken for a hang.
     let (opening, shutdown) = (Opening::default(), CancellationToken::new());
-    let http = runtime.block_on(start_http(flags, &opening, password.clone(), shutdown.clone()))?;
+    let http = runtime.block_on(start_http(flags, http_terms, &opening, password.clone(), shutdown.clone()))?;
 
     tracing::info!(workers, memory_limit = %ByteSize(memory_limit_bytes), "opening {}", data.display());
     let connectors = Connectors::new(files.clone());
@@ -151,7 +167,7 @@ fn run(flags: &Flags, is_demo: bool) -> Result<()> {
             let traffic = OptionFuture::from(traffic).await.transpose()?;
             opening.get_or_init(|| database.clone());
             tracing::info!("listening on {address}");
-            weir::wire::serve(listener, database.clone(), password.as_deref(), shutdown).await?;
+            weir::wire::serve(listener, terms, database.clone(), password.as_deref(), shutdown).await?;
             OptionFuture::from(traffic).await.transpose().map(drop).map_err(Error::internal)
         })
     });
@@ -159,19 +175,21 @@ fn run(flags: &Flags, is_demo: bool) -> Result<()> {
     served.and(closed).inspect(|()| tracing::info!("stopped"))
 }
 
-/// Gives the address, unless the port is off.
+/// Gives the URL, unless the port is off.
 async fn start_http(
     flags: &Flags,
+    terms: Terms,
     database: &Opening,
     password: Option<String>,
     shutdown: CancellationToken,
-) -> Result<Option<SocketAddr>> {
+) -> Result<Option<String>> {
     let Http(Some(address)) = flags.http else { return Ok(None) };
     let (listener, address) = bind(address, "Choose another address with --http, or use --http off.").await?;
-    tracing::info!("the console is at http://{address}/");
+    let url = format!("{}://{address}/", if terms.tls.is_some() { "https" } else { "http" });
+    tracing::info!("the console is at {url}");
     let access = Access { password, hosts: flags.http_host.clone() };
-    tokio::spawn(shutdown.run_until_cancelled_owned(console::serve(listener, database.clone(), access)));
-    Ok(Some(address))
+    tokio::spawn(shutdown.run_until_cancelled_owned(console::serve(listener, terms, database.clone(), access)));
+    Ok(Some(url))
 }
 
 async fn bind(address: SocketAddr, hint: &str) -> Result<(TcpListener, SocketAddr)> {
@@ -222,12 +240,41 @@ fn make_directories(directories: &[PathBuf]) -> Result<()> {
     })
 }
 
-/// Under the usual soft limit of 1,024, connections could leave the log no file to write to.
-fn raise_open_file_limit() {
+/// Those of the PostgreSQL port, and of the HTTP port.
+fn terms(flags: &Flags) -> Result<[Terms; 2]> {
+    let refused = |message: String, hint| Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(hint));
+    let files = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref());
+    let tls = files.map(|(certificate, key)| Tls::load(certificate, key, flags.require_tls)).transpose()?;
+    if flags.require_tls && tls.is_none() {
+        return refused("TLS is required, but there is no certificate".into(), "Give --tls-cert and --tls-key.");
+    }
+    let both = |count: usize| {
+        [count, (count / HTTP_SHARE).max(HTTP_CONNECTIONS_MIN)]
+            .map(|connections_max| Terms { tls: tls.clone(), connections_max })
+    };
+    // Connections must not leave the log no file to write to.
+    let files_max = raise_open_file_limit();
+    let fits = |count: &usize| both(*count).iter().map(Terms::files_max).sum::<usize>() <= files_max / 4 * 3;
+    let wanted = flags.max_connections.map_or(CONNECTIONS_MAX, |count| count as usize);
+    if fits(&wanted) {
+        return Ok(both(wanted));
+    }
+    let message = format!("{wanted} connections need more than the {files_max} files that may be open");
+    if flags.max_connections.is_some() {
+        return refused(message, "Raise that limit, as with ulimit -Hn or systemd's LimitNOFILE.");
+    }
+    let count = (1..wanted).rfind(fits).unwrap_or(1);
+    tracing::warn!("{message}, so {count} are taken");
+    Ok(both(count))
+}
+
+/// Gives the limit.
+fn raise_open_file_limit() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!("could not raise the limit on open files: {error}");
     }
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize)
 }
 
 fn failed(to_do: impl std::fmt::Display, error: std::io::Error) -> Error {

@@ -34,6 +34,7 @@ mod overload;
 mod pace;
 mod patterns;
 mod picture;
+mod ports;
 mod reach;
 mod reading;
 mod replication;
@@ -63,6 +64,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("latency", latency::run),
     ("read", reading::view),
     ("connect", reading::connect),
+    ("connections", ports::idle),
+    ("tls", ports::tls),
     #[cfg(feature = "kafka")]
     ("kafka", kafka::run),
     ("replicated", replication::latency),

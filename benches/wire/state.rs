@@ -16,8 +16,7 @@ const QUIET_MS: usize = 5_000;
 const CHECKPOINTS: usize = 8;
 
 fn peak_resident_mb(server: &Server) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    server.memory_bytes("VmHWM") as f64 / 1e6
 }
 
 /// The rate in memory is that of the first tenth of the same rows, with the default limit.

@@ -146,7 +146,7 @@ impl Theatre {
         let (database, runtime) = (Database::open(config).unwrap(), tokio::runtime::Runtime::new().unwrap());
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
-        runtime.spawn(weir::wire::serve(listener, database, None, CancellationToken::new()));
+        runtime.spawn(weir::wire::serve(listener, Default::default(), database, None, CancellationToken::new()));
         Self { client: Client::connect(port, &[]).unwrap(), port, runs, strings, _runtime: runtime, data }
     }
 

@@ -13,7 +13,7 @@ use crate::harness::{PATIENCE, Server, weir};
 
 /// A response, whose body may never end. Dropping it disconnects.
 pub struct Answer {
-    status: u16,
+    pub status: u16,
     /// In lower case.
     head: String,
     body: BufReader<TcpStream>,
@@ -43,7 +43,7 @@ fn ask(address: &str, request: &str, headers: &[(&str, &str)], body: &[u8]) -> A
     Answer { status: head[0].split(' ').nth(1).unwrap().parse().unwrap(), head: head.join("\n").to_lowercase(), body }
 }
 
-fn get(server: &Server, path: &str, headers: &[(&str, &str)]) -> Answer {
+pub fn get(server: &Server, path: &str, headers: &[(&str, &str)]) -> Answer {
     ask(&server.http_address(), &format!("GET {path}"), headers, b"")
 }
 

@@ -43,7 +43,12 @@ fn a_server_that_still_recovers_is_healthy_but_not_ready() {
     let (runtime, opening) = (tokio::runtime::Runtime::new().unwrap(), Opening::default());
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    runtime.spawn(console::serve(listener, opening.clone(), Access { password: None, hosts: Vec::new() }));
+    runtime.spawn(console::serve(
+        listener,
+        Default::default(),
+        opening.clone(),
+        Access { password: None, hosts: Vec::new() },
+    ));
     let statuses = || ["/health", "/ready", "/metrics"].map(|it| ask(&address, &format!("GET {it}"), &[], b"").status);
     assert_eq!(statuses(), [200, 503, 503]);
 

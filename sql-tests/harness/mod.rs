@@ -3,6 +3,7 @@
 //! Whatever goes wrong here panics, and whatever was started is stopped when it is dropped.
 
 pub mod browser;
+mod certificate;
 mod client;
 mod drivers;
 pub mod flights;
@@ -13,6 +14,7 @@ pub mod tpch;
 
 use std::time::{Duration, Instant};
 
+pub use certificate::make_certificate;
 pub use client::{Client, Message, Reply, Report, cstring};
 pub use drivers::{driver_program, printed_by};
 pub use postgres::{Postgres, tool};

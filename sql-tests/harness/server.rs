@@ -72,11 +72,18 @@ impl Server {
 
     /// That of its HTTP port, which changes too.
     pub fn http_address(&self) -> String {
-        self.log().split_once("http://").unwrap().1.split_once('/').unwrap().0.into()
+        self.log().split_once("the console is at ").unwrap().1.split('/').nth(2).unwrap().into()
     }
 
     pub fn pid(&self) -> u32 {
         self.process.id()
+    }
+
+    /// A size that Linux gives for the process, such as `VmRSS` or its peak `VmHWM`.
+    pub fn memory_bytes(&self, name: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().nth(1));
+        size.unwrap().parse::<usize>().unwrap() << 10
     }
 
     pub fn process(&mut self) -> &mut Child {

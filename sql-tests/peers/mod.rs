@@ -8,3 +8,4 @@ mod nexmark;
 mod oracle;
 mod psql;
 mod terminal;
+mod tls;

@@ -12,6 +12,7 @@
 //! The page and the metrics know only what SQL tells any user. The port answers while the database still recovers.
 
 mod assets;
+mod connections;
 mod events;
 mod guard;
 mod ingest;
@@ -22,48 +23,28 @@ mod response;
 mod sql;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Extension, Router};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tower_layer::Layer;
 
 pub use self::guard::Access;
 use self::response::Refusal;
-use crate::connectors::listener::attend_each;
 use crate::coordinator::{Database, Notice, Session, Settings};
 use crate::error::{Error, Result, SqlState};
-
-const CONNECTIONS_MAX: usize = 1000;
-/// For a request's head, and so for a connection that is idle.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::ports::Terms;
 
 /// Empty until recovery is over.
 pub type Opening = Arc<OnceLock<Database>>;
 
 /// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, database: Opening, access: Access) {
-    let router = routes(database, Arc::new(access));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);
-    let attend = |stream: TcpStream, _| {
-        let (http, router) = (http.clone(), router.clone());
-        async move {
-            stream.set_nodelay(true).ok()?;
-            let service = TowerToHyperService::new(Extension(stream.local_addr().ok()?).layer(router));
-            http.serve_connection(TokioIo::new(stream), service).await.ok()
-        }
-    };
-    attend_each(&listener, CONNECTIONS_MAX, attend).await
+pub async fn serve(listener: TcpListener, terms: Terms, database: Opening, access: Access) {
+    connections::attend_all(listener, terms, routes(database, Arc::new(access))).await
 }
 
 fn routes(database: Opening, access: Arc<Access>) -> Router {
@@ -81,9 +62,11 @@ fn routes(database: Opening, access: Arc<Access>) -> Router {
         .route("/metrics", get(metrics::get))
         .with_state(request::Room::default())
         .route_layer(from_fn_with_state(database.clone(), with_database))
+        .route_layer(from_fn(connections::seat))
         .route_layer(from_fn_with_state(access.clone(), guard::check_caller))
         .merge(assets::routes())
         .route_layer(from_fn_with_state(access, guard::check_host))
+        .route_layer(from_fn(connections::check_encryption))
         .route("/health", get(async move || closing(StatusCode::OK, "ok\n".into())))
         .route("/ready", get(ready).with_state(database))
         .fallback(async move || closing(StatusCode::NOT_FOUND, "Nothing is here. The console is at /.\n".into()))

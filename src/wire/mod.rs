@@ -7,7 +7,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `socket` | frames in, frames out |
+//! | `link`, `socket` | bytes, with TLS or without; frames in, frames out |
 //! | `startup`, `registry` | logging in; finding the session that a cancel request names |
 //! | `client` | waiting, notices and errors |
 //! | `connection`, `extended` | the simple and the extended query protocol |
@@ -16,6 +16,7 @@
 mod client;
 mod connection;
 mod extended;
+mod link;
 mod parameters;
 mod registry;
 mod results;
@@ -36,10 +37,9 @@ use self::socket::Socket;
 use self::startup::Credentials;
 use crate::coordinator::Database;
 use crate::error::{Error, Result};
+use crate::ports::{Lobby, Terms, Ticket, begins_with_handshake};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
-/// A failed `accept` means that something has run out, so trying again at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Why a message was not carried out.
 enum Failure {
@@ -68,44 +68,54 @@ struct Server {
     database: Database,
     credentials: Option<Credentials>,
     registry: Registry,
+    terms: Terms,
 }
 
 /// Serves clients until `shutdown` is cancelled and every connection has ended. With a `password`,
 /// only the user `weir` can log in.
 pub async fn serve(
     listener: TcpListener,
+    terms: Terms,
     database: Database,
     password: Option<&str>,
     shutdown: CancellationToken,
 ) -> Result<()> {
     let credentials = password.map(Credentials::new).transpose()?;
-    let server = Arc::new(Server { database, credentials, registry: Registry::default() });
-    let connections = TaskTracker::new();
-    while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(connections.spawn(attend(stream, server.clone(), shutdown.child_token()))),
-            Err(error) => {
-                tracing::warn!("could not accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
+    let (mut lobby, connections) = (Lobby::new(listener, &terms), TaskTracker::new());
+    let terms = Terms { tls: terms.tls.map(|tls| tls.speaking("postgresql")), ..terms };
+    let server = Arc::new(Server { database, credentials, registry: Registry::default(), terms });
+    while let Some((stream, ticket)) = shutdown.run_until_cancelled(lobby.accept()).await {
+        connections.spawn(attend(stream, ticket, server.clone(), shutdown.child_token()));
     }
-    drop(listener);
+    drop(lobby);
     connections.close();
     connections.wait().await;
     Ok(())
 }
 
-async fn attend(stream: TcpStream, server: Arc<Server>, shutdown: CancellationToken) {
-    let Ok(mut socket) = Socket::new(stream) else { return };
-    let login = tokio::time::timeout(LOGIN_TIMEOUT, startup::log_in(&mut socket, &server));
-    match shutdown.run_until_cancelled(login).await {
-        Some(Ok(Ok((settings, registration)))) => {
-            let (session, notices) = server.database.session(settings);
-            let client = Client::new(socket, notices, registration.cancel_requests(), shutdown, session.settings());
-            Connection::new(client, session).run().await;
+async fn attend(stream: TcpStream, ticket: Ticket, server: Arc<Server>, shutdown: CancellationToken) {
+    let login = async {
+        // With sslnegotiation=direct, a client does not ask first.
+        let is_direct = begins_with_handshake(&stream).await;
+        let mut socket = Socket::new(stream).ok()?;
+        if let Some(tls) = server.terms.tls.as_ref().filter(|_| is_direct) {
+            socket.encrypt(tls).await.ok()?;
         }
-        Some(Ok(Err(failure))) => socket.close(failure).await,
-        Some(Err(_)) | None => {}
-    }
+        match startup::log_in(&mut socket, &server).await {
+            Ok(admitted) => return Some((socket, admitted)),
+            Err(failure) => socket.close(failure).await,
+        }
+        None
+    };
+    let admitted = tokio::select! {
+        admitted = Box::pin(tokio::time::timeout(LOGIN_TIMEOUT, login)) => admitted.ok().flatten(),
+        () = ticket.turned_out.cancelled() => None,
+        () = shutdown.cancelled() => None,
+    };
+    drop(ticket);
+    let Some((socket, (settings, registration))) = admitted else { return };
+    let (session, notices) = server.database.session(settings);
+    let client = Client::new(socket, notices, registration.cancel_requests(), shutdown, session.settings());
+    // A connection that is still in the lobby does not pay for it.
+    Box::pin(Connection::new(client, session).run()).await;
 }

@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::error::{Error, Result, SqlState};
-
-const SESSIONS_MAX: usize = 10_000;
+use crate::error::Result;
+use crate::ports::too_many_connections;
 
 /// What a client must quote to cancel its statement. Both halves are random.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,11 +26,10 @@ pub struct Registration<'a> {
 }
 
 impl Registry {
-    pub fn register(&self) -> Result<Registration<'_>> {
+    pub fn register(&self, sessions_max: usize) -> Result<Registration<'_>> {
         let mut sessions = self.0.lock();
-        if sessions.len() >= SESSIONS_MAX {
-            return Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, "sorry, too many clients already")
-                .with_hint(format!("The server takes {SESSIONS_MAX} connections at a time.")));
+        if sessions.len() >= sessions_max {
+            return Err(too_many_connections(sessions_max));
         }
         let key = CancelKey { process: rand::random_range(1..=i32::MAX), secret: rand::random() };
         let (sender, requests) = watch::channel(());

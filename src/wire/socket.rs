@@ -9,14 +9,14 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::{DecodeContext, Message, ProtocolVersion};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use socket2::SockRef;
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
+use super::link::Link;
 use super::{Failure, Outcome};
 use crate::coordinator::stale_plan;
 use crate::error::{Error, Result, SqlState};
+use crate::ports::{KEEPALIVE, Tls};
 
 pub const MESSAGE_BYTES_MAX: usize = 256 << 20;
 const READ_BYTES: usize = 8 << 10;
@@ -29,8 +29,6 @@ const WRITE_BYTES: usize = 128 << 10;
 const HEADER_BYTES: usize = 5;
 pub const COPY_DATA: u8 = b'd';
 
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Socket {
@@ -42,11 +40,31 @@ impl Socket {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-        let (reader, writer) = stream.into_split();
+        let link = Link::new(stream);
         Ok(Self {
-            input: Input { reader, buffer: BytesMut::new(), copy_data_left: 0 },
-            output: Output { writer, buffer: Vec::new(), written: 0, framed: 0, body: BytesMut::new() },
+            input: Input { link: link.clone(), buffer: BytesMut::new(), copy_data_left: 0 },
+            output: Output { link, buffer: Vec::new(), written: 0, framed: 0, body: BytesMut::new() },
         })
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.input.link.is_encrypted()
+    }
+
+    /// Answers a request for encryption, and with `tls` turns to it.
+    pub async fn negotiate(&mut self, tls: Option<&Tls>) -> Outcome {
+        // They would pass for bytes that came encrypted.
+        if tls.is_some() && !self.input.buffer.is_empty() {
+            return Err(protocol_violation("received unencrypted data after SSL request").into());
+        }
+        // The one reply that is not a frame.
+        self.output.frames(if tls.is_some() { b"S" } else { b"N" });
+        self.output.flush().await?;
+        if let Some(tls) = tls { self.encrypt(tls).await } else { Ok(()) }
+    }
+
+    pub async fn encrypt(&self, tls: &Tls) -> Outcome {
+        Ok(self.input.link.encrypt(tls).await?)
     }
 
     /// Says why, if the client is there and reading.
@@ -57,6 +75,7 @@ impl Socket {
             self.output.report(Severity::Fatal, &error, "");
             _ = tokio::time::timeout(FAREWELL_TIMEOUT, self.output.flush()).await;
         }
+        _ = tokio::time::timeout(FAREWELL_TIMEOUT, self.output.link.shut_down()).await;
     }
 }
 
@@ -91,7 +110,7 @@ impl Frame {
 }
 
 pub struct Input {
-    reader: OwnedReadHalf,
+    link: Link,
     buffer: BytesMut,
     /// CopyData is passed on as it arrives, so the buffer may start inside one of its frames.
     copy_data_left: usize,
@@ -151,7 +170,7 @@ impl Input {
 
     pub async fn read(&mut self) -> Outcome {
         self.buffer.reserve(READ_BYTES);
-        match self.reader.read_buf(&mut self.buffer).await? {
+        match self.link.read(&mut self.buffer).await? {
             0 => Err(Failure::Disconnected),
             _ => Ok(()),
         }
@@ -170,7 +189,7 @@ impl Input {
             }
         }
         // With bytes unread the socket is always ready, so there is no event to wait for.
-        while self.reader.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        while !self.link.is_closed() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
@@ -185,7 +204,7 @@ pub enum Severity {
 }
 
 pub struct Output {
-    writer: OwnedWriteHalf,
+    link: Link,
     buffer: Vec<u8>,
     written: usize,
     /// Where the last whole frame ends: short of the buffer's end only after a panic.
@@ -230,12 +249,6 @@ impl Output {
         }
     }
 
-    /// The one reply that is not a frame.
-    pub fn decline_encryption(&mut self) {
-        self.buffer.push(b'N');
-        self.framed = self.buffer.len();
-    }
-
     /// `text` is what the client sent, which the error's location points into.
     pub fn report(&mut self, severity: Severity, error: &Error, text: &str) {
         let name = match severity {
@@ -271,11 +284,12 @@ impl Output {
 
     pub async fn flush(&mut self) -> Outcome {
         while self.written < self.buffer.len() {
-            match self.writer.write(&self.buffer[self.written..]).await? {
+            match self.link.write(&self.buffer[self.written..]).await? {
                 0 => return Err(Failure::Disconnected),
                 count => self.written += count,
             }
         }
+        self.link.flush().await?;
         self.buffer.clear();
         self.buffer.shrink_to(SPARE_BYTES_MAX);
         (self.written, self.framed) = (0, 0);

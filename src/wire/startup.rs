@@ -11,6 +11,7 @@ use super::socket::{Frame, Socket, protocol_violation};
 use super::{Failure, Outcome, Server};
 use crate::coordinator::Settings;
 use crate::error::{Error, Result, SqlState};
+use crate::ports::tls_is_required;
 
 const USER: &str = "weir";
 const MECHANISM: &str = "SCRAM-SHA-256";
@@ -61,7 +62,7 @@ pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Set
             settings.set(name, Some(value))?;
         }
     }
-    let registration = server.registry.register()?;
+    let registration = server.registry.register(server.terms.connections_max)?;
     settings.set_process_id(registration.key.process)?;
     settings.keep_as_defaults();
     socket.output.send(BackendKeyData::new(registration.key.process, SecretKey::I32(registration.key.secret)));
@@ -74,11 +75,13 @@ async fn read_startup(socket: &mut Socket, server: &Server) -> Outcome<Startup> 
         let mut body = &frame.body[..];
         let version = body.try_get_u16().ok().zip(body.try_get_u16().ok());
         match version.ok_or_else(|| protocol_violation("invalid length of startup packet"))? {
-            (3, _) => return Ok(frame.decode()?),
-            TLS_REQUEST | GSS_REQUEST => {
-                socket.output.decline_encryption();
-                socket.output.flush().await?;
+            (3, _) if server.terms.requires_tls() && !socket.is_encrypted() => {
+                return Err(tls_is_required("Connect with sslmode=require, or better, sslmode=verify-full.").into());
             }
+            (3, _) => return Ok(frame.decode()?),
+            TLS_REQUEST => socket.negotiate(server.terms.tls.as_ref().filter(|_| !socket.is_encrypted())).await?,
+            GSS_REQUEST => socket.negotiate(None).await?,
+            // It is taken without TLS too, as libpq before version 17 sends it in no other way.
             CANCEL_REQUEST => {
                 if let (Ok(process), Ok(secret)) = (body.try_get_i32(), body.try_get_i32()) {
                     server.registry.cancel(CancelKey { process, secret });

@@ -63,7 +63,7 @@ fn tls_checks_both_certificates() {
 
     let mut it = setup();
     let (front, files) = (Front::before(&mut it), it.server.data().join("files"));
-    ["broker", "client"].iter().for_each(|name| super::super::peer::make_certificate(&files, name));
+    ["broker", "client"].iter().for_each(|name| crate::harness::make_certificate(&files, name));
     let (certificate, mut roots) =
         (|name| CertificateDer::from_pem_file(files.join(name)).unwrap(), rustls::RootCertStore::empty());
     roots.add(certificate("client-ca.crt")).unwrap();

@@ -1,6 +1,6 @@
 use std::os::unix::fs::MetadataExt;
 
-use super::super::peer::{assert_has, assert_hidden, await_rows, await_status, make_certificate};
+use super::super::peer::{assert_has, assert_hidden, await_rows, await_status};
 use super::Setup;
 use crate::harness::free_port;
 
@@ -77,7 +77,7 @@ fn a_missing_privilege_fails_the_create() {
 fn tls_checks_the_certificate_when_told_to() {
     let mut it = setup();
     let (data, files) = (it.postgres.data(), it.server.data().join("files"));
-    ["server", "stranger"].iter().for_each(|name| make_certificate(&files, name));
+    ["server", "stranger"].iter().for_each(|name| crate::harness::make_certificate(&files, name));
     for name in ["server.crt", "server.key"] {
         std::fs::copy(files.join(name), data.join(name)).unwrap();
         std::os::unix::fs::chown(data.join(name), Some(data.metadata().unwrap().uid()), None).unwrap();
