@@ -5,6 +5,7 @@
 
 pub mod harness;
 
+mod access;
 mod arrival;
 mod by_the_clock;
 mod command;

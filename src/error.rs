@@ -17,10 +17,13 @@ pub struct SqlState([u8; 5]);
 impl SqlState {
     pub const SUCCESSFUL_COMPLETION: Self = Self(*b"00000");
     pub const WARNING: Self = Self(*b"01000");
+    pub const PRIVILEGE_NOT_REVOKED: Self = Self(*b"01006");
+    pub const PRIVILEGE_NOT_GRANTED: Self = Self(*b"01007");
     pub const UNABLE_TO_CONNECT: Self = Self(*b"08001");
     pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
+    pub const INVALID_GRANT_OPERATION: Self = Self(*b"0LP01");
     pub const CARDINALITY_VIOLATION: Self = Self(*b"21000");
     pub const DATA_EXCEPTION: Self = Self(*b"22000");
     pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self(*b"22001");
@@ -69,6 +72,7 @@ impl SqlState {
     pub const DEADLOCK_DETECTED: Self = Self(*b"40P01");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
     pub const SYNTAX_ERROR: Self = Self(*b"42601");
+    pub const NAME_TOO_LONG: Self = Self(*b"42622");
     pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
@@ -193,6 +197,11 @@ impl Error {
 
     pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
         self.0.detail = Some(detail.into());
+        self
+    }
+
+    pub fn without_detail(mut self) -> Self {
+        self.0.detail = None;
         self
     }
 

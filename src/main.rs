@@ -142,6 +142,10 @@ fn run(flags: &Flags, is_demo: bool) -> Result<()> {
     let data = temporary.as_ref().map(|directory| directory.path().to_owned()).or(flags.data.clone());
     let data = data.unwrap_or_else(|| DEFAULT_DATA.into());
     let files = if flags.files.is_empty() { vec![data.join("files")] } else { flags.files.clone() };
+    if flags.files.is_empty() {
+        // All that it writes is then in the data directory, the files of sinks and of libraries too.
+        rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+    }
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let workers = flags.workers.map_or(cores.min(WORKERS_MAX as usize), usize::from);
     let memory_limit_bytes = flags.memory_limit.unwrap_or_else(memory::default_limit_bytes);

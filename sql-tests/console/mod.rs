@@ -21,17 +21,17 @@ pub struct Answer {
 
 impl Answer {
     /// None at the end.
-    fn line(&mut self) -> Option<String> {
+    pub fn line(&mut self) -> Option<String> {
         self.body.by_ref().lines().next().and_then(Result::ok)
     }
 
-    fn text(self) -> String {
+    pub fn text(self) -> String {
         std::io::read_to_string(self.body).unwrap()
     }
 }
 
 /// In HTTP/1.0, which has no chunks. `request` is a method and a path.
-fn ask(address: &str, request: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+pub fn ask(address: &str, request: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
     let host = headers.iter().all(|(name, _)| *name != "Host").then_some(("Host", address));
     let head = String::from_iter(host.iter().chain(headers).map(|(name, value)| format!("{name}: {value}\r\n")));
     let mut stream = TcpStream::connect(address).unwrap();

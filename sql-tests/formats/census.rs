@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use weir::catalog::{Edit, Kind, SinkMode};
+use weir::catalog::{Change, Edit, Kind, SinkMode};
 use weir::coordinator::{Record, RecordBody};
 use weir::data::SqlType;
 use weir::functions::aggregates::{Function, Synopsis};
@@ -81,7 +81,12 @@ pub fn missing(fixture: &Fixture) -> Vec<String> {
         variants::<RepairMethod>("method"),
         variants::<SinkMode>("mode"),
     ];
-    let logged = [variants::<Edit>("edits"), variants::<RecordBody>("writes"), variants::<Mend>("mend")];
+    let logged = [
+        variants::<Edit>("edits"),
+        variants::<Change>("Rights"),
+        variants::<RecordBody>("writes"),
+        variants::<Mend>("mend"),
+    ];
     let lacking = |kinds: Vec<String>, found: BTreeSet<String>| kinds.into_iter().filter(move |it| !found.contains(it));
     let kinds = lacking(saved.concat(), found_in(&manifest)).chain(lacking(logged.concat(), found_in(&records)));
     let mut missing = Vec::from_iter(kinds.filter(|kind| !EXCUSED.contains(&&**kind)));

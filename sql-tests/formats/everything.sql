@@ -115,6 +115,20 @@ CREATE SINK upserts AS SELECT seller, count(*) FROM items GROUP BY seller WITH (
 CREATE SINK whole AS SELECT max(price) FROM bids WITH (connector = 'blackhole', mode = 'complete');
 CREATE SUBSCRIPTION billing ON quotes;
 
+-- Roles, grants and secrets.
+CREATE ROLE readers VALID UNTIL '2900-01-01Z';
+CREATE ROLE analyst PASSWORD 'sesame' IN ROLE readers;
+CREATE ROLE leaver;
+CREATE SCHEMA AUTHORIZATION analyst;
+GRANT SELECT ON items, bids, quotes TO readers WITH GRANT OPTION;
+GRANT SELECT ON bids TO leaver GRANTED BY readers;
+GRANT USAGE ON CONNECTOR webhook TO analyst;
+ALTER DEFAULT PRIVILEGES FOR ROLE analyst GRANT SELECT ON TABLES TO readers;
+CREATE SECRET token AS 'first';
+CREATE STREAM analyst.quiet (n int);
+CREATE SINK signed FROM analyst.quiet
+  WITH (connector = 'webhook', url = 'http://127.0.0.1:0/', snapshot = true, check = false, authorization = SECRET token);
+
 \mark start
 INSERT INTO items (id, seller, reserve, parent) VALUES (1, 'x', 10, NULL), (2, 'y', 0, 1), (3, 'x', 50, 2), (4, 'z', 7, 1), (5, 'y', 9, 4);
 INSERT INTO shop.kinds VALUES (DEFAULT, 0, true, -2, 1.5, -0.25, 12.34, 'a text of over twelve bytes', 'é', 'ab', '\x00ff', '2024-02-29',
@@ -142,6 +156,21 @@ INSERT INTO shop.kinds (b) VALUES (NULL);
 CREATE SCHEMA brief;
 DROP SCHEMA brief;
 DROP MATERIALIZED VIEW dropped;
+CREATE ROLE auditors ADMIN analyst;
+ALTER ROLE auditors SUPERUSER CREATEROLE NOLOGIN NOINHERIT PASSWORD 'sesame' VALID UNTIL '2900-01-01Z';
+ALTER ROLE auditors RENAME TO checkers;
+ALTER STREAM analyst.quiet OWNER TO analyst;
+SET ROLE analyst; CREATE VIEW own AS SELECT count(*) FROM items; RESET ROLE;
+GRANT INSERT ON posted TO PUBLIC;
+REVOKE SELECT ON quotes FROM readers;
+ALTER DEFAULT PRIVILEGES FOR ROLE analyst IN SCHEMA analyst GRANT INSERT ON TABLES TO checkers;
+DROP OWNED BY leaver;
+DROP ROLE leaver;
+CREATE SECRET brief AS 'brief';
+CREATE SECRET analyst.key AS 'key';
+DROP SECRET brief;
+ALTER SECRET token AS 'second';
+ALTER SINK signed SET (header.x_key = SECRET analyst.key);
 CREATE MATERIALIZED VIEW young AS SELECT id, count(price) FROM items LEFT JOIN bids ON id = item GROUP BY id;
 CREATE OR REPLACE MATERIALIZED VIEW replaced AS SELECT count(DISTINCT item) AS n FROM bids;
 CREATE INDEX ON padded (price);
@@ -178,6 +207,13 @@ SELECT relation, pos, data FROM weir.errors;
 SELECT relation, pos, data FROM weir.late_rows;
 SELECT view, window_start, from_pos, to_pos, rows_shed, repaired, given_up IS NULL FROM weir.gaps;
 SELECT _pos, _time, price FROM bids;
+SHOW PRIVILEGES;
+SHOW CREATE SINK signed;
+SELECT rolname, rolsuper, rolinherit, rolcreaterole, rolcanlogin, rolvaliduntil FROM pg_roles WHERE oid >= 16384;
+SELECT roleid::regrole, member::regrole, admin_option FROM pg_auth_members;
+SELECT defaclrole::regrole, defaclnamespace::regnamespace, defaclacl FROM pg_default_acl;
+SET LOCAL ROLE analyst; SELECT count(*) FROM bids;
+SET LOCAL ROLE analyst; SELECT count(*) FROM quotes;
 \for relation items totals_of_changing tumbling quotes
 SUBSCRIBE {relation} AFTER {start} UP TO {crash};
 \end

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
 use bytes::{Buf, BytesMut};
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 
 use super::PATIENCE;
@@ -72,12 +73,32 @@ pub fn cstring(text: &str) -> Vec<u8> {
 impl Client {
     /// Logs in as `weir`, with no password and these further start-up parameters.
     pub fn connect(port: u16, parameters: &[(&str, &str)]) -> Result<Self, Box<Report>> {
-        let mut client = Self::open(port);
-        let parameters = [("user", "weir"), ("database", "postgres")].iter().chain(parameters).copied();
-        let mut startup = BytesMut::new();
-        frontend::startup_message(parameters, &mut startup).unwrap();
+        Self::start(port, "weir", parameters).finish_login()
+    }
+
+    /// Logs in by SCRAM.
+    pub fn log_in(port: u16, user: &str, password: &str, parameters: &[(&str, &str)]) -> Result<Self, Box<Report>> {
+        let mut client = Self::start(port, user, parameters);
+        let (mut scram, mut first) =
+            (ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported()), BytesMut::new());
+        assert_eq!(client.receive().unwrap().tag, 'R');
+        frontend::sasl_initial_response(SCRAM_SHA_256, scram.message(), &mut first).unwrap();
+        client.send_bytes(&first);
+        scram.update(&client.receive().unwrap().body[4..]).unwrap();
+        client.send('p', scram.message());
+        client.finish_login()
+    }
+
+    fn start(port: u16, user: &str, parameters: &[(&str, &str)]) -> Self {
+        let (mut client, mut startup) = (Self::open(port), BytesMut::new());
+        let usual = [("user", user), ("database", "postgres")];
+        frontend::startup_message(usual.iter().chain(parameters).copied(), &mut startup).unwrap();
         client.send_bytes(&startup);
-        client.reply().error.map_or(Ok(client), |error| Err(error.into()))
+        client
+    }
+
+    fn finish_login(mut self) -> Result<Self, Box<Report>> {
+        self.reply().error.map_or(Ok(self), |error| Err(error.into()))
     }
 
     /// One more connection to the same server.

@@ -1,5 +1,6 @@
 //! Tests that need psql and PostgreSQL installed.
 
+mod access;
 mod browsing;
 mod drivers;
 mod flights;

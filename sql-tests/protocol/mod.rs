@@ -10,7 +10,7 @@ mod startup;
 use crate::harness::{Client, Reply, cstring};
 
 /// The messages of the extended protocol, with text values.
-trait Extended {
+pub trait Extended {
     fn parse(&mut self, statement: &str, sql: &str, oids: &[u32]);
     fn bind(&mut self, portal: &str, statement: &str, values: &[&str]);
     fn execute(&mut self, portal: &str, rows_max: u32);

@@ -1,4 +1,4 @@
-//! What exists: schemas, and the definitions of streams, tables, views and functions.
+//! What exists: schemas, the definitions of streams, tables, views and functions, and who has which rights on them.
 //!
 //! A [`Catalog`] is a value. A commit replaces the server's with one that has its [`Edit`]s applied, and
 //! a transaction sees its own edits the same way. Applying an edit checks it, so of two transactions
@@ -10,6 +10,7 @@ mod function;
 mod options;
 mod reading;
 mod replacement;
+mod rights;
 mod sequence;
 mod system;
 
@@ -27,6 +28,10 @@ pub use self::function::{Signature, function_key};
 pub use self::options::{Options, Quality};
 pub use self::reading::Reading;
 pub use self::replacement::{Replacement, in_order};
+pub use self::rights::{
+    Actor, Attribute, CHECKPOINTER, Change, Class, FIRST_USER_OID, Grant, MONITOR, Membership, NOBODY, Need, Object,
+    PUBLIC, Privileges, Rights, Role, RoleId, Scope, Secret, SecretId, Verifier, WEIR, denied, no_such_role,
+};
 pub use self::sequence::{Identity, Sequence};
 pub use self::system::SystemRelation;
 use crate::error::{Error, Result, SqlState};
@@ -45,6 +50,7 @@ pub enum Edit {
     Drop(RelationId),
     CreateSchema(String),
     DropSchema(String),
+    Rights(Change),
 }
 
 impl Edit {
@@ -79,6 +85,7 @@ pub struct Catalog {
     functions: BTreeSet<(String, RelationId)>,
     /// What was planned when this was lower may be planned for a query that a view no longer has.
     pub replacements: u64,
+    pub rights: Arc<Rights>,
 }
 
 impl Default for Catalog {
@@ -91,6 +98,7 @@ impl Default for Catalog {
             readers: BTreeSet::new(),
             functions: BTreeSet::new(),
             replacements: 0,
+            rights: Arc::default(),
         }
     }
 }
@@ -102,9 +110,13 @@ pub fn changed_concurrently() -> Error {
 
 impl Catalog {
     /// `definitions` are [`in_order`].
-    pub fn restore(schemas: Vec<String>, definitions: impl Iterator<Item = Arc<Definition>>) -> Result<Self> {
+    pub fn restore(
+        schemas: Vec<String>,
+        rights: Arc<Rights>,
+        definitions: impl Iterator<Item = Arc<Definition>>,
+    ) -> Result<Self> {
         let schemas = schemas.into_iter().map(|schema| (schema.into(), HashMap::new())).collect();
-        let mut catalog = Self { schemas, ..Self::default() };
+        let mut catalog = Self { schemas, rights, ..Self::default() };
         definitions.map(Edit::Create).try_for_each(|edit| catalog.apply(&edit))?;
         Ok(catalog)
     }
@@ -175,20 +187,30 @@ impl Catalog {
                 _ => Err(changed_concurrently()),
             },
             Edit::Replace(replacement) => self.replace(replacement),
-            Edit::Drop(id) => match (self.remove(*id), self.readers_of(*id).next()) {
-                (Some(_), None) => Ok(()),
-                _ => Err(changed_concurrently()),
-            },
+            Edit::Drop(id) => {
+                self.forget(&Object::Defined(*id));
+                match (self.remove(*id), self.readers_of(*id).next()) {
+                    (Some(_), None) => Ok(()),
+                    _ => Err(changed_concurrently()),
+                }
+            }
             Edit::CreateSchema(schema) => {
                 let taken =
                     schema == SYSTEM_SCHEMA || self.schemas.insert(schema.as_str().into(), HashMap::new()).is_some();
                 let exists = || Error::new(SqlState::DUPLICATE_SCHEMA, format!("schema \"{schema}\" already exists"));
+                // A directory that is older than roles is taken to have grants on `public`, even if that was dropped.
+                self.forget(&Object::Schema(schema.clone()));
                 if taken { Err(exists()) } else { Ok(()) }
             }
-            Edit::DropSchema(schema) => match self.schemas.remove(schema.as_str()) {
-                Some(names) if names.is_empty() => Ok(()),
-                _ => Err(changed_concurrently()),
-            },
+            Edit::DropSchema(schema) => {
+                self.forget(&Object::Schema(schema.clone()));
+                let has_secrets = self.rights.secrets.values().any(|secret| secret.schema == *schema);
+                match self.schemas.remove(schema.as_str()) {
+                    Some(names) if names.is_empty() && !has_secrets => Ok(()),
+                    _ => Err(changed_concurrently()),
+                }
+            }
+            Edit::Rights(change) => self.change(change),
         }
     }
 

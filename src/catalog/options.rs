@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ObjectKind, Reading};
+use super::{ObjectKind, Reading, SecretId};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::interval::duration_us;
 use crate::plan::ShedMode;
@@ -43,6 +43,9 @@ pub struct Options {
     pub history_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Reading>,
+    /// The options of its connector that were given as `SECRET name`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, SecretId>,
 }
 
 /// How fresh a view has to be, and what it may give up for that.
@@ -76,6 +79,7 @@ impl Default for Options {
             history_us: Some(HISTORY_US),
             history_bytes: HISTORY_BYTES,
             source: None,
+            secrets: BTreeMap::new(),
         }
     }
 }

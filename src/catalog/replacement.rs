@@ -50,7 +50,10 @@ impl Catalog {
             return Err(Error::new(SqlState::INVALID_OBJECT_DEFINITION, message));
         }
         self.replacements += 1;
-        views.iter().try_for_each(|(view, _)| self.apply(&Edit::Alter(view.clone())))
+        let family = || dependents.keys().copied().chain([view.id]);
+        let lacking = self.lacking(family());
+        views.iter().try_for_each(|(view, _)| self.apply(&Edit::Alter(view.clone())))?;
+        super::rights::check_unchanged(&lacking, &self.lacking(family()))
     }
 }
 

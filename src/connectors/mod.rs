@@ -32,7 +32,7 @@ pub use self::encoding::{Encoding, FileEncoder, Format};
 pub use self::feed::{Feed, Guide, Member, Message};
 pub use self::piece::{Action, Body, Decoded, Piece, Position, Rejected, Work};
 pub use self::retry::{Backoff, Failure};
-pub use self::settings::{Secrets, Settings};
+pub use self::settings::{MASK, Secrets, Settings, takes_secret};
 pub use self::sink::{DIFF_COLUMN, Sink, SinkContext, SinkMode, last_of_each_key, named_columns};
 pub use self::source::{Abilities, Positions, Source, SourceContext};
 use crate::error::{Error, Result, SqlState};
@@ -97,6 +97,14 @@ impl Connectors {
         factory: impl Fn(&Settings, &SinkContext) -> Result<S> + Send + Sync + 'static,
     ) {
         self.sinks.insert(name.into(), Arc::new(move |settings, context| Ok(Box::new(factory(settings, context)?))));
+    }
+
+    /// Refuses a name that is neither a source's nor a sink's.
+    pub fn check_name(&self, name: &str) -> Result<()> {
+        let names =
+            std::collections::BTreeSet::from_iter(self.sources.keys().chain(self.sinks.keys()).map(String::as_str));
+        let missing = Error::new(SqlState::UNDEFINED_OBJECT, format!("connector \"{name}\" does not exist"));
+        if names.contains(name) { Ok(()) } else { Err(missing.suggesting(name, names)) }
     }
 
     pub fn sink(&self, settings: &Settings, context: &SinkContext) -> Result<Box<dyn Sink>> {

@@ -20,7 +20,7 @@ use crate::data::parse_boolean;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::interval::duration_us;
 
-const MASK: &str = "********";
+pub const MASK: &str = "********";
 const SHORT_BYTES: usize = 4;
 
 static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -39,6 +39,11 @@ static INNER_SECRET: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?is){}", forms.join("|"))).expect("it is a pattern")
 });
 
+/// Whether an option may be given as `SECRET name`. The value of any other could show in rows, positions or files.
+pub fn takes_secret(option: &str) -> bool {
+    SECRET_NAME.is_match(option) || option == "url" || option.starts_with("header.") || option.ends_with("username")
+}
+
 pub struct Settings {
     connector: String,
     given: BTreeMap<String, String>,
@@ -56,6 +61,12 @@ impl Settings {
     pub fn new(connector: &str, given: BTreeMap<String, String>) -> Self {
         let (asked, declared_secret, secret_urls) = Default::default();
         Self { connector: connector.into(), given, asked, declared_secret, secret_urls }
+    }
+
+    /// Nothing is ever shown of the values of these options.
+    pub fn with_secrets<'a>(self, names: impl Iterator<Item = &'a String>) -> Self {
+        self.declared_secret.lock().extend(names.cloned());
+        self
     }
 
     pub fn connector(&self) -> &str {
@@ -158,7 +169,7 @@ impl Settings {
     /// The options, with their secrets masked.
     pub fn shown(&self) -> BTreeMap<String, String> {
         let masked = |(name, value): (&String, &String)| {
-            if self.secret_urls.lock().contains(name) {
+            if self.secret_urls.lock().contains(name) && !self.declared_secret.lock().contains(name) {
                 return (name.clone(), http_url(value).map_or(MASK.into(), |url| masked_url(&url)));
             }
             let mut shown = value.clone();
@@ -171,7 +182,9 @@ impl Settings {
     pub fn secrets(&self) -> Secrets {
         let mut texts = Vec::new();
         for (name, value) in &self.given {
-            for written in self.secret_parts(name, value).into_iter().map(|part| &value[part]) {
+            for written in
+                self.secret_parts(name, value).into_iter().chain(inner_secrets(value)).map(|part| &value[part])
+            {
                 let decoded = percent_encoding::percent_decode_str(written).decode_utf8_lossy();
                 texts.extend([written.to_owned(), decoded.into_owned()]);
             }
@@ -183,16 +196,17 @@ impl Settings {
         if SECRET_NAME.is_match(name) || self.declared_secret.lock().contains(name) {
             return Vec::from_iter((!value.is_empty()).then_some(0..value.len()));
         }
-        INNER_SECRET
-            .captures_iter(value)
-            .filter_map(|found| Some(found.iter().skip(1).flatten().next()?.range()))
-            .collect()
+        inner_secrets(value).collect()
     }
 
     fn unasked(&self) -> Vec<&str> {
         let asked = self.asked.lock();
         self.given.keys().filter(|name| !asked.contains(*name)).map(String::as_str).collect()
     }
+}
+
+fn inner_secrets(value: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
+    INNER_SECRET.captures_iter(value).filter_map(|found| Some(found.iter().skip(1).flatten().next()?.range()))
 }
 
 fn http_url(text: &str) -> Option<Url> {

@@ -14,9 +14,9 @@ use axum::response::Response;
 use futures::TryStreamExt;
 use serde::Deserialize;
 
+use super::Caller;
 use super::response::{Outlet, Refusal, SLICE_ROWS, report, streamed};
-use super::session;
-use crate::coordinator::{Database, Rows, Session};
+use crate::coordinator::{Rows, Session};
 use crate::data::Zone;
 use crate::error::{Error, Result, SqlState};
 use crate::format::{CopyEncoder, CopyOption, CopyOptions, Direction};
@@ -30,7 +30,7 @@ pub struct Options {
 }
 
 pub async fn get(
-    Extension(database): Extension<Database>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     options: Result<Query<Options>, QueryRejection>,
     headers: HeaderMap,
@@ -41,7 +41,7 @@ pub async fn get(
         let bad = || Error::new(SqlState::INVALID_PARAMETER_VALUE, "Last-Event-ID is not a position");
         options = Options { snapshot: None, after: Some(position.ok_or_else(bad)?) };
     }
-    let (mut session, _notices) = session(&database);
+    let (mut session, _notices) = caller.session();
     let rows = match (subscribe(&mut session, quote_name(&name), &options).await, name.split_once('.')) {
         (Err(error), Some((schema, name))) if error.state == SqlState::UNDEFINED_TABLE => {
             subscribe(&mut session, format!("{}.{}", quote_name(schema), quote_name(name)), &options).await

@@ -14,13 +14,14 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use subtle::ConstantTimeEq;
+use tokio::sync::mpsc;
 
-use super::Refusal;
+use super::{Opening, Refusal, opened};
+use crate::coordinator::{Database, Logins, Notice, Session, Settings};
 use crate::error::{Error, SqlState};
 
 pub struct Access {
-    /// That of the user `weir`.
+    /// That of the role `weir`. With one, every request has to give its role's.
     pub password: Option<String>,
     /// What clients may call the server, beside `localhost` and its address.
     pub hosts: Vec<String>,
@@ -34,14 +35,24 @@ impl Access {
         is_own_address
             || self.hosts.iter().map(String::as_str).chain(["localhost"]).any(|it| it.eq_ignore_ascii_case(name))
     }
+}
 
-    fn admits(&self, authorization: Option<&str>) -> bool {
-        let Some(password) = &self.password else { return true };
-        let basic =
-            authorization.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-        let given = basic.and_then(|(_, encoded)| STANDARD.decode(encoded.trim()).ok()).unwrap_or_default();
-        given.ct_eq(format!("weir:{password}").as_bytes()).into()
+/// Whom a request is from. Each route gets one, and has no other way to the database.
+#[derive(Clone)]
+pub struct Caller(Database, Settings);
+
+impl Caller {
+    /// Each request has its own.
+    pub fn session(&self) -> (Session, mpsc::Receiver<Notice>) {
+        self.0.session(self.1.clone())
     }
+}
+
+/// The user and the password of Basic authentication.
+fn credentials(authorization: &str) -> Option<(String, String)> {
+    let (_, encoded) = authorization.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let given = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    given.split_once(':').map(|(user, password)| (user.into(), password.into()))
 }
 
 fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
@@ -67,8 +78,8 @@ pub async fn check_host(
 
 /// It relies on [`check_host`].
 pub async fn check_caller(
-    State(access): State<Arc<Access>>,
-    request: Request,
+    State((logins, database)): State<(Arc<Logins>, Opening)>,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     let headers = request.headers();
@@ -81,10 +92,21 @@ pub async fn check_caller(
     {
         return Err(foreign("the Origin is not this server", "A page from another site cannot use Weir."));
     }
-    if !access.admits(text(headers, header::AUTHORIZATION)) {
-        let error = Error::new(SqlState::INVALID_PASSWORD, "password authentication failed")
-            .with_hint("Use Basic authentication as the user weir, with the server's WEIR_PASSWORD.");
-        return Err(Refusal(StatusCode::UNAUTHORIZED, error));
-    }
+    let unauthorized = |error| Refusal(StatusCode::UNAUTHORIZED, error);
+    let (user, password) = match text(headers, header::AUTHORIZATION).and_then(credentials) {
+        Some(given) => given,
+        None if logins.asks_for_password() => {
+            let hint =
+                "Use Basic authentication, as a role with its password, or as weir with the server's WEIR_PASSWORD.";
+            return Err(unauthorized(
+                Error::new(SqlState::INVALID_PASSWORD, "password authentication failed").with_hint(hint),
+            ));
+        }
+        None => ("weir".into(), String::new()),
+    };
+    let (database, mut settings) = (opened(&database)?, Settings::new(&user, "weir"));
+    let proven = logins.check(database, &user, &password).await.map_err(unauthorized)?;
+    database.admit(&mut settings, proven).map_err(unauthorized)?;
+    request.extensions_mut().insert(Caller(database.clone(), settings));
     Ok(next.run(request).await)
 }

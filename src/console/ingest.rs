@@ -8,13 +8,13 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
-use super::Refusal;
 use super::request::Room;
-use crate::coordinator::{Database, Ingest};
+use super::{Caller, Refusal};
+use crate::coordinator::Ingest;
 use crate::error::Error;
 
 pub async fn post(
-    Extension(database): Extension<Database>,
+    Extension(caller): Extension<Caller>,
     State(room): State<Room>,
     Path(relation): Path<String>,
     Query(mut options): Query<BTreeMap<String, String>>,
@@ -35,6 +35,6 @@ pub async fn post(
     };
     let (body, _place) = room.read(body, is_packed).await?;
     let request = Ingest { relation, options, body, idempotency_key: text("idempotency-key") };
-    let (delivery, is_repeat) = database.ingest(request).await?;
+    let (delivery, is_repeat) = caller.session().0.ingest(request).await?;
     Ok(Json(json!({"rows": delivery.rows, "rejected": delivery.rows_rejected, "duplicate": is_repeat})))
 }

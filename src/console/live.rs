@@ -37,7 +37,7 @@ pub fn subscription(statement: &Statement) -> Option<Statement> {
         return progress.flag().ok()?.then(|| statement.clone());
     }
     let name = Word { text: "progress".into(), span: Span::empty() };
-    subscribe.options.push(Setting { name, value: None, columns: Vec::new() });
+    subscribe.options.push(Setting { name, value: None, columns: Vec::new(), secret: None });
     Some(Statement::Subscribe(subscribe))
 }
 

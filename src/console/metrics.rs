@@ -11,9 +11,9 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use futures::TryStreamExt;
 
+use super::Caller;
 use super::response::Refusal;
-use super::session;
-use crate::coordinator::{Batch, Database};
+use crate::coordinator::Batch;
 
 struct Group {
     /// Its metrics are named `weir_SUBJECT_…`.
@@ -40,7 +40,7 @@ const GROUPS: &[Group] = &[
         ("retained_bytes", "retained_bytes", "The size of the rows that are kept."),
     ] },
     Group { subject: "view", label: Some("name"), from: "weir.views", metrics: &[
-        ("failed", "(status = 'failed')::int", "1 if reading it raises an error."),
+        ("failed", "(status IN ('failed', 'suspended'))::int", "1 if reading it raises an error."),
         ("missing_target", "(status LIKE 'missing%')::int", "1 if it is missing its latency target."),
         ("lag_seconds", "lag_ms / 1000", "How long the oldest commit that it lacks has waited."),
         ("latency_p50_seconds", "latency_p50_ms / 1000", "From arrival to readable: the median of its last 512 changes."),
@@ -84,8 +84,8 @@ const GROUPS: &[Group] = &[
     ] },
 ];
 
-pub async fn get(Extension(database): Extension<Database>) -> Result<impl IntoResponse, Refusal> {
-    let ((mut session, _notices), mut text) = (session(&database), String::new());
+pub async fn get(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, Refusal> {
+    let ((mut session, _notices), mut text) = (caller.session(), String::new());
     for group in GROUPS {
         let values = String::from_iter(group.metrics.iter().map(|(_, value, _)| format!(", ({value})::float8")));
         let query = format!("SELECT {}::text{values} FROM {}", group.label.unwrap_or("NULL"), group.from);

@@ -9,7 +9,7 @@
 //! | `POST /ingest/NAME` | `ingest` | the whole `guard` |
 //! | `GET /metrics` | `metrics` | the whole `guard` |
 //!
-//! The page and the metrics know only what SQL tells any user. The port answers while the database still recovers.
+//! The page and the metrics know only what SQL tells the role that asks. The port answers while the database still recovers.
 
 mod assets;
 mod connections;
@@ -25,17 +25,16 @@ mod sql;
 use std::sync::{Arc, OnceLock};
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
-use axum::response::Response;
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
 
 pub use self::guard::Access;
+use self::guard::Caller;
 use self::response::Refusal;
-use crate::coordinator::{Database, Notice, Session, Settings};
+use crate::coordinator::{Database, Logins};
 use crate::error::{Error, Result, SqlState};
 use crate::ports::Terms;
 
@@ -55,15 +54,15 @@ fn routes(database: Opening, access: Arc<Access>) -> Router {
         // The cause may name a file, and this is told to anyone.
         Err(error) => closing(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", error.state.code())),
     };
+    let logins = Arc::new(Logins::new(access.password.as_deref()));
     Router::new()
         .route("/sql", post(sql::post))
         .route("/subscribe/{name}", get(events::get))
         .route("/ingest/{name}", post(ingest::post))
         .route("/metrics", get(metrics::get))
         .with_state(request::Room::default())
-        .route_layer(from_fn_with_state(database.clone(), with_database))
         .route_layer(from_fn(connections::seat))
-        .route_layer(from_fn_with_state(access.clone(), guard::check_caller))
+        .route_layer(from_fn_with_state((logins, database.clone()), guard::check_caller))
         .merge(assets::routes())
         .route_layer(from_fn_with_state(access, guard::check_host))
         .route_layer(from_fn(connections::check_encryption))
@@ -75,14 +74,4 @@ fn routes(database: Opening, access: Arc<Access>) -> Router {
 
 fn opened(database: &Opening) -> Result<&Database> {
     database.get().ok_or_else(|| Error::new(SqlState::CANNOT_CONNECT_NOW, "the server is starting up"))
-}
-
-async fn with_database(State(database): State<Opening>, mut request: Request, next: Next) -> Result<Response, Refusal> {
-    request.extensions_mut().insert(opened(&database)?.clone());
-    Ok(next.run(request).await)
-}
-
-/// Each request has its own.
-fn session(database: &Database) -> (Session, mpsc::Receiver<Notice>) {
-    database.session(Settings::new("weir", "weir"))
 }

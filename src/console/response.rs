@@ -50,6 +50,7 @@ pub struct Refusal(pub StatusCode, pub Error);
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match error.state.code() {
+            "42501" => StatusCode::FORBIDDEN,
             "42P01" => StatusCode::NOT_FOUND,
             "42710" => StatusCode::UNPROCESSABLE_ENTITY,
             "72000" => StatusCode::GONE,

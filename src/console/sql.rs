@@ -19,8 +19,8 @@ use tokio::sync::mpsc;
 
 use super::request::Room;
 use super::response::{Outlet, Refusal, SLICE_ROWS, report, streamed};
-use super::{live, session};
-use crate::coordinator::{Answer, Database, Notice, Rows, RowsTag, Session, TransactionStatus};
+use super::{Caller, live};
+use crate::coordinator::{Answer, Notice, Rows, RowsTag, Session, TransactionStatus};
 use crate::data::{ColumnWriter, Zone, json::write_string};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::Statement;
@@ -39,7 +39,7 @@ pub struct Options {
 }
 
 pub async fn post(
-    Extension(database): Extension<Database>,
+    Extension(caller): Extension<Caller>,
     State(room): State<Room>,
     options: Result<Query<Options>, QueryRejection>,
     body: Body,
@@ -48,7 +48,7 @@ pub async fn post(
     let text = str::from_utf8(&body).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| Error::new(SqlState::CHARACTER_NOT_IN_REPERTOIRE, "the body is not UTF-8 text"))?;
     let statements = crate::sql::parse(text)?;
-    let (session, notices) = session(&database);
+    let (session, notices) = caller.session();
     Ok(streamed("application/x-ndjson", move |outlet| async move {
         let mut script = Script { session, options, outlet: outlet.clone(), notices };
         let outcome = tokio::select! {

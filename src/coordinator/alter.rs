@@ -10,7 +10,7 @@ use crate::error::{Result, SqlState};
 use crate::functions::Environment;
 use crate::sql::statement::{AlterAction, Dropping, Name, Statement, Word};
 use crate::sql::write::Write;
-use crate::sql::{alter, define, quality, removal};
+use crate::sql::{alter, consumer, define, quality, removal};
 
 impl Session {
     pub(super) async fn alter(&mut self, statement: &Statement, environment: &Arc<Environment>) -> Result<()> {
@@ -18,6 +18,7 @@ impl Session {
         for name in names {
             let namespace = self.namespace_now()?;
             let Some(relation) = self.existing(*kind, name, *if_exists, &namespace)? else { continue };
+            namespace.check_owner(&relation)?;
             if *kind == ObjectKind::Table {
                 self.take_table(&relation).await?;
             }
@@ -78,9 +79,15 @@ impl Session {
         action: &AlterAction,
         environment: &Arc<Environment>,
     ) -> Result<()> {
-        let old = self.latest(relation)?;
+        let (old, namespace) = (self.latest(relation)?, self.namespace_now()?);
+        let revealed = namespace.reveal(if let AlterAction::Set(options) = action { options } else { &[] })?;
+        let set = AlterAction::Set(revealed.options.clone());
+        let action = if matches!(action, AlterAction::Set(_)) { &set } else { action };
+        self.edit(revealed.edits.clone())?;
         if old.consumer().is_some() {
-            return self.alter_consumer(&old, action).await;
+            let mut new = consumer::alter(&old, action)?;
+            revealed.mark(&mut new);
+            return self.alter_consumer(&old, new, &namespace).await;
         }
         if self.skips(&old, action) {
             return Ok(());
@@ -93,7 +100,8 @@ impl Session {
             }
         };
         let mut new = alter::alter(&old, action, has_rows, environment)?;
-        self.check_altered_source(&old, &new)?;
+        revealed.mark(&mut new);
+        self.check_altered_source(&old, &new, &namespace)?;
         if quality::needs_new_plan(&old, &new) {
             let namespace = self.before_replacing(old.id).await?;
             let old = namespace.catalog.get(old.id).ok_or_else(changed_concurrently)?;

@@ -20,7 +20,7 @@ use super::expiry;
 use super::flow::Package;
 use super::registry::{Entry, Life};
 use super::sources::Dropped;
-use crate::catalog::{Definition, in_order};
+use crate::catalog::{Definition, Rights, in_order};
 use crate::error::{AbortOnPanic, Result};
 use crate::optimizer::Running;
 use crate::plan::{NodeId, Origins, Plan, RelationId};
@@ -48,6 +48,8 @@ pub struct Manifest {
     pub ledgers: BTreeMap<RelationId, Ledger>,
     #[serde(default)]
     pub dropped: Vec<Dropped>,
+    #[serde(default)]
+    pub rights: Arc<Rights>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -236,9 +238,10 @@ impl Checkpointer {
             let mut cuts = Cuts::default();
             others.into_iter().for_each(|entry| cuts.add(entry, position, None));
             let schemas = engine.catalog().schemas().map(String::from).collect();
+            let rights = engine.catalog().rights.clone();
             let (ledgers, dropped) = (engine.ledgers.lock().clone(), engine.sources.dropped.lock().clone());
             let manifest =
-                Manifest { position, time_us: log.time_us, schemas, ledgers, dropped, ..Manifest::default() };
+                Manifest { position, time_us: log.time_us, schemas, ledgers, dropped, rights, ..Manifest::default() };
             let cuts = Arc::new(Mutex::new(cuts));
             let taken = engine.lanes.both().map(|track| {
                 let (views, cuts) = (views.clone(), cuts.clone());

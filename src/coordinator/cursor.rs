@@ -11,6 +11,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::access::Permit;
 use super::settings::parse_duration;
 use super::{Batch, Response, Rows, RowsTag, Session};
 use crate::data::Column;
@@ -27,6 +28,7 @@ pub struct Cursors {
 
 pub struct Cursor {
     pub columns: Vec<Column>,
+    pub permit: Option<Permit>,
     /// Among all that the session has declared, from 1.
     number: u64,
     is_live: bool,
@@ -55,7 +57,14 @@ impl Cursors {
         self.open.iter().map(|(name, cursor)| (name.clone(), cursor.hold)).collect()
     }
 
-    pub fn declare(&mut self, name: &Word, rows: Rows, is_live: bool, hold: bool) -> Result<()> {
+    pub fn declare(
+        &mut self,
+        name: &Word,
+        rows: Rows,
+        permit: Option<Permit>,
+        is_live: bool,
+        hold: bool,
+    ) -> Result<()> {
         if self.open.contains_key(&name.text) {
             return Err(Error::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{}\" already exists", name.text))
                 .at(name.span));
@@ -64,7 +73,7 @@ impl Cursors {
         self.declared += 1;
         self.open.insert(
             name.text.clone(),
-            Cursor { columns: rows.columns, number: self.declared, is_live, hold, is_committed: false, unread },
+            Cursor { columns: rows.columns, permit, number: self.declared, is_live, hold, is_committed: false, unread },
         );
         Ok(())
     }

@@ -21,7 +21,7 @@ use super::lanes::Lanes;
 use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
-use super::sources::{Ingest, Sources, ingest, supervise};
+use super::sources::{Sources, supervise};
 use super::{Notice, Session, Settings, backfill, expiry, index, repair, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::connectors::Connectors;
@@ -30,7 +30,7 @@ use crate::error::{Error, Result};
 use crate::operators::Watermarks;
 use crate::optimizer;
 use crate::plan::{CLOCK, Origin};
-use crate::relations::{Delivery, History, Relation, Tree};
+use crate::relations::{History, Relation, Tree};
 use crate::sql::query::Executor;
 use crate::state::{Pool, Store};
 use crate::storage::{FileSystem, LocalDisk, Storage};
@@ -64,7 +64,8 @@ struct Running {
 
 impl Database {
     pub fn open(config: Config) -> Result<Self> {
-        Self::open_on(Arc::new(LocalDisk), config)
+        let data = config.data.clone();
+        Self::open_on(Arc::new(LocalDisk), config).inspect(|_| crate::storage::make_private(&data))
     }
 
     pub fn open_on(disk: Arc<dyn FileSystem>, config: Config) -> Result<Self> {
@@ -121,9 +122,8 @@ impl Database {
         Session::new(self.0.engine.clone(), settings)
     }
 
-    /// Commits the records of a body. Returns how many there were, and whether its idempotency key had done so already.
-    pub async fn ingest(&self, request: Ingest) -> Result<(Delivery, bool)> {
-        ingest(&self.0.engine, request).await
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
     }
 
     /// Fails once a fault has left it unable to commit until it is opened again.
@@ -185,7 +185,8 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
     let committed = manifest.relations.iter().filter(|saved| saved.committed).map(|saved| saved.definition.clone());
     Ok(Engine {
         executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20)),
-        catalog: RwLock::new(Arc::new(Catalog::restore(manifest.schemas.clone(), committed)?)),
+        catalog: RwLock::new(Arc::new(Catalog::restore(manifest.schemas.clone(), manifest.rights.clone(), committed)?)),
+        warden: Default::default(),
         directories: Default::default(),
         next_id: manifest.next_id.into(),
         next_session: 1.into(),

@@ -16,10 +16,13 @@ use super::registry::{Entry, Life};
 use super::stamp::ceiling_us;
 use super::transaction::blocking;
 use super::{Notice, Session};
-use crate::catalog::{Catalog, Definition, Edit, ObjectKind, already_exists, changed_concurrently, no_such_schema};
+use crate::catalog::{
+    Catalog, Definition, Edit, Object, ObjectKind, Privileges, already_exists, changed_concurrently, no_such_schema,
+};
 use crate::data::batch_of;
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
+use crate::sql::access::{Author, RoleName};
 use crate::sql::query::{bind_scalar, evaluate_scalar};
 use crate::sql::statement::{CreateRelation, CreateView, Name, Word};
 use crate::sql::{Namespace, alter, define};
@@ -57,7 +60,8 @@ impl Session {
     }
 
     pub(super) fn keep(&mut self, relation: Uncommitted) -> Result<()> {
-        self.edit(vec![Edit::Create(relation.entry.definition.clone())])?;
+        let (definition, namespace) = (&relation.entry.definition, self.namespace_now()?);
+        self.edit(namespace.making(Edit::Create(definition.clone()), definition.object(), namespace.role))?;
         self.transaction.created.push(relation);
         Ok(())
     }
@@ -66,14 +70,20 @@ impl Session {
         if self.skips_creation(&statement.name, statement.if_not_exists, namespace)? {
             return Ok(());
         }
-        let definition = define::relation(statement, namespace, self.engine.new_id())?;
+        let revealed = namespace.reveal(&statement.options)?;
+        let statement = CreateRelation { options: revealed.options.clone(), ..statement.clone() };
+        let mut definition = define::relation(&statement, namespace, self.engine.new_id())?;
+        revealed.mark(&mut definition);
+        namespace.check_connector(&definition)?;
         let relation = self.add_relation(definition).await?;
+        self.edit(revealed.edits)?;
         self.keep(relation)
     }
 
     pub(super) async fn create_view(&mut self, statement: &CreateView, namespace: &Namespace) -> Result<()> {
         let (schema, name) = namespace.place(&statement.name)?;
         if let Some(old) = namespace.catalog.find(&schema, &name).filter(|_| statement.or_replace) {
+            namespace.check_owner(old)?;
             return self.replace_view(statement, old.id).await;
         }
         if self.skips_creation(&statement.name, statement.if_not_exists, namespace)? {
@@ -118,7 +128,7 @@ impl Session {
                 |input: &Entry| input.definition.options.retention_us.is_some() || input.relation.has_forgotten();
             needs_saving |= self.engine.registry.upstream(view)?.values().any(expires)
                 || view.materialized().is_some_and(|view| view.plan.lookups().next().is_some() || view.plan.is_paced());
-            if let Some((failure, _)) = Health::of(&self.engine, &catalog, view).failure() {
+            if let Some((failure, _)) = Health::of(&self.engine, &catalog, view, self.role(&catalog)).failure() {
                 self.notify(Notice::Warning(failure));
             }
         }
@@ -160,6 +170,10 @@ impl Session {
 
         // A replacement that commits from here on finds the view, and ends it if it has to.
         let (engine, view) = (self.engine.clone(), self.engine.add(definition, life)?);
+        // One that has a name already is a draft, perhaps of another role's view.
+        if planned_in.find(&view.entry.definition.schema, &view.entry.definition.name).is_none() {
+            view.entry.activity.maker.get_or_init(|| self.role(planned_in));
+        }
         if self.catalog()?.replacements != planned_in.replacements {
             return Err(changed_concurrently());
         }
@@ -193,7 +207,7 @@ impl Session {
 
     /// It changes no result, and so has nothing to commit or roll back.
     pub(super) async fn replan(&mut self, name: &Name, namespace: &Namespace) -> Result<()> {
-        let (engine, view) = (self.engine.clone(), namespace.get_kind(ObjectKind::MaterializedView, name)?.id);
+        let (engine, view) = (self.engine.clone(), namespace.get_owned(ObjectKind::MaterializedView, name)?.id);
         if !self.with_progress(move |progress| super::tuner::replan(&engine, view, progress)).await? {
             self.note(format!("\"{}\" has the cheapest plan for the measured rates already", name.name));
         }
@@ -202,7 +216,7 @@ impl Session {
 
     /// Its corrections are commits of their own.
     pub(super) async fn repair(&mut self, name: &Name, namespace: &Namespace) -> Result<()> {
-        let (engine, view) = (self.engine.clone(), namespace.get_kind(ObjectKind::MaterializedView, name)?.id);
+        let (engine, view) = (self.engine.clone(), namespace.get_owned(ObjectKind::MaterializedView, name)?.id);
         if !self.transaction.explicit {
             self.commit().await?;
         }
@@ -217,6 +231,7 @@ impl Session {
         if_exists: bool,
         namespace: &Namespace,
     ) -> Result<Option<Arc<Definition>>> {
+        name.schema.as_deref().map_or(Ok(()), |schema| namespace.actor().check_schema(schema))?;
         if if_exists && namespace.find(name.schema.as_deref(), &name.name).is_none() {
             self.note(format!("{kind} \"{}\" does not exist, skipping", name.name));
             return Ok(None);
@@ -234,6 +249,7 @@ impl Session {
     ) -> Result<()> {
         let found = names.iter().filter_map(|name| self.existing(kind, name, if_exists, namespace).transpose());
         let found: Vec<Arc<Definition>> = found.collect::<Result<_>>()?;
+        found.iter().try_for_each(|it| namespace.actor().check_drop(&it.object()))?;
         self.drop_all(found, cascade).await
     }
 
@@ -249,7 +265,16 @@ impl Session {
         self.edit(edits)
     }
 
-    pub(super) fn create_schema(&mut self, name: &Word, if_not_exists: bool, namespace: &Namespace) -> Result<()> {
+    pub(super) fn create_schema(
+        &mut self,
+        name: &Word,
+        if_not_exists: bool,
+        owner: Option<&RoleName>,
+        namespace: &Namespace,
+    ) -> Result<()> {
+        let author = Author::new(namespace, self.settings.identity().speaker(&namespace.catalog));
+        let (owner, actor) = (author.role(owner.unwrap_or(&RoleName::Current))?, namespace.actor());
+        actor.check(&Object::Database, Privileges::CREATE).and_then(|()| actor.check_member(owner))?;
         if if_not_exists && namespace.catalog.has_schema(&name.text) {
             self.note_existing(SqlState::DUPLICATE_SCHEMA, format!("schema \"{}\"", name.text));
             return Ok(());
@@ -258,28 +283,27 @@ impl Session {
             let message = format!("unacceptable schema name \"{}\"", name.text);
             return Err(Error::new(SqlState::RESERVED_NAME, message).with_detail("It is reserved for system schemas."));
         }
-        self.edit(vec![Edit::CreateSchema(name.text.clone())]).map_err(|error| error.at(name.span))
+        let edits = namespace.making(Edit::CreateSchema(name.text.clone()), Object::Schema(name.text.clone()), owner);
+        self.edit(edits).map_err(|error| error.at(name.span))
     }
 
-    pub(super) async fn drop_schemas(&mut self, names: &[Word], if_exists: bool, cascade: bool) -> Result<()> {
+    pub(super) async fn drop_schemas(
+        &mut self,
+        names: &[Word],
+        if_exists: bool,
+        cascade: bool,
+        namespace: &Namespace,
+    ) -> Result<()> {
+        let mut schemas = Vec::new();
         for Word { text: schema, span } in names {
-            let catalog = self.catalog()?;
-            let inside: Vec<_> = catalog.definitions().filter(|it| it.schema == *schema).cloned().collect();
-            if !catalog.has_schema(schema) {
-                if_exists
-                    .then(|| self.note(format!("schema \"{schema}\" does not exist, skipping")))
-                    .ok_or_else(|| no_such_schema(schema).at(*span))?;
-                continue;
+            match namespace.catalog.has_schema(schema) {
+                true => schemas.push(Object::Schema(schema.clone())),
+                false if if_exists => self.note(format!("schema \"{schema}\" does not exist, skipping")),
+                false => return Err(no_such_schema(schema).at(*span)),
             }
-            if !inside.is_empty() && !cascade {
-                let message = format!("cannot drop schema {schema} because other objects depend on it");
-                return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
-                    .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
-            }
-            self.drop_all(inside, true).await?;
-            self.edit(vec![Edit::DropSchema(schema.clone())])?;
         }
-        Ok(())
+        schemas.iter().try_for_each(|schema| namespace.actor().check_owner(schema))?;
+        self.drop_objects(schemas, cascade).await
     }
 
     /// Locks a table, which its source may be holding for a long transaction.
@@ -295,7 +319,7 @@ impl Session {
         namespace: &Namespace,
         environment: &Environment,
     ) -> Result<()> {
-        let stream = namespace.get_kind(ObjectKind::Stream, name)?;
+        let stream = namespace.get_owned(ObjectKind::Stream, name)?;
         let event_time = stream.event_time().ok_or_else(|| {
             Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, format!("stream \"{}\" has no watermark", name.name))
                 .with_hint("Declare one with WATERMARK FOR in CREATE STREAM.")

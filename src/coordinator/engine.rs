@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::access::Warden;
 use super::checkpoint::Checkpointer;
 use super::consumers::Consumers;
 use super::debt::Debt;
@@ -35,6 +36,7 @@ pub struct Engine {
     pub pool: Arc<Pool>,
     pub executor: Executor,
     pub catalog: RwLock<Arc<Catalog>>,
+    pub warden: Warden,
     pub directories: crate::sql::pg_catalog::Directories,
     pub registry: Arc<Registry>,
     pub next_id: AtomicU64,
@@ -217,6 +219,7 @@ impl Engine {
             }
             if !edits.is_empty() {
                 *self.catalog.write() = catalog;
+                self.warden.bell.send_replace(());
             }
         });
         for edit in &edits {
@@ -237,7 +240,7 @@ impl Engine {
                     self.registry.get(*id).into_iter().for_each(|entry| self.sources.note_dropped(entry));
                     self.remove(*id);
                 }
-                Edit::CreateSchema(_) | Edit::DropSchema(_) => {}
+                Edit::CreateSchema(_) | Edit::DropSchema(_) | Edit::Rights(_) => {}
             }
             if let Some(id) = edit.altered() {
                 super::index::settle(self, id);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow::array::ArrayRef;
 
+use super::access::Sight;
 use super::engine::{Engine, shutting_down};
 use super::prepared::{Planned, Work};
 use super::registry::Life;
@@ -17,7 +18,7 @@ use crate::functions::Environment;
 use crate::optimizer::Explanation;
 use crate::sql::lookup::Lookup;
 use crate::sql::statement::ExplainTarget;
-use crate::sql::{define, query};
+use crate::sql::{Namespace, define, query};
 
 /// How long ANALYZE runs a continuous query, once that has caught up.
 const TRIAL: Duration = Duration::from_secs(1);
@@ -26,11 +27,11 @@ impl Session {
     pub(super) async fn explain(
         &mut self,
         (target, analyze): (&ExplainTarget, bool),
-        Planned { namespace, work }: &Planned,
+        Planned { namespace, work, .. }: &Planned,
         parameters: &[ArrayRef],
         environment: &Arc<Environment>,
     ) -> Result<Vec<String>> {
-        let mut trial = None;
+        let (mut trial, reader) = (None, namespace.clone());
         let view = match (target, work) {
             (ExplainTarget::Continuous(continuous), Work::Query(bound)) => {
                 let (plan, id) = (bound.with_parameters(parameters)?, self.engine.new_id());
@@ -68,7 +69,7 @@ impl Session {
                     (format!("{kind} {}{}", consumer.full_name(), to.unwrap_or_default()), self.engine.clone());
                 let below = match consumer.clone() {
                     view if view.materialized().is_some() => {
-                        blocking(move || operators_of(&engine, &view, analyze)).await?
+                        blocking(move || operators_of(&engine, &view, analyze, &reader)).await?
                     }
                     plain => vec![format!("Scan {}", engine.registry.name_of(plain.followed()))],
                 };
@@ -78,11 +79,12 @@ impl Session {
             _ => return Err(crate::error::Error::internal("a query was not planned")),
         };
         let engine = self.engine.clone();
-        blocking(move || (operators_of(&engine, &view, analyze), trial).0).await
+        blocking(move || (operators_of(&engine, &view, analyze, &reader), trial).0).await
     }
 }
 
-fn operators_of(engine: &Engine, view: &Arc<Definition>, analyze: bool) -> Result<Vec<String>> {
+fn operators_of(engine: &Engine, view: &Arc<Definition>, analyze: bool, reader: &Namespace) -> Result<Vec<String>> {
+    let sight = Sight::new(engine, &reader.catalog, reader.role);
     let flow = &engine.lanes.of_id(view.id).flow;
     flow.settle_all();
     let mut sizes = HashMap::new();
@@ -101,6 +103,7 @@ fn operators_of(engine: &Engine, view: &Arc<Definition>, analyze: bool) -> Resul
     let how = Explanation {
         view: view.id,
         name_of: &|id| engine.registry.name_of(id),
+        is_shown: &|id| sight.sees(id),
         state_bytes: analyze.then_some(&state_bytes),
     };
     Ok(network.explain(&network.running(view.id).unwrap_or(planned), &how))

@@ -17,6 +17,7 @@ impl Session {
                 self.keep(self.engine.add(Arc::new(function), Life::Provisional)?)
             }
             Some(old) if statement.or_replace && old.signature().is_some() => {
+                namespace.check_owner(old)?;
                 let namespace = self.before_replacing(old.id).await?;
                 let old = namespace.catalog.get(old.id).ok_or_else(crate::catalog::changed_concurrently)?;
                 let new = function::replacement(function::define(statement, &namespace, old.id)?, old)?;
@@ -45,6 +46,7 @@ impl Session {
                 function => found.push(function?),
             }
         }
+        found.iter().try_for_each(|it| namespace.actor().check_drop(&it.object()))?;
         self.drop_all(found, cascade).await
     }
 }

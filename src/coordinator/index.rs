@@ -11,7 +11,7 @@ use super::backfill::Progress;
 use super::engine::Engine;
 use super::read::{Access, Source};
 use super::registry::Entry;
-use crate::catalog::{Definition, Index, ObjectKind};
+use crate::catalog::{Definition, Index, Object, ObjectKind, Privileges};
 use crate::error::{Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{Relation, Shape, Tree, TreeShape};
@@ -98,7 +98,10 @@ impl Session {
     }
 
     pub(super) async fn create_index(&mut self, statement: &CreateIndex) -> Result<()> {
-        let relation = self.namespace_now()?.get(&statement.relation)?.clone();
+        let namespace = self.namespace_now()?;
+        let relation = namespace.get(&statement.relation)?.clone();
+        namespace.check_owner(&relation)?;
+        namespace.actor().check(&Object::Schema(relation.schema.clone()), Privileges::CREATE)?;
         let (old, catalog) = (self.before_indexing(&relation, !statement.concurrently).await?, self.catalog()?);
         if let Some(name) = &statement.name
             && statement.if_not_exists
@@ -126,6 +129,7 @@ impl Session {
                 self.note(format!("index \"{}\" does not exist, skipping", name.name));
                 continue;
             };
+            namespace.actor().check_drop(&relation.object())?;
             // Only a unique one is any concern of the table's writers, but another ALTER has to be waited for.
             let old = self.before_indexing(relation, true).await?;
             let new = index::drop(&old, &name.name).ok_or_else(crate::catalog::changed_concurrently)?;

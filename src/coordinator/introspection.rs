@@ -6,17 +6,19 @@ use parking_lot::Mutex;
 
 use super::engine::Engine;
 use super::{Session, Settings};
-use crate::catalog::{Catalog, SYSTEM_SCHEMA};
+use crate::catalog::{Rights, RoleId, SYSTEM_SCHEMA};
 use crate::error::Result;
 use crate::functions::Environment;
 use crate::functions::catalog::Objects;
 use crate::functions::identifier::split_names;
 use crate::plan::RelationId;
+use crate::sql::Namespace;
 use crate::sql::pg_catalog::{Directories, Server, Setting, Snapshot};
 
 struct Connection {
     engine: Arc<Engine>,
     settings: Settings,
+    role: RoleId,
     cursors: Vec<(String, bool)>,
 }
 
@@ -25,8 +27,12 @@ impl Server for Connection {
         &self.engine.directories
     }
 
-    fn user(&self) -> &str {
-        self.settings.user()
+    fn role(&self) -> RoleId {
+        self.role
+    }
+
+    fn alias(&self, rights: &Rights) -> Option<&str> {
+        self.settings.identity().alias(rights)
     }
 
     fn database(&self) -> &str {
@@ -41,10 +47,10 @@ impl Server for Connection {
     }
 
     fn settings(&self) -> Vec<Setting> {
-        let defaults = Settings::new(self.user(), self.database()).all();
+        let defaults = Settings::new(self.settings.user(), self.database()).all();
         let describe = |((name, value, description), (_, default, _))| {
             let mut reset = self.settings.clone();
-            let can_change = name != "session_authorization" && reset.set(name, None).is_ok();
+            let can_change = reset.set(name, None).is_ok();
             let at_start = reset.get(name).map(|(_, value)| value).unwrap_or_default();
             Setting { name, value, description, default, at_start, can_change }
         };
@@ -64,9 +70,13 @@ impl Server for Connection {
 }
 
 impl Session {
-    pub(super) fn objects(&self, catalog: &Arc<Catalog>) -> Arc<dyn Objects> {
-        let server =
-            Connection { engine: self.engine.clone(), settings: self.settings.clone(), cursors: self.cursors.list() };
+    pub(super) fn objects(&self, Namespace { catalog, role, .. }: &Namespace) -> Arc<dyn Objects> {
+        let server = Connection {
+            engine: self.engine.clone(),
+            settings: self.settings.clone(),
+            role: *role,
+            cursors: self.cursors.list(),
+        };
         Arc::new(Snapshot::new(catalog.clone(), Box::new(server)))
     }
 

@@ -7,8 +7,9 @@
 //! ```
 //!
 //! * A connection's side: `session`, `script`, `prepared`, `transaction`, `savepoint`, then `write`, `table`, `keys`,
-//!   `copy`, `ddl`, `alter`, `index`, `replace`, `function`, `query`, `explain`, `subscription`, `cursor` and `system` for
+//!   `copy`, `ddl`, `alter`, `index`, `replace`, `function`, `query`, `explain`, `listing`, `subscription`, `cursor` and `system` for
 //!   each kind of statement.
+//! * Logins, and keeping a session to its rights: `access`.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
 //! * Reading at one position: `gate`, `read`, `provider`.
 //! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
@@ -17,6 +18,7 @@
 //! * Connectors: `sources`.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
+mod access;
 mod alter;
 mod backfill;
 mod checkpoint;
@@ -38,6 +40,7 @@ mod index;
 mod introspection;
 mod keys;
 mod lanes;
+mod listing;
 mod locks;
 mod monitor;
 mod owed;
@@ -68,6 +71,7 @@ mod trial;
 mod tuner;
 mod write;
 
+pub use self::access::{Challenge, Logins};
 pub use self::copy::CopyIn;
 pub use self::database::{Config, Database};
 pub use self::prepared::{Prepared, stale_plan};

@@ -93,8 +93,9 @@ pub fn forget_old_gaps(engine: &Engine) {
     }
 }
 
-pub fn gaps(engine: &Engine) -> Vec<ListedGap> {
-    let (ledgers, mut listed) = (engine.ledgers.lock().clone(), Vec::new());
+pub fn gaps(engine: &Engine, sight: &super::access::Sight) -> Vec<ListedGap> {
+    let (mut ledgers, mut listed) = (engine.ledgers.lock().clone(), Vec::new());
+    ledgers.retain(|view, _| sight.lists(*view));
     for (view, ledger) in ledgers.iter().filter_map(|(view, ledger)| Some((engine.registry.get(*view)?, ledger))) {
         let window = view.definition.shedding().and_then(|it| it.windowed.as_ref()).map(|it| it.window);
         let counts = view.relation.status.lock().shed_by_gap.clone();

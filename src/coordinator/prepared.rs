@@ -1,15 +1,17 @@
 //! A statement that has been checked against the catalog, and can be run many times.
 //!
-//! It is planned again if the catalog, the search path or the time zone has changed since.
+//! It is planned again if the catalog, the role, the search path or the time zone has changed since.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::Session;
+use super::access::Identity;
 use crate::data::{Column, SqlType};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Namespace;
+use crate::sql::access::Needs;
 use crate::sql::query::Bound;
 use crate::sql::select::Select;
 use crate::sql::statement::{ExplainTarget, Statement, SubscribeTarget};
@@ -26,6 +28,11 @@ pub struct Prepared {
 pub(super) struct Planned {
     pub namespace: Namespace,
     pub work: Work,
+    pub identity: Arc<Identity>,
+    /// The name of the current role.
+    pub user: String,
+    /// As in PostgreSQL, a statement that the role may not run can still be prepared.
+    pub needs: Needs,
 }
 
 /// What planning found. For COPY and DECLARE, it is that of the statement inside.
@@ -111,8 +118,7 @@ impl Session {
     /// A parameter without a type in `types` takes the one that its place needs.
     pub fn prepare(&mut self, statement: Statement, types: &[Option<SqlType>]) -> Result<Prepared> {
         self.check_usable(&statement)?;
-        let namespace = self.namespace(&statement)?;
-        let planned = Planned { work: Work::new(&statement, &namespace, types)?, namespace };
+        let planned = self.plan(&statement, types)?;
         let declared = || types.iter().map(|sql_type| sql_type.clone().unwrap_or(SqlType::Text)).collect();
         Ok(Prepared {
             parameters: planned.work.parameters().map_or_else(declared, <[_]>::to_vec),
@@ -123,10 +129,17 @@ impl Session {
         })
     }
 
+    fn plan(&mut self, statement: &Statement, types: &[Option<SqlType>]) -> Result<Planned> {
+        let (namespace, identity) = (self.namespace(statement)?, self.settings.identity().clone());
+        let work = Work::new(statement, &namespace, types).map_err(|error| namespace.discreet(statement, error))?;
+        let needs = namespace.needs(statement, work.parameters().unwrap_or_default());
+        Ok(Planned { user: identity.user(&namespace.catalog, namespace.role), namespace, work, identity, needs })
+    }
+
     pub(super) fn columns_of(
         &self,
         statement: &Statement,
-        Planned { namespace, work }: &Planned,
+        Planned { namespace, work, .. }: &Planned,
     ) -> Result<Option<Vec<Column>>> {
         Ok(match (statement, work) {
             (Statement::Select(_), Work::Select(select)) => Some(select.bound.columns.clone()),
@@ -138,6 +151,7 @@ impl Session {
             (_, Work::Write(write)) => write.returning.as_ref().map(|(_, columns)| columns.clone()),
             (Statement::Fetch { cursor, skips: false, .. }, _) => Some(self.cursors.get(cursor)?.columns.clone()),
             (Statement::Explain { .. }, _) => text_columns(&["QUERY PLAN"]),
+            (Statement::ShowPrivileges, _) => text_columns(&["kind", "name", "owner", "privileges"]),
             (Statement::ShowObjects(_), _) => text_columns(&["name"]),
             (Statement::ShowCreate { .. } | Statement::ShowCreateFunction(_), _) => {
                 text_columns(&["name", "create_sql"])
@@ -150,21 +164,22 @@ impl Session {
         })
     }
 
-    /// The statement's plan as of now.
+    /// The statement's plan as of now, if the role may run it.
     pub(super) fn planned(&mut self, prepared: &Prepared) -> Result<Arc<Planned>> {
         let (catalog, mut planned) = (self.catalog_for(&prepared.statement)?, prepared.planned.lock());
-        let Namespace { catalog: then, search_path, zone } = &planned.namespace;
-        let is_current =
-            Arc::ptr_eq(then, &catalog) && *zone == self.settings.zone() && search_path == self.settings.search_path();
+        let Namespace { catalog: then, search_path, zone, .. } = &planned.namespace;
+        let is_current = Arc::ptr_eq(then, &catalog)
+            && Arc::ptr_eq(&planned.identity, self.settings.identity())
+            && *zone == self.settings.zone()
+            && search_path == self.settings.search_path();
         if !is_current || matches!(prepared.statement, Statement::Fetch { .. }) {
-            let namespace = self.namespace(&prepared.statement)?;
             let types: Vec<_> = prepared.parameters.iter().cloned().map(Some).collect();
-            let fresh = Planned { work: Work::new(&prepared.statement, &namespace, &types)?, namespace };
+            let fresh = self.plan(&prepared.statement, &types)?;
             if self.columns_of(&prepared.statement, &fresh)? != prepared.columns {
                 return Err(stale_plan());
             }
             *planned = Arc::new(fresh);
         }
-        Ok(planned.clone())
+        planned.needs.verdict.clone().map(|()| planned.clone())
     }
 }

@@ -79,6 +79,7 @@ impl Session {
         self.commit_replacement_of(relations.iter().map(|(definition, _)| &**definition)).await?;
 
         let catalog = self.catalog()?;
+        let role = self.role(&catalog);
         let want = |(definition, access): (Arc<Definition>, Access)| {
             let entry = self.engine.registry.entry_of(&definition)?;
             let own_tree = match (&access, self.transaction.tables.get_mut(&definition.id)) {
@@ -88,7 +89,7 @@ impl Session {
                 _ => None,
             };
             let mut wanted = Wanted::new(&entry, definition.clone(), access);
-            (wanted.health, wanted.own_tree) = (Health::of(&self.engine, &catalog, &definition), own_tree);
+            (wanted.health, wanted.own_tree) = (Health::of(&self.engine, &catalog, &definition, role), own_tree);
             wanted.own_indexes = self.transaction.tables.get(&definition.id).map(|table| table.indexes(&definition));
             if let Some(stream) = self.transaction.streams.get(&definition.id) {
                 wanted.own_chunks = stream.chunks(definition.shape())?;
@@ -109,7 +110,11 @@ impl Session {
     ) -> Result<(u64, Vec<Source>)> {
         self.commit_replacement_of([&**definition]).await?;
         let (mut wanted, catalog) = (Wanted::new(entry, definition.clone(), access), self.catalog()?);
-        wanted.health = if resumes { Health::default() } else { Health::of(&self.engine, &catalog, definition) };
+        wanted.health = if resumes {
+            Health::default()
+        } else {
+            Health::of(&self.engine, &catalog, definition, self.role(&catalog))
+        };
         self.wait_for(vec![wanted]).await
     }
 

@@ -12,10 +12,10 @@ use tokio::sync::{oneshot, watch};
 
 use super::engine::{Engine, shutting_down};
 use super::registry::Entry;
-use crate::catalog::{Catalog, Definition, ObjectKind, in_order};
+use crate::catalog::{Catalog, Definition, Object, ObjectKind, RoleId, in_order};
 use crate::data::Changes;
-use crate::error::{Error, Result};
-use crate::plan::Field;
+use crate::error::{Error, Result, SqlState};
+use crate::plan::{Field, RelationId};
 use crate::relations::{Chunk, Contents, ContentsScan, FailedRow, History, HistoryScan, Relation, Shape, Sought, Tree};
 use crate::sql::lookup::Search;
 
@@ -111,10 +111,19 @@ fn projected(rows: ChangesIter, fields: &[Field]) -> ChangesIter {
 pub struct Health {
     /// Each with whether its failed rows count, which they do not once some view on the way skips them.
     pub views: Vec<(Arc<Definition>, Arc<Relation>, bool)>,
+    /// Who is told of a failure. It gets values from a row only if it may read the view's inputs.
+    told: Option<(Arc<Catalog>, RoleId)>,
+    /// Why a sink is suspended.
+    pub suspension: Option<Error>,
+}
+
+/// What may be said of a failed row to a role that may not read it. Most reasons quote a value.
+pub fn discreet_reason(row: &FailedRow) -> &str {
+    if row.state == SqlState::DIVISION_BY_ZERO { &row.reason } else { "an expression has failed" }
 }
 
 impl Health {
-    pub fn of(engine: &Engine, catalog: &Catalog, view: &Arc<Definition>) -> Self {
+    pub fn of(engine: &Engine, catalog: &Arc<Catalog>, view: &Arc<Definition>, role: RoleId) -> Self {
         if view.materialized().is_none() {
             return Self::default();
         }
@@ -126,11 +135,14 @@ impl Health {
             reached.extend(if counts { definition.scanned() } else { Vec::new() });
             Some((definition.clone(), engine.registry.get(definition.id)?.relation, counts))
         });
-        Self { views: views.collect() }
+        Self { views: views.collect(), told: Some((catalog.clone(), role)), suspension: None }
     }
 
     /// Why the view cannot be read, and since which position.
     pub fn failure(&self) -> Option<(Error, u64)> {
+        if let Some(error) = &self.suspension {
+            return Some((error.clone(), 0));
+        }
         self.views.iter().find_map(|(definition, relation, counts)| {
             let (kind, name, status) = (definition.object_kind(), definition.full_name(), relation.status.lock());
             if let Some((state, reason)) = &status.broken {
@@ -142,7 +154,7 @@ impl Health {
                 };
                 return Some((Error::new(*state, message).with_hint(hint), 0));
             }
-            let (FailedRow { data, state, reason }, position) = counts.then(|| status.failures.first())??;
+            let (row, position) = counts.then(|| status.failures.first())??;
             let (place, hint) = match definition.schema.is_empty() {
                 true => ("a continuous query".into(), "Guard the expression with WHERE, CASE or TRY_CAST.".into()),
                 false => (
@@ -153,14 +165,31 @@ impl Health {
                     ),
                 ),
             };
-            Some((Error::new(state, format!("{reason} in {place}, on the row {data}")).with_hint(hint), position))
+            let message = match &self.told {
+                Some((catalog, role)) if catalog.may_read_failures(*role, definition) => {
+                    format!("{} in {place}, on the row {}", row.reason, row.data)
+                }
+                _ => format!("{} in {place}, on a row that you may not read", discreet_reason(&row)),
+            };
+            Some((Error::new(row.state, message).with_hint(hint), position))
         })
     }
 }
 
+/// Whose rights a history is followed with.
+#[derive(Clone, Copy)]
+pub enum Reader {
+    /// A session's, whose permit ends what it may no longer read.
+    Role(RoleId),
+    /// Those of the sink's owner.
+    Sink(RelationId),
+}
+
 /// What wakes a reader of a history: the relation, and the views that could fail it.
-#[derive(Default)]
 pub struct Watch {
+    reader: Reader,
+    /// For a sink, which a grant can set going again.
+    bell: Option<watch::Receiver<()>>,
     /// The rest is as of this.
     catalog: Arc<Catalog>,
     pub health: Health,
@@ -168,20 +197,44 @@ pub struct Watch {
 }
 
 impl Watch {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, bell: None, catalog: Arc::default(), health: Health::default(), signals: Vec::new() }
+    }
+
     /// From here on, any change wakes [`Self::changed`].
-    pub fn refresh(&mut self, engine: &Engine, Entry { definition, relation, .. }: &Entry) {
+    pub fn refresh(&mut self, engine: &Engine, entry: &Entry) {
+        if let Reader::Sink(_) = self.reader {
+            self.bell.get_or_insert_with(|| engine.warden.bell.subscribe()).mark_unchanged();
+        }
+        self.catch_up(engine, entry);
+        self.signals.iter_mut().for_each(watch::Receiver::mark_unchanged);
+    }
+
+    /// Makes [`Self::health`] that of the newest catalog.
+    pub fn catch_up(&mut self, engine: &Engine, Entry { definition, relation, .. }: &Entry) {
         let catalog = engine.catalog();
         if !Arc::ptr_eq(&catalog, &self.catalog) {
-            let health = Health::of(engine, &catalog, catalog.get(relation.id).unwrap_or(definition));
+            let (role, sink) = match self.reader {
+                Reader::Role(role) => (role, None),
+                Reader::Sink(id) => (catalog.rights.owner(&Object::Defined(id)), catalog.get(id)),
+            };
+            let mut health = Health::of(engine, &catalog, catalog.get(relation.id).unwrap_or(definition), role);
+            health.suspension = sink.and_then(|sink| catalog.suspension(sink));
             let upstream = health.views.iter().skip(1).map(|(_, upstream, _)| upstream.watch());
-            *self = Self { signals: [relation.watch()].into_iter().chain(upstream).collect(), catalog, health };
+            self.signals = [relation.watch()].into_iter().chain(upstream).collect();
+            (self.catalog, self.health) = (catalog, health);
+            self.signals[0].mark_changed();
         }
-        self.signals.iter_mut().for_each(watch::Receiver::mark_unchanged);
     }
 
     pub async fn changed(&mut self) -> Result<()> {
         let changes = self.signals.iter_mut().map(|signal| Box::pin(signal.changed()));
-        futures::future::select_all(changes).await.0.map_err(|_| shutting_down())
+        let changed = futures::future::select_all(changes);
+        match &mut self.bell {
+            Some(bell) => tokio::select! { changed = changed => changed.0, rung = bell.changed() => rung },
+            None => changed.await.0,
+        }
+        .map_err(|_| shutting_down())
     }
 }
 

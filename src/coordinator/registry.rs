@@ -1,8 +1,8 @@
 //! Every relation that is being kept, whether or not the catalog has it yet.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::engine::now_us;
 use super::sources::Live;
 use super::subscription::Recent;
-use crate::catalog::{Definition, changed_concurrently};
+use crate::catalog::{Definition, RoleId, changed_concurrently};
 use crate::error::{Error, Result, SqlState};
 use crate::optimizer::Traffic;
 use crate::plan::{Plan, RelationId};
@@ -51,6 +51,8 @@ pub struct Activity {
     /// Some view has scanned it.
     pub is_read: AtomicBool,
     pub source: Arc<Live>,
+    /// Whose it is for as long as no catalog says so.
+    pub maker: OnceLock<RoleId>,
 }
 
 /// Of one commit that a view has taken in.
@@ -135,6 +137,10 @@ impl Registry {
         self.get(id).map(|entry| entry.definition.full_name()).unwrap_or_default()
     }
 
+    pub fn is_provisional(&self, id: RelationId) -> bool {
+        self.get(id).is_some_and(|entry| entry.life == Life::Provisional)
+    }
+
     pub fn is_broken(&self, id: RelationId) -> bool {
         self.get(id).is_none_or(|entry| entry.relation.status.lock().broken.is_some())
     }
@@ -217,6 +223,6 @@ impl Registry {
     }
 }
 
-fn dropped(definition: &Definition) -> Error {
+pub fn dropped(definition: &Definition) -> Error {
     Error::new(SqlState::UNDEFINED_TABLE, format!("{} \"{}\" was dropped", definition.object_kind(), definition.name))
 }

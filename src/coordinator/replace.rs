@@ -117,7 +117,8 @@ impl Session {
             let again = Arc::new(again.map_err(|error| {
                 let message =
                     format!("materialized view \"{}\" reads this one, and would no longer work", dependent.name);
-                Error::new(error.state, message).with_detail(error.message.clone())
+                let refusal = Error::new(error.state, message);
+                if namespace.actor().sees(&dependent.object()) { refusal.with_detail(&error.message) } else { refusal }
             })?);
             Arc::make_mut(&mut namespace.catalog).apply(&Edit::Alter(again.clone()))?;
             replacement.views.push(with_draft(again));

@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, StringViewArray};
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
+use super::access::{Permit, without_row};
 use super::consumers::{self, Leases};
 use super::copy::copy_options;
 use super::cursor::{self, Cursors};
@@ -15,14 +16,13 @@ use super::locks::SessionId;
 use super::prepared::{Planned, Work};
 use super::transaction::Transaction;
 use super::{Batch, Notice, Prepared, Response, Rows, RowsTag, Settings, TransactionStatus};
-use crate::catalog::ObjectKind;
+use crate::catalog::{CHECKPOINTER, ObjectKind, denied};
 use crate::data::{batch_of, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::format::Direction;
 use crate::functions::Environment;
-use crate::sql::statement::{Listing, Statement};
+use crate::sql::statement::Statement;
 use crate::sql::target::Target;
-use crate::sql::{Namespace, show};
 
 /// A client that reads none of its notices loses those past this many.
 const NOTICES_MAX: usize = 1024;
@@ -61,12 +61,16 @@ fn change_tag(statement: &Statement) -> Option<String> {
         Statement::Drop { kind, .. } => on("DROP", kind),
         Statement::Alter { kind, .. } => on("ALTER", kind),
         Statement::AdvanceWatermark { .. } => on("ALTER", &ObjectKind::Stream),
+        Statement::Access(access) => access.tag(),
         _ => return None,
     })
 }
 
 impl Session {
-    pub(super) fn new(engine: Arc<Engine>, settings: Settings) -> (Self, mpsc::Receiver<Notice>) {
+    pub(super) fn new(engine: Arc<Engine>, mut settings: Settings) -> (Self, mpsc::Receiver<Notice>) {
+        if settings.identity().login.is_none() {
+            settings.log_in(&engine.catalog(), None);
+        }
         let (id, (notices, receiver)) = (engine.next_session.fetch_add(1, Relaxed), mpsc::channel(NOTICES_MAX));
         (
             Self {
@@ -155,11 +159,22 @@ impl Session {
     }
 
     pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
-        self.change_settings(local || name.starts_with("transaction_"), |it| it.set(name, value))
+        let catalog = self.catalog()?;
+        self.change_settings(local || name.starts_with("transaction_"), |it| {
+            let before = it.identity().clone();
+            it.set(name, value)?;
+            if !Arc::ptr_eq(&before, it.identity()) {
+                it.assume(it.identity().confirmed(&catalog)?);
+            }
+            Ok(())
+        })
     }
 
-    fn reset_settings(&mut self) -> Result<()> {
+    fn reset_settings(&mut self, with_roles: bool) -> Result<()> {
         self.change_settings(false, |settings| {
+            if with_roles {
+                settings.reset_identity();
+            }
             settings.reset_all();
             Ok(())
         })
@@ -171,10 +186,10 @@ impl Session {
             zone: settings.zone(),
             now_us: *self.transaction.started_us.get_or_insert_with(now_us),
             position: self.engine.head.position(),
-            user: settings.user().to_owned(),
+            user: planned.user.clone(),
             database: settings.database().to_owned(),
             settings: Arc::new(move |name| settings.get(name).ok().map(|(_, value)| value)),
-            objects: Some(self.objects(&planned.namespace.catalog)),
+            objects: Some(self.objects(&planned.namespace)),
             configure: None,
         })
     }
@@ -202,7 +217,10 @@ impl Session {
         let (environment, had_work) =
             (self.environment(&planned), self.transaction.has_writes() || self.transaction.has_edits());
         match (tag, &planned.work) {
-            (_, Work::Write(write)) => self.write(write, &parameters, &environment).await,
+            (_, Work::Write(write)) => self
+                .write(write, &parameters, &environment)
+                .await
+                .map_err(|error| if planned.needs.is_blind { without_row(error) } else { error }),
             // These are boxed to keep the future small for the common statements.
             (Some(tag), _) => Box::pin(self.change(statement, &planned, environment, tag)).await,
             (None, Work::Select(_)) if matches!(statement, Statement::Select(_)) => {
@@ -247,7 +265,13 @@ impl Session {
         environment: &Arc<Environment>,
     ) -> Result<Rows> {
         match (statement, &planned.work) {
-            (Statement::Subscribe(subscribe), _) => Box::pin(self.subscribe(subscribe, planned, parameters)).await,
+            (Statement::Subscribe(subscribe), _) => {
+                let rows = Box::pin(self.subscribe(subscribe, planned, parameters)).await?;
+                match Permit::of(planned) {
+                    Some(permit) => permit.guard(self.engine.clone(), rows),
+                    None => Ok(rows),
+                }
+            }
             (_, Work::Select(select)) => {
                 let batches = self.select(select, parameters, environment).await?.map_ok(Batch::from).boxed();
                 Ok(Rows { columns: select.bound.columns.clone(), batches, tag: RowsTag::Counted("SELECT") })
@@ -273,9 +297,12 @@ impl Session {
             Statement::Truncate { names, restarts } => self.truncate(names, *restarts, &environment).await?,
             Statement::CreateIndex(create) => self.create_index(create).await?,
             Statement::DropIndex { names, if_exists } => self.drop_indexes(names, *if_exists).await?,
-            Statement::CreateSchema { name, if_not_exists } => self.create_schema(name, *if_not_exists, namespace)?,
+            Statement::CreateSchema { name, if_not_exists, owner } => {
+                self.create_schema(name, *if_not_exists, owner.as_ref(), namespace)?
+            }
+            Statement::Access(access) => self.change_access(access, namespace).await?,
             Statement::DropSchema { names, if_exists, cascade } => {
-                self.drop_schemas(names, *if_exists, *cascade).await?
+                self.drop_schemas(names, *if_exists, *cascade, namespace).await?
             }
             Statement::CreateRelation(create) => self.create_relation(create, namespace).await?,
             Statement::CreateView(create) => self.create_view(create, namespace).await?,
@@ -319,13 +346,14 @@ impl Session {
                 let (is_live, explicit) = (matches!(**rows, Statement::Subscribe(_)), self.transaction.explicit);
                 let rows = self.rows(rows, planned, parameters, environment).await?;
                 // Outside BEGIN it would be gone at once, so there it lasts until it is closed.
-                self.cursors.declare(cursor, rows, is_live, *hold || !explicit)?;
+                self.cursors.declare(cursor, rows, Permit::of(planned), is_live, *hold || !explicit)?;
                 "DECLARE CURSOR"
             }
             Statement::Fetch { cursor, count, options, skips } => {
                 if !self.transaction.explicit {
                     self.commit().await?;
                 }
+                self.cursors.get(cursor)?.permit.iter().try_for_each(|permit| permit.check(&namespace.catalog))?;
                 let rows = self.cursors.fetch(cursor, *count, options)?;
                 return if *skips { cursor::skip(rows).await } else { Ok(Response::Rows(rows)) };
             }
@@ -358,17 +386,20 @@ impl Session {
                 self.set(&name.text, value.as_deref(), *local).map_err(|error| error.at(name.span))?;
                 tag
             }
-            Statement::ResetAll => self.reset_settings().map(|()| "RESET")?,
+            Statement::ResetAll => self.reset_settings(false).map(|()| "RESET")?,
             Statement::Deallocate(name) => {
                 let tag = if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" };
                 return Ok(Response::Deallocate { name: name.as_ref().map(|name| name.text.clone()), tag });
             }
             Statement::DiscardAll => {
-                self.reset_settings().and_then(|()| self.cursors.close(None))?;
+                self.reset_settings(true).and_then(|()| self.cursors.close(None))?;
                 self.leases = Leases::default();
                 return Ok(Response::Deallocate { name: None, tag: "DISCARD ALL" });
             }
             Statement::Checkpoint => {
+                if !namespace.actor().has_rights_of(CHECKPOINTER) {
+                    return Err(denied("must be superuser or have privileges of pg_checkpoint to do CHECKPOINT"));
+                }
                 if !self.transaction.explicit {
                     self.commit().await?;
                 }
@@ -394,45 +425,5 @@ impl Session {
             }
         };
         Ok(Response::Done(tag.to_owned()))
-    }
-
-    /// The rows of a SHOW.
-    fn listing(&self, statement: &Statement, namespace: &Namespace) -> Result<Vec<Vec<String>>> {
-        let catalog = &namespace.catalog;
-        Ok(match statement {
-            Statement::ShowObjects(listing) => {
-                let kind = match listing {
-                    Listing::Streams => Some(ObjectKind::Stream),
-                    Listing::Tables => Some(ObjectKind::Table),
-                    Listing::Views => Some(ObjectKind::View),
-                    Listing::MaterializedViews => Some(ObjectKind::MaterializedView),
-                    Listing::Functions => Some(ObjectKind::Function),
-                    Listing::Sinks => Some(ObjectKind::Sink),
-                    Listing::Subscriptions => Some(ObjectKind::Subscription),
-                    Listing::Sources => None,
-                };
-                let mut names: Vec<String> = catalog
-                    .definitions()
-                    .filter(|it| {
-                        Some(it.object_kind()) == kind || (*listing == Listing::Sources && it.options.source.is_some())
-                    })
-                    .map(|it| it.full_name())
-                    .collect();
-                names.sort_unstable();
-                names.into_iter().map(|name| vec![name]).collect()
-            }
-            Statement::ShowCreate { kind, name } => {
-                let definition = namespace.get_kind(*kind, name)?;
-                vec![vec![definition.full_name(), show::create_statement(definition, catalog)?]]
-            }
-            Statement::ShowCreateFunction(name) => {
-                let function = namespace.function(name)?;
-                vec![vec![function.full_name(), show::create_statement(&function, catalog)?]]
-            }
-            Statement::Show(Some(name)) => vec![vec![self.settings.get(&name.text)?.1]],
-            _ => Vec::from_iter(
-                self.settings.all().into_iter().map(|(name, value, about)| vec![name.into(), value, about.into()]),
-            ),
-        })
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use arrow::array::AsArray;
 use arrow::datatypes::IntervalMonthDayNanoType;
 
+use super::access::Identity;
 use crate::data::{SqlType, Zone, parse_value};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::identifier::split_names;
@@ -27,6 +28,8 @@ enum Kind {
     /// Either value holds, as it permits what we never do or governs what we do not have.
     Switch,
     User,
+    Role,
+    Superuser,
     ApplicationName,
     Encoding,
     DateStyle,
@@ -77,19 +80,21 @@ static DEFINITIONS: &[Definition] = &[
     define("in_hot_standby", "off", Kind::ReadOnly, "Whether this server is a standby."),
     define("integer_datetimes", "on", Kind::ReadOnly, "Binary times are integers."),
     define("IntervalStyle", "postgres", Kind::Fixed(&[]), "How intervals are written."),
-    define("is_superuser", "on", Kind::ReadOnly, "Whether the user may do everything."),
+    define("is_superuser", "on", Kind::Superuser, "Whether the user may do everything."),
     define("jit", "off", Kind::Switch, "Expressions are never compiled to machine code."),
     define("lc_collate", "C", Kind::ReadOnly, "Text is ordered by its bytes."),
     define("lc_ctype", "C.UTF-8", Kind::ReadOnly, "Letters and their cases are Unicode's."),
     define("lock_timeout", "0", Kind::LockTimeout, "How long a statement may wait for a lock; 0 is for ever."),
     define("max_identifier_length", "63", Kind::ReadOnly, "The length that tools should keep names within."),
     define("max_index_keys", "32", Kind::ReadOnly, "The most columns that CREATE INDEX takes."),
+    define("password_encryption", "scram-sha-256", Kind::Fixed(&[]), "How passwords are kept."),
+    define("role", "none", Kind::Role, "The role whose rights count, if it is not the session user."),
     define("row_security", "on", Kind::Switch, "There are no row policies to apply."),
     define("search_path", "\"$user\", public", Kind::SearchPath, "Where names without a schema are looked up."),
     define("server_encoding", "UTF8", Kind::ReadOnly, "The server's character set."),
     define("server_version", concat!("15.0 (Weir ", env!("CARGO_PKG_VERSION"), ")"), Kind::ReadOnly, "The PostgreSQL release that is followed."),
     define("server_version_num", "150000", Kind::ReadOnly, "The PostgreSQL release that is followed, as a number."),
-    define("session_authorization", "", Kind::User, "The user who logged in."),
+    define("session_authorization", "", Kind::User, "The session user."),
     define("standard_conforming_strings", "on", ON, "A backslash in '…' is an ordinary character."),
     define("statement_timeout", "0", Kind::StatementTimeout, "How long a statement may run; 0 is for ever."),
     define("synchronous_commit", "on", Kind::Switch, "A commit is synced before its reply, even if it need not be."),
@@ -128,7 +133,7 @@ pub struct Settings {
 struct Values {
     /// In the order of [`DEFINITIONS`]; `None` for the default.
     texts: Vec<Option<String>>,
-    user: String,
+    identity: Arc<Identity>,
     database: String,
     zone: Zone,
     max_staleness: Duration,
@@ -145,7 +150,7 @@ impl Settings {
     pub fn new(user: &str, database: &str) -> Self {
         let values = Arc::new(Values {
             texts: vec![None; DEFINITIONS.len()],
-            user: user.to_owned(),
+            identity: Arc::new(Identity::named(user)),
             database: database.to_owned(),
             zone: Zone::UTC,
             max_staleness: Duration::ZERO,
@@ -181,8 +186,28 @@ impl Settings {
         self.at_start = self.current.clone();
     }
 
+    /// As in PostgreSQL, the session keeps its roles.
     pub fn reset_all(&mut self) {
-        self.current = self.at_start.clone();
+        let identity = std::mem::replace(&mut self.current, self.at_start.clone()).identity.clone();
+        self.assume(identity);
+    }
+
+    pub(super) fn identity(&self) -> &Arc<Identity> {
+        &self.current.identity
+    }
+
+    pub(super) fn assume(&mut self, identity: Arc<Identity>) {
+        Arc::make_mut(&mut self.current).assume(identity);
+    }
+
+    /// The same, for RESET to return to as well.
+    pub(super) fn start_as(&mut self, identity: Arc<Identity>) {
+        Arc::make_mut(&mut self.at_start).assume(identity.clone());
+        self.assume(identity);
+    }
+
+    pub(super) fn reset_identity(&mut self) {
+        self.assume(self.at_start.identity.clone());
     }
 
     /// A setting's proper name, and its value.
@@ -220,7 +245,7 @@ impl Settings {
     }
 
     pub fn user(&self) -> &str {
-        &self.current.user
+        self.current.identity.current_name()
     }
 
     pub fn database(&self) -> &str {
@@ -263,9 +288,23 @@ impl Settings {
 }
 
 impl Values {
+    /// `$user` in the search path follows it.
+    fn assume(&mut self, identity: Arc<Identity>) {
+        self.identity = identity;
+        let path = index_of("search_path").ok().and_then(|index| self.schemas_in(self.text(index)));
+        self.search_path = path.unwrap_or_default();
+    }
+
+    fn schemas_in(&self, path: &str) -> Option<Vec<String>> {
+        let schema = |name: String| if name == "$user" { self.identity.current_name().into() } else { name };
+        Some(split_names(path, ',')?.into_iter().filter(|name| !name.is_empty()).map(schema).collect())
+    }
+
     fn text(&self, index: usize) -> &str {
         match DEFINITIONS[index].kind {
-            Kind::User => &self.user,
+            Kind::User => self.identity.session_name(),
+            Kind::Role => self.identity.role_name(),
+            Kind::Superuser => on_or_off(self.identity.is_superuser),
             Kind::TransactionReadOnly => on_or_off(self.transaction_read_only.unwrap_or(self.read_only_by_default)),
             _ => self.texts[index].as_deref().unwrap_or(DEFINITIONS[index].default),
         }
@@ -288,8 +327,10 @@ impl Values {
             parse_duration(&text).map_err(|_| invalid().with_hint(DURATION_HINT))
         };
         let shown: Cow<str> = match setting.kind {
-            Kind::User if value == self.user => value.into(),
-            Kind::ReadOnly | Kind::User => {
+            // The session checks these two against its catalog, now and at each statement.
+            Kind::User => (self.assume(self.identity.with_session(value)), value.into()).1,
+            Kind::Role => (self.assume(self.identity.with_role(value)), value.into()).1,
+            Kind::ReadOnly | Kind::Superuser => {
                 let message = format!("parameter \"{name}\" cannot be changed");
                 return Err(Error::new(SqlState::CANT_CHANGE_RUNTIME_PARAM, message));
             }
@@ -315,9 +356,8 @@ impl Values {
                 _ => return Err(invalid()),
             },
             Kind::SearchPath => {
-                let names = split_names(value, ',').ok_or_else(|| invalid().with_detail("List syntax is invalid."))?;
-                let schema = |name: String| if name == "$user" { self.user.clone() } else { name };
-                self.search_path = names.into_iter().filter(|name| !name.is_empty()).map(schema).collect();
+                self.search_path =
+                    self.schemas_in(value).ok_or_else(|| invalid().with_detail("List syntax is invalid."))?;
                 value.into()
             }
             Kind::TimeZone => {

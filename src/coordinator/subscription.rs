@@ -16,11 +16,11 @@ use tokio::time::Instant;
 
 use super::engine::{Engine, Uncommitted, now_us};
 use super::prepared::{Planned, Work, subscription_columns};
-use super::read::{Access, Source, Watch};
+use super::read::{Access, Reader, Source, Watch};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
 use super::{Batch, Rows, RowsTag, Session, expiry};
-use crate::catalog::{Definition, ObjectKind};
+use crate::catalog::{Definition, ObjectKind, RoleId};
 use crate::data::{batch_of, schema_of};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::Field;
@@ -46,6 +46,7 @@ type BatchKey = (u64, usize, usize);
 /// What `weir.subscriptions` shows.
 pub struct Subscriber {
     pub entry: Entry,
+    pub role: RoleId,
     pub started_us: i64,
     /// Everything up to here has been sent.
     pub position: AtomicU64,
@@ -173,13 +174,19 @@ impl Session {
         let Subscribers { by_id, next_id } = &self.engine.subscribers;
         let (id, shown) = (
             next_id.fetch_add(1, Relaxed) + 1,
-            Subscriber { entry, started_us: now_us(), position: after.into(), rows_sent: 0.into() },
+            Subscriber {
+                entry,
+                role: planned.namespace.role,
+                started_us: now_us(),
+                position: after.into(),
+                rows_sent: 0.into(),
+            },
         );
         let subscription = Subscription {
             shown: by_id.lock().entry(id).or_insert(Arc::new(shown)).clone(),
             engine: self.engine.clone(),
             schema: schema_of(&columns),
-            watch: Watch::default(),
+            watch: Watch::new(Reader::Role(planned.namespace.role)),
             snapshot_at: wants_snapshot.then_some(position.min(up_to)),
             rows_left: statement.limit.unwrap_or(u64::MAX),
             progress: progress.then(|| Instant::now() - if wants_snapshot { Duration::ZERO } else { QUIET_PROGRESS }),

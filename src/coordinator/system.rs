@@ -1,4 +1,4 @@
-//! The rows of the relations in the schema `weir`.
+//! The rows of the relations in the schema `weir`, as far as the current role's [`Sight`] goes.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use arrow::array::{
 };
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
 
+use super::access::{HIDDEN, Sight};
 use super::engine::{Engine, shutting_down};
 use super::lanes::Track;
-use super::read::{Health, Source};
+use super::read::{Health, Source, discreet_reason};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
 use super::{Session, consumers, monitor, sources};
@@ -43,25 +44,31 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
         let patience = if relation == SystemRelation::Errors { Duration::MAX } else { PATIENCE };
         tokio::time::timeout(patience, caught_up).await.unwrap_or(Ok(()))?;
     }
+    let role = session.role(&catalog);
     blocking(move || {
+        let sight = &Sight::new(&engine, &catalog, role);
         let of_kind = |kind| {
-            let listed = catalog.definitions().filter(|it| it.object_kind() == kind);
+            let listed = catalog.definitions().filter(|it| it.object_kind() == kind && sight.lists(it.id));
             listed.filter_map(|it| Some((it.clone(), engine.registry.get(it.id)?))).collect::<Vec<Listed>>()
         };
         let columns = match relation {
             SystemRelation::Streams => streams(&engine, &of_kind(ObjectKind::Stream)),
-            SystemRelation::Sources => sources::report(&engine, &catalog),
-            SystemRelation::Views => views(&engine, &catalog, of_kind(ObjectKind::MaterializedView)),
-            SystemRelation::Operators => operators(&engine),
-            SystemRelation::PlanChanges => plan_changes(&engine),
-            SystemRelation::Gaps => gaps(&engine),
+            SystemRelation::Sources => sources::report(&engine, sight),
+            SystemRelation::Views => views(&engine, &catalog, of_kind(ObjectKind::MaterializedView), sight),
+            SystemRelation::Operators => operators(&engine, sight),
+            SystemRelation::PlanChanges => plan_changes(&engine, sight),
+            SystemRelation::Gaps => gaps(&engine, sight),
             SystemRelation::Errors => {
                 let views = [ObjectKind::MaterializedView, ObjectKind::Sink, ObjectKind::Subscription].map(of_kind);
-                errors(&views.concat(), sources::rejections(&engine, &catalog))
+                errors(&views.concat(), sources::rejections(&engine, sight), sight)
             }
-            SystemRelation::LateRows => return Ok(late_rows(&engine, of_kind(ObjectKind::Stream), zone)),
-            SystemRelation::Sinks => sinks(&engine, &consumers::list(&engine, ObjectKind::Sink)?),
-            SystemRelation::Subscriptions => subscriptions(&engine)?,
+            SystemRelation::LateRows => {
+                let readable = of_kind(ObjectKind::Stream).into_iter().filter(|(stream, _)| sight.reads(stream.id));
+                return Ok(late_rows(&engine, readable.collect(), zone));
+            }
+            SystemRelation::Sinks => sinks(&engine, &consumers::list(&engine, ObjectKind::Sink, sight)?),
+            SystemRelation::Subscriptions => subscriptions(&engine, sight)?,
+            SystemRelation::Checkpoints | SystemRelation::Workers if !sight.monitors() => return Ok(Source::Nothing),
             SystemRelation::Checkpoints => checkpoints(&engine),
             SystemRelation::Workers => workers(&engine),
         };
@@ -130,19 +137,21 @@ fn streams(engine: &Engine, streams: &[Listed]) -> Vec<ArrayRef> {
     ]
 }
 
-fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<ArrayRef> {
+fn views(engine: &Engine, catalog: &Arc<Catalog>, mut views: Vec<Listed>, sight: &Sight) -> Vec<ArrayRef> {
     // Other sessions' views are listed while they are being built.
     let is_new = |entry: &Entry| {
         entry.life == Life::Provisional && entry.definition.object_kind() == ObjectKind::MaterializedView
     };
     let building =
         engine.registry.entries().into_iter().filter(|it| is_new(it) && catalog.get(it.definition.id).is_none());
-    views.extend(building.map(|entry| (entry.definition.clone(), entry)));
-    let status = |(definition, entry): &Listed| match Health::of(engine, catalog, definition).failure() {
-        _ if catalog.get(definition.id).is_none() => "backfilling".into(),
-        Some(_) => "failed".into(),
-        None => monitor::status(engine, entry),
-    };
+    views.extend(building.filter(|it| sight.lists(it.definition.id)).map(|entry| (entry.definition.clone(), entry)));
+    let status =
+        |(definition, entry): &Listed| match Health::of(engine, catalog, definition, sight.actor.role).failure() {
+            _ if catalog.get(definition.id).is_none() => "backfilling".into(),
+            _ if catalog.suspension(definition).is_some() => "suspended".into(),
+            Some(_) => "failed".into(),
+            None => monitor::status(engine, entry),
+        };
     let percentile = |(_, entry): &Listed, percent: usize| latency_ms(entry, percent);
     let share_kept = |(_, entry): &Listed| {
         let latencies = entry.activity.latencies.lock();
@@ -175,10 +184,17 @@ fn views(engine: &Engine, catalog: &Catalog, mut views: Vec<Listed>) -> Vec<Arra
     ]
 }
 
-fn operators(engine: &Engine) -> Vec<ArrayRef> {
+fn operators(engine: &Engine, sight: &Sight) -> Vec<ArrayRef> {
     let flows = [&engine.lanes.exact.flow, &engine.lanes.priority.flow];
     flows.iter().for_each(|flow| flow.settle_all());
-    let operators = Vec::from_iter(flows.iter().flat_map(|flow| flow.measured().operators(Instant::now())));
+    let mut operators = Vec::from_iter(flows.iter().flat_map(|flow| flow.measured().operators(Instant::now())));
+    operators.retain(|operator| sight.monitors() || operator.views.iter().any(|view| sight.sees(*view)));
+    // Views share most operators only if they have the very same. The others may have something of each view.
+    let is_shown = |Operator { vertex, views, .. }: &Operator| {
+        let is_mixed = vertex.operation.fan().is_some() || vertex.inputs.is_empty();
+        let mut seen = views.iter().map(|view| sight.sees(*view));
+        sight.actor.is_superuser || if is_mixed { seen.all(|it| it) } else { seen.any(|it| it) }
+    };
     let state_bytes = flows
         .map(|flow| flow.lane.inspect(|graph| Vec::from_iter(operators.iter().map(|it| graph.state_bytes(it.id)))))
         .concat();
@@ -187,7 +203,8 @@ fn operators(engine: &Engine) -> Vec<ArrayRef> {
     let named = |views_of: fn(&Operator) -> &Vec<RelationId>| {
         let mut lists = ListBuilder::new(StringViewBuilder::new());
         for operator in &operators {
-            lists.append_value(views_of(operator).iter().filter_map(|view| names.get(view)).map(Some));
+            let listed = views_of(operator).iter().filter(|view| sight.lists(**view));
+            lists.append_value(listed.filter_map(|view| names.get(view)).map(Some));
         }
         Arc::new(lists.finish()) as ArrayRef
     };
@@ -210,7 +227,12 @@ fn operators(engine: &Engine) -> Vec<ArrayRef> {
         }),
         counts(&operators, |it| it.total.rows_in.iter().sum()),
         counts(&operators, |it| it.total.rows_out),
-        texts(&operators, |it| Some(it.vertex.describe(&|id| names.get(&id).cloned().unwrap_or_default(), &it.order))),
+        texts(&operators, |it| {
+            Sight::shown(
+                Some(it.vertex.describe(&|id| names.get(&id).cloned().unwrap_or_default(), &it.order)),
+                is_shown(it),
+            )
+        }),
         Arc::new(inputs.finish()),
         Arc::new(input_rates.finish()),
         texts(&operators, |it| match &it.vertex.operation {
@@ -221,19 +243,20 @@ fn operators(engine: &Engine) -> Vec<ArrayRef> {
     ]
 }
 
-fn plan_changes(engine: &Engine) -> Vec<ArrayRef> {
-    let changes = Vec::from(engine.tuner.changes.lock().clone());
+fn plan_changes(engine: &Engine, sight: &Sight) -> Vec<ArrayRef> {
+    let mut changes = Vec::from(engine.tuner.changes.lock().clone());
+    changes.retain(|change| sight.lists(change.id));
     vec![
         times(&changes, |change| Some(change.at_us)),
         texts(&changes, |change| Some(change.view.clone())),
-        texts(&changes, |change| Some(change.reason.to_string())),
+        texts(&changes, |change| Sight::shown(Some(change.reason.to_string()), sight.sees(change.id))),
         numbers(&changes, |change| Some(change.costs_ms[0])),
         numbers(&changes, |change| Some(change.costs_ms[1])),
     ]
 }
 
-fn gaps(engine: &Engine) -> Vec<ArrayRef> {
-    let gaps = monitor::gaps(engine);
+fn gaps(engine: &Engine, sight: &Sight) -> Vec<ArrayRef> {
+    let gaps = monitor::gaps(engine, sight);
     vec![
         texts(&gaps, |gap| Some(gap.view.clone())),
         times(&gaps, |gap| Some(gap.window_us?.0)),
@@ -252,13 +275,15 @@ fn incidents(rows: &[(String, u64, String, String)]) -> Vec<ArrayRef> {
     vec![relation, counts(rows, |row| row.1), reason, texts(rows, |row| Some(row.3.clone()))]
 }
 
-fn errors(views: &[Listed], mut rows: Vec<(String, u64, String, String)>) -> Vec<ArrayRef> {
+fn errors(views: &[Listed], mut rows: Vec<(String, u64, String, String)>, sight: &Sight) -> Vec<ArrayRef> {
     /// Beyond this, copies of one failed row say nothing new.
     const COPIES_MAX: i64 = 100;
     for (definition, entry) in views {
         let failures = entry.relation.status.lock().failures.clone();
+        let is_shown = failures.count() > 0 && sight.actor.catalog.may_read_failures(sight.actor.role, definition);
         for (row, copies, position) in failures.listed() {
-            let listed = (definition.full_name(), position, row.reason.clone(), row.data.clone());
+            let (reason, data) = if is_shown { (&*row.reason, &*row.data) } else { (discreet_reason(row), HIDDEN) };
+            let listed = (definition.full_name(), position, reason.to_owned(), data.to_owned());
             rows.extend(std::iter::repeat_n(listed, copies.min(COPIES_MAX) as usize));
         }
     }
@@ -326,10 +351,12 @@ fn sinks(engine: &Engine, sinks: &[consumers::Listed]) -> Vec<ArrayRef> {
 }
 
 /// Those of connections have an id and a start, and the named ones a name.
-fn subscriptions(engine: &Engine) -> Result<Vec<ArrayRef>> {
+fn subscriptions(engine: &Engine, sight: &Sight) -> Result<Vec<ArrayRef>> {
     let subscribers: Vec<_> = engine.subscribers.by_id.lock().clone().into_iter().collect();
     let mut rows = Vec::new();
-    for (id, subscriber) in subscribers {
+    for (id, subscriber) in
+        subscribers.into_iter().filter(|(_, it)| sight.monitors() || sight.actor.has_rights_of(it.role))
+    {
         let entry = engine.registry.get(subscriber.entry.definition.id).unwrap_or(subscriber.entry.clone());
         let (position, newest) = (subscriber.position.load(Relaxed), engine.lanes.position_of(&subscriber.entry));
         let (lag_ms, history) = (entry.lag_ms(position, newest)?, &entry.relation.history);
@@ -352,7 +379,7 @@ fn subscriptions(engine: &Engine) -> Result<Vec<ArrayRef>> {
         };
         rows.push((Some((id as i64, subscriber.started_us)), listed));
     }
-    rows.extend(consumers::list(engine, ObjectKind::Subscription)?.into_iter().map(|named| (None, named)));
+    rows.extend(consumers::list(engine, ObjectKind::Subscription, sight)?.into_iter().map(|named| (None, named)));
     Ok(vec![
         Arc::new(Int64Array::from_iter(rows.iter().map(|(own, _)| own.map(|(id, _)| id)))),
         texts(&rows, |(_, it)| it.relation.clone()),

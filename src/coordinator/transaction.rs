@@ -17,7 +17,7 @@ use super::savepoint::{Savepoint, StreamWrite};
 use super::sequencer::{Proposal, Receipt, Request};
 use super::table::TableWrite;
 use super::{Notice, Session, Settings};
-use crate::catalog::{Catalog, Edit, Replacement, changed_concurrently};
+use crate::catalog::{Catalog, Edit, Replacement, RoleId, changed_concurrently};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::sql::Namespace;
@@ -141,10 +141,19 @@ impl Session {
     }
 
     fn namespace_of(&self, catalog: Arc<Catalog>) -> Namespace {
-        Namespace { catalog, search_path: self.settings.search_path().to_vec(), zone: self.settings.zone() }
+        let role = self.role(&catalog);
+        Namespace::new(catalog, self.settings.search_path().to_vec(), self.settings.zone(), role)
+    }
+
+    /// The current one.
+    pub(super) fn role(&self, catalog: &Catalog) -> RoleId {
+        self.settings.identity().role(catalog)
     }
 
     pub(super) fn edit(&mut self, edits: Vec<Edit>) -> Result<()> {
+        if edits.is_empty() {
+            return Ok(());
+        }
         let base = self.engine.catalog();
         let edited = Arc::new(self.catalog()?.with(&edits)?);
         self.transaction.edits.extend(edits);

@@ -36,6 +36,7 @@ pub struct Tuner {
 #[derive(Clone)]
 pub struct PlanChange {
     pub at_us: i64,
+    pub id: RelationId,
     pub view: String,
     pub reason: Arc<str>,
     pub costs_ms: [f64; 2],
@@ -58,7 +59,8 @@ impl Tuner {
 fn record(engine: &Engine, Improvement { views, reason, cost_before_ms, cost_after_ms }: Improvement) {
     tracing::debug!("{} views: {reason}", views.len());
     let (at_us, reason, costs_ms) = (now_us(), Arc::<str>::from(reason), [cost_before_ms, cost_after_ms]);
-    let change = |view| PlanChange { at_us, view: engine.registry.name_of(view), reason: reason.clone(), costs_ms };
+    let change =
+        |view| PlanChange { at_us, id: view, view: engine.registry.name_of(view), reason: reason.clone(), costs_ms };
     let mut changes = engine.tuner.changes.lock();
     changes.extend(views.into_iter().map(change));
     let excess = changes.len().saturating_sub(CHANGES_KEPT);

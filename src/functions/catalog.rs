@@ -1,7 +1,7 @@
 //! The functions that tell about the objects in the catalog.
 //!
 //! An argument that stands for an object may be its OID or its name. A name that means nothing is an error, and an OID
-//! that means nothing gives NULL. There is one user, who may do everything, and no object has a comment.
+//! that means nothing gives NULL. No object has a comment.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use arrow::datatypes::{Field, Int32Type};
 
 use super::array::arrays_of_bytes;
 use super::cast::{Context, cast};
-use super::identifier::{quoted, split_name};
+use super::identifier::split_name;
+use super::privileges::Asked;
 use super::{Argument, Call, Overload, Parameter};
 use crate::data::CatalogType::{self, Name, Oid, RegClass, RegNamespace, RegProc, RegProcedure, RegRole, RegType};
 use crate::data::SqlType::{self, BigInt, Boolean, Catalog, Integer, Text};
@@ -26,9 +27,6 @@ pub const OID_OF: &str = "catalog look-up";
 pub const ANCESTORS: &str = "partition ancestors";
 /// How PostgreSQL numbers UTF-8 among the encodings.
 pub const UTF8: i32 = 6;
-
-const PRIVILEGES: &str =
-    "connect create delete execute insert member references select temp temporary trigger truncate update usage";
 
 /// What can be told of an object, as SQL.
 #[derive(Clone, Copy)]
@@ -59,6 +57,9 @@ pub trait Objects: Any + Send + Sync {
 
     fn describe(&self, oid: i32, aspect: Aspect<'_>) -> Result<Option<String>>;
 
+    /// Whether a role, or else the current one, has any of the `asked` privileges on an object. No `kind` is the database.
+    fn holds(&self, role: Option<i32>, kind: Option<CatalogType>, oid: i32, asked: &[Asked]) -> Option<bool>;
+
     /// Those of one relation, or of them all.
     fn stored_bytes(&self, relation: Option<i32>) -> Option<i64>;
 
@@ -66,12 +67,12 @@ pub trait Objects: Any + Send + Sync {
     fn schemas(&self) -> Vec<&str>;
 }
 
-fn objects<'a>(call: &Call<'a>) -> Result<&'a dyn Objects> {
+pub(super) fn objects<'a>(call: &Call<'a>) -> Result<&'a dyn Objects> {
     let objects = call.environment()?.objects.as_deref();
     objects.ok_or_else(|| Error::unsupported("reading the catalog in this place", "Read it with an ordinary SELECT."))
 }
 
-fn missing(kind: CatalogType, name: &str) -> Error {
+pub(super) fn missing(kind: CatalogType, name: &str) -> Error {
     let (state, noun) = match kind {
         RegClass => (SqlState::UNDEFINED_TABLE, "relation"),
         RegProc | RegProcedure => (SqlState::UNDEFINED_FUNCTION, "function"),
@@ -83,7 +84,7 @@ fn missing(kind: CatalogType, name: &str) -> Error {
 }
 
 /// The OIDs of objects that are given by number or by name.
-fn oids(objects: &dyn Objects, kind: CatalogType, given: &ArrayRef, or_null: bool) -> Result<ArrayRef> {
+pub(super) fn oids(objects: &dyn Objects, kind: CatalogType, given: &ArrayRef, or_null: bool) -> Result<ArrayRef> {
     if given.data_type().is_integer() {
         return Ok(arrow::compute::cast(given, &Integer.arrow())?);
     }
@@ -122,9 +123,9 @@ fn oid_of(call: &Call<'_>) -> Result<ArrayRef> {
     references(call, |kind, names| oids(objects(call)?, kind, names, call.constant(2) == Some(true)))
 }
 
-/// Runs `kernel` on the arguments from `first` on, of which the first has become an OID.
-fn with_oid(call: &Call<'_>, kind: CatalogType, first: usize, kernel: &impl Kernel) -> Result<ArrayRef> {
-    let (objects, mut arguments) = (objects(call)?, call.arguments[first..].to_vec());
+/// Runs `kernel` on the arguments, of which the first has become an OID.
+fn with_oid(call: &Call<'_>, kind: CatalogType, kernel: &impl Kernel) -> Result<ArrayRef> {
+    let (objects, mut arguments) = (objects(call)?, call.arguments.to_vec());
     arguments[0].array = oids(objects, kind, &arguments[0].array, false)?;
     kernel(&Call { arguments: &arguments, ..*call }, objects)
 }
@@ -136,7 +137,7 @@ impl<F: Fn(&Call<'_>, &dyn Objects) -> Result<ArrayRef> + Send + Sync + 'static>
 /// A function of an object, and then of `rest`.
 fn about(name: &'static str, kind: CatalogType, rest: &[SqlType], returns: SqlType, kernel: impl Kernel) -> Overload {
     let parameters = [Parameter::Any].into_iter().chain(rest.iter().cloned().map(Parameter::Exact));
-    Overload::new(name, parameters, returns, move |call| with_oid(call, kind, 0, &kernel)).stable()
+    Overload::new(name, parameters, returns, move |call| with_oid(call, kind, &kernel)).stable()
 }
 
 /// `rest` only says how to lay the text out, and SQL is given as it was written.
@@ -154,43 +155,6 @@ fn format_type(call: &Call<'_>, objects: &dyn Objects) -> Result<ArrayRef> {
         let unknown = if oid == 0 { "-" } else { "???" };
         out.extend(objects.describe(oid, Aspect::Type(modifier))?.as_deref().unwrap_or(unknown).as_bytes());
         Ok(true)
-    })
-}
-
-/// Checks the names of the privileges, which come last.
-fn granted(call: &Call<'_>) -> Result<ArrayRef> {
-    let privileges = Call { arguments: &call.arguments[call.arguments.len() - 1..], ..*call };
-    privileges.map(|list: &str| {
-        let is_known = |written: &str| {
-            let written = written.trim().to_ascii_lowercase();
-            let name = written.trim_end_matches(" with grant option").trim_end_matches(" with admin option");
-            PRIVILEGES.split(' ').any(|known| known == name)
-        };
-        let Some(unknown) = list.split(',').find(|it| !is_known(it)) else { return Ok(true) };
-        let message = format!("unrecognized privilege type: \"{}\"", clip(unknown.trim()));
-        Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message))
-    })
-}
-
-/// With and without a user first. The object takes `width` arguments, and with no `kind`, any name is one.
-fn privilege(name: &'static str, kind: Option<CatalogType>, width: usize) -> [Overload; 2] {
-    [0, 1].map(|first| {
-        let parameters = std::iter::repeat_n(Parameter::Any, first + width).chain([Text.into()]);
-        let kernel = move |call: &Call<'_>| {
-            let granted = granted(call)?;
-            let Some(kind) = kind else { return Ok(granted) };
-            // A schema's name is taken as it is, and not read as SQL.
-            if kind == RegNamespace && !call.arguments[first].array.data_type().is_integer() {
-                let names = cast(&call.arguments[first].array, &Text, Context::Explicit, Zone::UTC)?;
-                let exists = |name| objects(call)?.oid_of(kind, &quoted(name))?.ok_or_else(|| missing(kind, name));
-                names.as_string_view().iter().flatten().try_for_each(|name| exists(name).map(drop))?;
-                return call.map(|()| Ok(true));
-            }
-            with_oid(call, kind, first, &move |call: &Call<'_>, objects: &dyn Objects| {
-                call.map(|oid: i32| Ok(objects.is_visible(kind, oid).map(|_| true)))
-            })
-        };
-        Overload::new(name, parameters, Boolean, kernel).stable()
     })
 }
 
@@ -325,19 +289,6 @@ pub(super) fn overloads() -> Vec<Overload> {
         overloads.push(about(name, RegClass, &[], BigInt, move |call: &Call<'_>, objects: &dyn Objects| {
             call.map(|oid: i32| Ok(objects.stored_bytes(Some(oid)).map(|bytes| bytes * share)))
         }));
-    }
-    for (name, kind, width) in [
-        ("has_table_privilege", Some(RegClass), 1),
-        ("has_sequence_privilege", Some(RegClass), 1),
-        ("has_any_column_privilege", Some(RegClass), 1),
-        ("has_column_privilege", Some(RegClass), 2),
-        ("has_function_privilege", Some(RegProcedure), 1),
-        ("has_type_privilege", Some(RegType), 1),
-        ("has_schema_privilege", Some(RegNamespace), 1),
-        ("has_database_privilege", None, 1),
-        ("pg_has_role", None, 1),
-    ] {
-        overloads.extend(privilege(name, kind, width));
     }
     overloads
 }

@@ -23,6 +23,7 @@ pub mod overload;
 pub mod packed;
 pub mod pattern;
 mod picture;
+pub mod privileges;
 pub mod registered;
 pub mod resolve;
 pub mod rows;
@@ -52,6 +53,7 @@ static OVERLOADS: LazyLock<HashMap<&'static str, Vec<Overload>>> = LazyLock::new
         packed::overloads(),
         pattern::overloads(),
         picture::overloads(),
+        privileges::overloads().collect(),
         series::overloads(),
         system::overloads(),
         text::overloads(),

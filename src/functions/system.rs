@@ -90,6 +90,11 @@ pub(super) fn overloads() -> Vec<Overload> {
             call.map(|()| Ok(setting(call, PROCESS_ID, false)?.and_then(|id| id.parse::<i32>().ok())))
         })
         .stable(),
+        Overload::nullary("session_user", Text, |call| {
+            let user = setting(call, "session_authorization", true)?.unwrap_or(call.environment()?.user.clone());
+            call.map(|()| Ok(user.clone()))
+        })
+        .stable(),
         // Pools call it to reset a connection. No function takes such a lock, so there is never one to release.
         Overload::nullary("pg_advisory_unlock_all", Text, |call| call.map(|()| Ok(""))).volatile(),
         Overload::nullary("clock_timestamp", TimestampTz, |call| {
@@ -108,7 +113,7 @@ pub(super) fn overloads() -> Vec<Overload> {
         })
         .volatile(),
     ];
-    overloads.extend(["current_user", "current_role", "session_user", "user"].map(|name| text(name, |e| &e.user)));
+    overloads.extend(["current_user", "current_role", "user"].map(|name| text(name, |e| &e.user)));
     overloads.extend(["current_database", "current_catalog"].map(|name| text(name, |e| &e.database)));
     overloads.extend(NOW.map(|name| {
         Overload::nullary(name, TimestampTz, |call| call.map(|()| Ok(call.environment()?.now_us))).stable()

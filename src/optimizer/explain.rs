@@ -12,8 +12,16 @@ pub struct Explanation<'a> {
     /// A query that is not running has an id that no view has.
     pub view: RelationId,
     pub name_of: &'a dyn Fn(RelationId) -> String,
+    /// Whether the reader may be told of another view. Of one that it may not, nothing shows, not even that it shares.
+    pub is_shown: &'a dyn Fn(RelationId) -> bool,
     /// For ANALYZE: the size of a vertex's state.
     pub state_bytes: Option<&'a dyn Fn(VertexId) -> u64>,
+}
+
+impl Explanation<'_> {
+    fn shows(&self, view: RelationId) -> bool {
+        view == self.view || (self.is_shown)(view)
+    }
 }
 
 impl Network {
@@ -21,7 +29,10 @@ impl Network {
     pub fn explain(&self, running: &Running, how: &Explanation) -> Vec<String> {
         let layout = self.lay_out(how.view, running);
         let own = self.views.get(&how.view).map(|view| view.vertices.iter().copied().map(Some).collect());
-        let twins: Vec<Option<VertexId>> = own.unwrap_or_else(|| self.twins(&layout));
+        let mut twins: Vec<Option<VertexId>> = own.unwrap_or_else(|| self.twins(&layout));
+        twins
+            .iter_mut()
+            .for_each(|twin| *twin = twin.filter(|id| self.entries[id].views.iter().any(|view| how.shows(*view))));
         let (mut lines, mut pending, mut shown) = (Vec::new(), vec![(layout.pieces.len() - 1, 0)], HashSet::new());
         while let Some((piece, mut depth)) = pending.pop() {
             let (vertex, twin) = (&layout.pieces[piece].vertex, twins[piece]);
@@ -33,7 +44,7 @@ impl Network {
                 depth += 1;
             }
             let mut inputs = vertex.inputs.iter().rev().map(|input| *input as usize).collect::<Vec<_>>();
-            let fan_of = |id: Option<VertexId>| self.entries[&id?].fan;
+            let fan_of = |id: Option<VertexId>| self.shown_fan(id?, how);
             if let Some(fan) = fan_of(twin).filter(|fan| fan_of(twins[inputs[0]]) != Some(*fan)) {
                 let Vertex { inputs: source, .. } = &*self.entries[&fan].vertex;
                 line(depth, &self.entries[&fan].vertex, Some(fan));
@@ -54,13 +65,18 @@ impl Network {
         lines
     }
 
+    /// A fan has the expressions of all its views, so it shows only to whoever may be told of them all.
+    fn shown_fan(&self, id: VertexId, how: &Explanation) -> Option<VertexId> {
+        self.entries[&id].fan.filter(|fan| self.entries[fan].views.iter().all(|view| how.shows(*view)))
+    }
+
     fn line(&self, vertex: &Vertex, id: Option<VertexId>, how: &Explanation) -> String {
         let Some((id, entry)) = id.map(|id| (id, &self.entries[&id])) else { return vertex.describe(how.name_of, &[]) };
         let mut line = vertex.describe(how.name_of, &entry.order);
-        if self.is_bypassed(id) && !vertex.inputs.is_empty() {
+        if self.is_bypassed(id) && !vertex.inputs.is_empty() && self.shown_fan(id, how).is_some() {
             line += " (done below)";
         }
-        let others = || entry.views.iter().filter(|view| **view != how.view);
+        let others = || entry.views.iter().filter(|view| **view != how.view && (how.is_shown)(**view));
         if others().next().is_some() {
             let names = Vec::from_iter(others().take(NAMES_SHOWN).map(|view| (how.name_of)(*view))).join(", ");
             let more = others().skip(NAMES_SHOWN).count();

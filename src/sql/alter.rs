@@ -32,6 +32,7 @@ pub fn alter(
             names
                 .iter()
                 .try_for_each(|name| new.options.set(kind, &name.text, None).map_err(|error| error.at(name.span)))?;
+            names.iter().for_each(|name| _ = new.options.secrets.remove(&name.text));
         }
         AlterAction::Rename(name) => new.name = name.text.clone(),
         AlterAction::RenameColumn { from, to } => {

@@ -50,6 +50,7 @@ pub fn define(statement: &CreateConsumer, namespace: &Namespace, id: RelationId)
     });
     let view = CreateView { materialized: direct.is_none(), options: for_view, ..view.clone() };
     let mut definition = define::view(&view, namespace, id)?;
+    namespace.catalog.check_query(namespace.role, &definition)?;
     let snapshot = own.flag("snapshot")?.unwrap_or(true);
 
     let mut destination = None;
@@ -154,6 +155,7 @@ pub fn alter(old: &Definition, action: &AlterAction) -> Result<Definition> {
             (_, Some(destination)) => (new.options.written.remove(name), &mut destination.options).1,
             (_, None) => return Err(not_for_subscriptions(word)),
         };
+        new.options.secrets.remove(name);
         let was_given = options.remove(name).is_some();
         if value.is_none() && !was_given {
             return Err(invalid(format!("option \"{name}\" of {kind} \"{}\" is not set", old.name)).at(*span));

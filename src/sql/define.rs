@@ -25,7 +25,7 @@ use crate::plan::{RelationId, Scalar, ScalarOperation};
 const COLUMNS_MAX: usize = 1600;
 
 pub fn set_options(options: &mut Options, kind: ObjectKind, settings: &[Setting]) -> Result<()> {
-    settings.iter().try_for_each(|Setting { name, value, columns }| {
+    settings.iter().try_for_each(|Setting { name, value, columns, .. }| {
         if !columns.is_empty() {
             let message = format!("option \"{}\" takes a value, not a list", name.text);
             return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
@@ -212,6 +212,8 @@ pub fn view(statement: &CreateView, namespace: &Namespace, id: RelationId) -> Re
     };
     let view = Definition::new(id, namespace.place(&statement.name)?, stored, options, Kind::View(query));
     if statement.materialized {
+        // Before it is planned, as a refusal could quote from the views that it reads.
+        namespace.catalog.check_query(namespace.role, &view)?;
         maintained(view, bound.plan, statement.body.emit, &namespace.catalog)
     } else {
         Ok(view)

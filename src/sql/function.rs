@@ -130,10 +130,7 @@ pub fn create_statement(function: &Definition, signature: &Signature, name: &str
 impl Namespace {
     /// Those that a call can mean. Of two with the same parameters, one that is earlier on the path hides the other.
     pub fn functions(&self, schema: Option<&str>, name: &str) -> Vec<Arc<Definition>> {
-        let rank = |function: &Definition| match schema {
-            Some(schema) => (function.schema == schema).then_some(0),
-            None => self.search_path.iter().position(|schema| *schema == function.schema),
-        };
+        let rank = |function: &Definition| self.searched(schema).position(|schema| schema == function.schema);
         let mut found = Vec::from_iter(self.catalog.functions(name).filter(|it| rank(it).is_some()).cloned());
         found.sort_by_key(|function| (function.name.clone(), rank(function)));
         found.dedup_by(|a, b| a.name == b.name);
@@ -142,6 +139,7 @@ impl Namespace {
 
     /// The one that DROP or SHOW CREATE names.
     pub fn function(&self, FunctionName { name, types }: &FunctionName) -> Result<Arc<Definition>> {
+        name.schema.as_deref().map_or(Ok(()), |schema| self.actor().check_schema(schema))?;
         let key = types.as_ref().map(|types| function_key(&name.name, types.iter()));
         let mut found = self.functions(name.schema.as_deref(), &name.name);
         found.retain(|function| key.as_ref().is_none_or(|key| *key == function.name));

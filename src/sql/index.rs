@@ -84,11 +84,13 @@ pub fn check_unique(relation: &Definition, index: &Index) -> Result<()> {
 /// The relation that has the index. None if that is missing, and that is fine.
 pub fn find<'a>(name: &Name, if_exists: bool, namespace: &'a Namespace) -> Result<Option<&'a Arc<Definition>>> {
     let (catalog, text) = (&namespace.catalog, &name.name);
-    let schemas = name.schema.as_ref().map_or(&namespace.search_path[..], std::slice::from_ref);
+    name.schema.as_deref().map_or(Ok(()), |schema| namespace.actor().check_schema(schema))?;
+    let schemas = Vec::from_iter(namespace.searched(name.schema.as_deref()));
     if let Some(relation) = schemas.iter().find_map(|schema| catalog.find_indexed(schema, text)) {
         return Ok(Some(relation));
     }
-    let has_key = |it: &&Arc<Definition>| schemas.contains(&it.schema) && it.constraints().any(|key| key.name == *text);
+    let has_key =
+        |it: &&Arc<Definition>| schemas.contains(&it.schema.as_str()) && it.constraints().any(|key| key.name == *text);
     let error = if let Some(table) = catalog.definitions().find(has_key) {
         let message = format!("cannot drop index {text} because constraint {text} on table {} requires it", table.name);
         Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message).with_hint("Use ALTER TABLE … DROP CONSTRAINT.")

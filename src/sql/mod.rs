@@ -4,9 +4,10 @@
 //! text ─ parser ─► Statement ─┬─ query ─► LogicalPlan ─┬─ select ─► DataFusion, or a direct look-up
 //!                             │                        └─ lower ──► a view's Plan
 //!                             ├─ write, values, target ─► INSERT, UPDATE and DELETE
-//!                             └─ define, alter, index ─► catalog edits
+//!                             └─ define, alter, index, access ─► catalog edits
 //! ```
 
+pub mod access;
 pub mod alter;
 pub mod consumer;
 pub mod define;

@@ -1,6 +1,7 @@
 //! What names mean: a catalog as one session sees it.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -14,11 +15,12 @@ use super::pg_catalog::{Builtin, INFORMATION_SCHEMA, PG_CATALOG};
 use super::query::{self, Bound, HIDDEN, Relations};
 use super::statement::Name;
 use crate::catalog::{
-    Binding, Catalog, Definition, Kind, ObjectKind, Query, SYSTEM_SCHEMA, StoredColumn, SystemRelation, no_such_schema,
+    Binding, Catalog, Definition, Kind, Object, ObjectKind, Privileges, Query, RoleId, SYSTEM_SCHEMA, StoredColumn,
+    SystemRelation, no_such_schema,
 };
 use crate::data::{ARRIVAL, SqlType, Zone, schema_of};
 use crate::error::{Error, Result, SqlState};
-use crate::plan;
+use crate::plan::{self, RelationId};
 
 /// Views may read a view twice each, so their number, and not only their depth, is limited.
 const VIEW_EXPANSIONS_MAX: usize = 500;
@@ -29,6 +31,10 @@ pub struct Namespace {
     pub catalog: Arc<Catalog>,
     pub search_path: Vec<String>,
     pub zone: Zone,
+    /// The current one. Names lead only into schemas that it may use.
+    pub role: RoleId,
+    /// The relations and functions that the queries bound so far have named.
+    pub(super) used: Arc<Mutex<BTreeSet<RelationId>>>,
 }
 
 /// What a table scan in a bound plan reads.
@@ -95,19 +101,29 @@ fn with_hidden<const N: usize>(schema: &Schema, columns: [(&str, SqlType); N]) -
 }
 
 impl Namespace {
+    pub fn new(catalog: Arc<Catalog>, search_path: Vec<String>, zone: Zone, role: RoleId) -> Self {
+        Self { catalog, search_path, zone, role, used: Arc::default() }
+    }
+
+    /// Where a name is looked for, in order, given the `schema` that it was written with.
+    pub(super) fn searched<'a>(&'a self, schema: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+        let (path, actor) = (if schema.is_some() { &[][..] } else { &self.search_path[..] }, self.actor());
+        schema.into_iter().chain(path.iter().map(String::as_str)).filter(move |schema| actor.uses_schema(schema))
+    }
+
     pub fn find(&self, schema: Option<&str>, name: &str) -> Option<&Arc<Definition>> {
-        let relation_in = |schema: &str| self.catalog.find(schema, name).filter(|it| it.signature().is_none());
-        match schema {
-            Some(schema) => relation_in(schema),
-            None => self.search_path.iter().find_map(|schema| relation_in(schema)),
-        }
+        self.searched(schema).find_map(|schema| self.catalog.find(schema, name).filter(|it| it.signature().is_none()))
     }
 
     fn missing(&self, schema: Option<&str>, name: &str) -> Error {
+        let actor = self.actor();
+        if let Some(Err(refusal)) = schema.filter(|it| self.catalog.has_schema(it)).map(|it| actor.check_schema(it)) {
+            return refusal;
+        }
         let written = schema.map_or_else(|| name.to_owned(), |schema| format!("{schema}.{name}"));
         let error = Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{written}\" does not exist"));
         let system = SystemRelation::ALL.iter().map(|(name, _)| format!("{SYSTEM_SCHEMA}.{name}"));
-        let relations = self.catalog.definitions().filter(|it| it.signature().is_none());
+        let relations = self.catalog.definitions().filter(|it| it.signature().is_none() && actor.sees(&it.object()));
         let known: Vec<String> = relations.map(|it| it.full_name()).chain(system).collect();
         match known.iter().find(|known| known.ends_with(&format!(".{name}"))) {
             Some(elsewhere) => error.with_hint(format!("Did you mean \"{elsewhere}\"?")),
@@ -142,14 +158,23 @@ impl Namespace {
         }
     }
 
-    /// The schema and name under which a new relation goes.
+    /// The same, of one that the role owns.
+    pub fn get_owned(&self, kind: ObjectKind, name: &Name) -> Result<&Arc<Definition>> {
+        self.get_kind(kind, name).and_then(|definition| self.check_owner(definition).map(|()| definition))
+    }
+
+    /// The schema and name under which a new relation goes, if the role may put one there.
     pub fn place(&self, name: &Name) -> Result<(String, String)> {
-        let first_usable = || self.search_path.iter().find(|schema| self.catalog.has_schema(schema));
-        match name.schema.as_ref().or_else(first_usable) {
-            Some(schema) if self.catalog.has_schema(schema) => Ok((schema.clone(), name.name.clone())),
-            Some(schema) if [SYSTEM_SCHEMA, PG_CATALOG, INFORMATION_SCHEMA].contains(&schema.as_str()) => Err(
-                Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("the schema \"{schema}\" is the server's own")),
-            ),
+        let first_usable = || self.searched(None).find(|schema| self.catalog.has_schema(schema));
+        match name.schema.as_deref().or_else(first_usable) {
+            Some(schema) if self.catalog.has_schema(schema) => {
+                let allowed = self.actor().check(&Object::Schema(schema.into()), Privileges::CREATE);
+                allowed.map(|()| (schema.into(), name.name.clone()))
+            }
+            Some(schema) if [SYSTEM_SCHEMA, PG_CATALOG, INFORMATION_SCHEMA].contains(&schema) => Err(Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("the schema \"{schema}\" is the server's own"),
+            )),
             Some(schema) => Err(no_such_schema(schema)),
             None => Err(Error::new(SqlState::INVALID_SCHEMA_NAME, "no schema has been selected to create in")),
         }
@@ -237,6 +262,7 @@ impl Resolver<'_> {
     }
 
     fn note(&self, binding: Binding) {
+        self.namespace.used.lock().extend(self.fixed.is_none().then_some(binding.relation));
         let mut used = self.used.lock();
         if !used.contains(&binding) {
             used.push(binding);
@@ -276,7 +302,12 @@ impl Resolver<'_> {
 
 impl Relations for Resolver<'_> {
     fn functions(&self, schema: Option<&str>, name: &str) -> Vec<Arc<Definition>> {
-        let Some(fixed) = self.fixed else { return self.namespace.functions(schema, name) };
+        let Some(fixed) = self.fixed else {
+            // One in a schema that the role may not use is refused once it is chosen.
+            let written =
+                |schema| self.namespace.catalog.functions(name).filter(|it| it.schema == schema).cloned().collect();
+            return schema.map_or_else(|| self.namespace.functions(None, name), written);
+        };
         let is_meant = |id| fixed.iter().any(|it| it.relation == id && it.schema.as_deref() == schema);
         self.namespace.catalog.functions(name).filter(|function| is_meant(function.id)).cloned().collect()
     }

@@ -17,8 +17,12 @@ use crate::data::display_span;
 use crate::error::Result;
 
 fn qualified(definition: &Definition) -> String {
-    let name = quote_name(definition.signature().map_or(&definition.name, |function| &function.name));
-    if definition.schema == DEFAULT_SCHEMA { name } else { format!("{}.{name}", quote_name(&definition.schema)) }
+    in_schema(&definition.schema, definition.signature().map_or(&definition.name, |function| &function.name))
+}
+
+pub(super) fn in_schema(schema: &str, name: &str) -> String {
+    let name = quote_name(name);
+    if schema == DEFAULT_SCHEMA { name } else { format!("{}.{name}", quote_name(schema)) }
 }
 
 /// With a statement for each index after it.
@@ -41,7 +45,11 @@ fn create_object(definition: &Definition, catalog: &Catalog) -> Result<String> {
     let start = format!("CREATE {} {}", definition.object_kind().to_string().to_uppercase(), qualified(definition));
     let option = |(name, value): (&String, &String)| {
         let is_plain = name.chars().all(|it| it.is_ascii_lowercase() || "_.".contains(it));
-        format!("{} = '{}'", if is_plain { name.clone() } else { quote_name(name) }, value.replace('\'', "''"))
+        let value = match definition.options.secrets.get(name).and_then(|id| catalog.rights.secrets.get(id)) {
+            Some(secret) => format!("SECRET {}", in_schema(&secret.schema, &secret.name)),
+            None => format!("'{}'", value.replace('\'', "''")),
+        };
+        format!("{} = {value}", if is_plain { name.clone() } else { quote_name(name) })
     };
     let options: Vec<String> = definition.options.written.iter().map(option).collect();
     let with = if options.is_empty() { String::new() } else { format!(" WITH ({})", options.join(", ")) };

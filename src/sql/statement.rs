@@ -6,6 +6,7 @@ use arrow::array::AsArray;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, TableWithJoins};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::access::{Access, RoleName};
 use crate::catalog::Identity;
 pub use crate::catalog::ObjectKind;
 use crate::data::{SqlType, Zone, parse_value};
@@ -31,7 +32,7 @@ pub enum Statement {
     /// `rows` is a `Select` or a `Subscribe`; `COPY name (a, b) TO` is parsed as a `Select`.
     CopyTo { rows: Box<Statement>, options: Vec<Setting> },
 
-    CreateSchema { name: Word, if_not_exists: bool },
+    CreateSchema { name: Word, if_not_exists: bool, owner: Option<RoleName> },
     DropSchema { names: Vec<Word>, if_exists: bool, cascade: bool },
     CreateRelation(CreateRelation),
     CreateView(CreateView),
@@ -47,6 +48,8 @@ pub enum Statement {
     CreateFunction(CreateFunction),
     DropFunction { names: Vec<FunctionName>, if_exists: bool, cascade: bool },
     ShowCreateFunction(FunctionName),
+    Access(Box<Access>),
+    ShowPrivileges,
 
     /// No `read_only` means the session's default.
     Begin { read_only: Option<bool> },
@@ -99,6 +102,8 @@ pub struct Setting {
     pub name: Word,
     pub value: Option<String>,
     pub columns: Vec<String>,
+    /// `SECRET name`, which only a connector's options can be.
+    pub secret: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +116,7 @@ pub enum Listing {
     Sinks,
     Subscriptions,
     Functions,
+    Secrets,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

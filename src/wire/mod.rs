@@ -34,8 +34,7 @@ use self::client::Client;
 use self::connection::Connection;
 use self::registry::Registry;
 use self::socket::Socket;
-use self::startup::Credentials;
-use crate::coordinator::Database;
+use crate::coordinator::{Database, Logins};
 use crate::error::{Error, Result};
 use crate::ports::{Lobby, Terms, Ticket, begins_with_handshake};
 
@@ -66,13 +65,13 @@ impl From<std::io::Error> for Failure {
 
 struct Server {
     database: Database,
-    credentials: Option<Credentials>,
+    logins: Logins,
     registry: Registry,
     terms: Terms,
 }
 
 /// Serves clients until `shutdown` is cancelled and every connection has ended. With a `password`,
-/// only the user `weir` can log in.
+/// which is that of the role `weir`, every client has to give its role's.
 pub async fn serve(
     listener: TcpListener,
     terms: Terms,
@@ -80,10 +79,10 @@ pub async fn serve(
     password: Option<&str>,
     shutdown: CancellationToken,
 ) -> Result<()> {
-    let credentials = password.map(Credentials::new).transpose()?;
+    let logins = Logins::new(password);
     let (mut lobby, connections) = (Lobby::new(listener, &terms), TaskTracker::new());
     let terms = Terms { tls: terms.tls.map(|tls| tls.speaking("postgresql")), ..terms };
-    let server = Arc::new(Server { database, credentials, registry: Registry::default(), terms });
+    let server = Arc::new(Server { database, logins, registry: Registry::default(), terms });
     while let Some((stream, ticket)) = shutdown.run_until_cancelled(lobby.accept()).await {
         connections.spawn(attend(stream, ticket, server.clone(), shutdown.child_token()));
     }

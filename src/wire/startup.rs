@@ -1,7 +1,7 @@
 //! From the first byte to a session's settings. Every error here ends the connection.
 
 use bytes::Buf;
-use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, ScramServerAuth, gen_salted_password};
+use pgwire::api::auth::sasl::scram::ScramServerAuth;
 use pgwire::messages::startup::{
     Authentication, BackendKeyData, NegotiateProtocolVersion, SASLInitialResponse, SecretKey, Startup,
 };
@@ -9,11 +9,11 @@ use pgwire::messages::startup::{
 use super::registry::{CancelKey, Registration};
 use super::socket::{Frame, Socket, protocol_violation};
 use super::{Failure, Outcome, Server};
-use crate::coordinator::Settings;
+use crate::catalog::RoleId;
+use crate::coordinator::{Challenge, Settings};
 use crate::error::{Error, Result, SqlState};
 use crate::ports::tls_is_required;
 
-const USER: &str = "weir";
 const MECHANISM: &str = "SCRAM-SHA-256";
 const LOGIN_MESSAGE_BYTES_MAX: usize = 10_000;
 
@@ -21,19 +21,6 @@ const LOGIN_MESSAGE_BYTES_MAX: usize = 10_000;
 const CANCEL_REQUEST: (u16, u16) = (1234, 5678);
 const TLS_REQUEST: (u16, u16) = (1234, 5679);
 const GSS_REQUEST: (u16, u16) = (1234, 5680);
-
-pub struct Credentials {
-    salt: [u8; 16],
-    salted_password: Vec<u8>,
-}
-
-impl Credentials {
-    pub fn new(password: &str) -> Result<Self> {
-        let salt: [u8; 16] = rand::random();
-        let salted_password = gen_salted_password(password, &salt, SCRAM_ITERATIONS).map_err(Error::internal)?;
-        Ok(Self { salt, salted_password })
-    }
-}
 
 pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Settings, Registration<'a>)> {
     let startup = read_startup(socket, server).await?;
@@ -47,9 +34,10 @@ pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Set
     let user = parameter("user").ok_or_else(|| {
         Error::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, "no user name specified in startup packet")
     })?;
-    if let Some(credentials) = &server.credentials {
-        authenticate(socket, credentials, user).await?;
-    }
+    let proven = match server.logins.challenge(&server.database, user) {
+        Some(expected) => Some(authenticate(socket, expected).await?),
+        None => None,
+    };
     socket.output.send(Authentication::Ok);
 
     if parameter("replication").is_some_and(|value| !matches!(value, "false" | "off" | "no" | "0")) {
@@ -62,6 +50,7 @@ pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Set
             settings.set(name, Some(value))?;
         }
     }
+    server.database.admit(&mut settings, proven)?;
     let registration = server.registry.register(server.terms.connections_max)?;
     settings.set_process_id(registration.key.process)?;
     settings.keep_as_defaults();
@@ -96,30 +85,19 @@ async fn read_startup(socket: &mut Socket, server: &Server) -> Outcome<Startup> 
     }
 }
 
-/// Another user goes through the same exchange, so that the reply does not tell which of the two was wrong.
-async fn authenticate(socket: &mut Socket, credentials: &Credentials, user: &str) -> Outcome {
+async fn authenticate(socket: &mut Socket, expected: Challenge) -> Outcome<RoleId> {
     let first: SASLInitialResponse = challenge(socket, Authentication::SASL(vec![MECHANISM.into()])).await?.decode()?;
     if first.auth_method != MECHANISM {
         return Err(protocol_violation("client selected an invalid SASL authentication mechanism").into());
     }
-    let Credentials { salt, salted_password } = credentials;
-    let secret = ScramSecret::verifier_from_salted_password(salt.to_vec(), salted_password.clone(), SCRAM_ITERATIONS);
     let (server_first, exchange) = ScramServerAuth::new()
-        .on_client_first_message_with_secret(&first.data.unwrap_or_default(), secret)
+        .on_client_first_message_with_secret(&first.data.unwrap_or_default(), expected.verifier.scram_secret())
         .map_err(|error| protocol_violation("malformed SCRAM message").with_detail(error.to_string()))?;
     let last = challenge(socket, Authentication::SASLContinue(server_first.into())).await?;
-    match exchange.on_client_final_message(&last.body) {
-        Ok(server_final) if user == USER => {
-            socket.output.send(Authentication::SASLFinal(server_final.into()));
-            Ok(())
-        }
-        _ => {
-            tracing::warn!(user, "password authentication failed");
-            let message = format!("password authentication failed for user \"{user}\"");
-            let hint = format!("Log in as the user {USER}, with the server's WEIR_PASSWORD.");
-            Err(Error::new(SqlState::INVALID_PASSWORD, message).with_hint(hint).into())
-        }
-    }
+    let server_final = exchange.on_client_final_message(&last.body).ok();
+    let role = expected.conclude(server_final.is_some())?;
+    socket.output.send(Authentication::SASLFinal(server_final.unwrap_or_default().into()));
+    Ok(role)
 }
 
 async fn challenge(socket: &mut Socket, request: Authentication) -> Outcome<Frame> {

@@ -202,7 +202,7 @@ describe("the console", { concurrency: 2 }, () => {
       await page.keyboard.press("Enter");
     };
     await logIn("wrong");
-    await see(page, "That is not the user and password");
+    await see(page, "That user cannot log in with that password");
     assert.equal(await page.getByText("secret").count(), 0);
     await logIn("sésame");
     await see(page, "secret");
@@ -213,6 +213,22 @@ describe("the console", { concurrency: 2 }, () => {
     await press(page, "Log out");
     await see(page, "Log in to Weir");
     assert.equal(await page.locator("textarea").inputValue(), "");
+  });
+
+  const TEAMS = `CREATE USER analyst PASSWORD 'mine'; CREATE STREAM s (n int);
+    CREATE MATERIALIZED VIEW granted AS SELECT sum(n) FROM s; GRANT SELECT ON granted TO analyst;
+    CREATE MATERIALIZED VIEW withheld AS SELECT sum(n) FROM s`;
+  scene("shows a role only what it may see", { prepare: [TEAMS], path: "graph", password: "sésame" }, async (page) => {
+    await page.getByLabel("User").fill("analyst");
+    await page.getByLabel("Password").fill("mine");
+    await page.keyboard.press("Enter");
+    await page.locator(".node", { hasText: "granted" }).waitFor();
+    assert.equal(await page.getByText("withheld").count(), 0);
+    await page.getByRole("link", { name: "Views" }).click();
+    await eventually(() => page.locator("tbody a").allTextContents(), ["granted"]);
+    await page.goto(page.url().replace(/#.*/, "#/"));
+    await runInEditor(page, "SELECT * FROM withheld");
+    await see(page, "permission denied for materialized view withheld");
   });
 
   scene("cannot be driven by a page of another site", {}, async (_, server) => {

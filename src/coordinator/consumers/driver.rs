@@ -15,6 +15,7 @@ use super::report::State;
 use crate::catalog::{Destination, SinkMode};
 use crate::connectors::Sink;
 use crate::coordinator::engine::Engine;
+use crate::coordinator::read::Reader;
 use crate::coordinator::subscription::Chunks;
 use crate::data::Changes;
 use crate::error::{Error, Result, SqlState};
@@ -68,8 +69,11 @@ impl Driver<'_> {
             place.owes_snapshot &= committed.is_none();
             (place.through, place.owes_snapshot)
         });
-        let (feed, control, delivery) =
-            (Feed::open(engine, bookmark).await?, bookmark.control.subscribe(), Delivery::new(to));
+        let (feed, control, delivery) = (
+            Feed::open(engine, bookmark, Reader::Sink(bookmark.id)).await?,
+            bookmark.control.subscribe(),
+            Delivery::new(to),
+        );
         let mut driver =
             Driver { engine, bookmark, destination: to, sink, control, feed, delivery, read, owes_snapshot };
         while driver.round().await? {}

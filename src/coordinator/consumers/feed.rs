@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use super::bookmark::Bookmark;
 use crate::catalog::changed_concurrently;
 use crate::coordinator::engine::{Engine, shutting_down};
-use crate::coordinator::read::{Access, Source, Wanted, Watch, pin};
+use crate::coordinator::read::{Access, Reader, Source, Wanted, Watch, pin};
 use crate::coordinator::registry::Entry;
 use crate::coordinator::subscription::{Chunks, contents_at};
 use crate::coordinator::transaction::blocking;
@@ -28,11 +28,11 @@ pub struct Feed {
 
 impl Feed {
     /// Waits until the relation is as far as the bookmark.
-    pub async fn open(engine: &Arc<Engine>, bookmark: &Bookmark) -> Result<Self> {
+    pub async fn open(engine: &Arc<Engine>, bookmark: &Bookmark, reader: Reader) -> Result<Self> {
         let entry = engine.registry.get(bookmark.followed.id).ok_or_else(changed_concurrently)?;
         reach(engine, &entry, bookmark.read(|place| place.through)).await?;
         let schema = schema_of(&bookmark.definition().plain_columns());
-        Ok(Self { engine: engine.clone(), entry, schema, watch: Watch::default() })
+        Ok(Self { engine: engine.clone(), entry, schema, watch: Watch::new(reader) })
     }
 
     /// The position up to which it may read now, and the failure that comes after that, if one does.
@@ -40,6 +40,8 @@ impl Feed {
         self.watch.refresh(&self.engine, &self.entry);
         self.entry.relation.check_open()?;
         let newest = self.engine.position_of(&self.entry);
+        // A right may have been revoked at one of the positions up to there.
+        self.watch.catch_up(&self.engine, &self.entry);
         self.entry = self.engine.registry.entry_of(&self.entry.definition)?;
         Ok(match self.watch.health.failure() {
             Some((error, since)) => (newest.min(since.saturating_sub(1)), Some(error)),
@@ -73,10 +75,12 @@ impl Feed {
     }
 
     /// The newest position, and the rows there.
-    pub async fn contents(&self) -> Result<(u64, Source)> {
+    pub async fn contents(&mut self) -> Result<(u64, Source)> {
         let mut wanted = Wanted::new(&self.entry, self.entry.definition.clone(), Access::Scan);
         wanted.health = self.watch.health.clone();
-        self.pin(wanted).await
+        let contents = self.pin(wanted).await?;
+        self.watch.catch_up(&self.engine, &self.entry);
+        self.watch.health.suspension.clone().map_or(Ok(contents), Err)
     }
 
     async fn pin(&self, wanted: Wanted) -> Result<(u64, Source)> {

@@ -19,6 +19,7 @@ use super::queue::Taken;
 use crate::catalog::{Definition, ObjectKind};
 use crate::coordinator::engine::{Engine, shutting_down};
 use crate::coordinator::prepared::subscription_columns;
+use crate::coordinator::read::Reader;
 use crate::coordinator::subscription::Chunks;
 use crate::coordinator::transaction::blocking;
 use crate::coordinator::{Batch, Rows, RowsTag, Session};
@@ -104,7 +105,7 @@ impl Session {
 
         let columns = subscription_columns(subscription.plain_columns());
         let taker = Taker {
-            feed: Feed::open(&self.engine, &bookmark).await?,
+            feed: Feed::open(&self.engine, &bookmark, Reader::Role(self.role(&self.engine.catalog()))).await?,
             control: bookmark.control.subscribe(),
             schema: schema_of(&columns),
             limit: statement.limit.unwrap_or(u64::MAX),

@@ -10,7 +10,7 @@ use crate::coordinator::registry::Life;
 use crate::coordinator::transaction::blocking;
 use crate::coordinator::{Notice, Session, ticker};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::statement::{AlterAction, CreateConsumer};
+use crate::sql::statement::CreateConsumer;
 use crate::sql::{Namespace, consumer};
 
 /// How long a destination has to answer a CREATE.
@@ -29,7 +29,7 @@ pub fn connect(engine: &Engine, sink: &Definition) -> (Result<Box<dyn Sink>>, Se
         disk: engine.storage.disk(),
         scratch: engine.consumers.scratch_of(sink.id),
     };
-    let settings = Settings::new(&to.connector, to.options.clone());
+    let settings = Settings::new(&to.connector, to.options.clone()).with_secrets(sink.options.secrets.keys());
     (engine.connectors.sink(&settings, &context), settings)
 }
 
@@ -58,7 +58,12 @@ impl Session {
             return Ok(());
         }
         let engine = self.engine.clone();
-        let definition = checked(&engine, consumer::define(statement, namespace, engine.new_id())?, true).await?;
+        let (revealed, mut plain) = (namespace.reveal(&statement.view.options)?, statement.clone());
+        plain.view.options.clone_from(&revealed.options);
+        let mut definition = consumer::define(&plain, namespace, engine.new_id())?;
+        revealed.mark(&mut definition);
+        namespace.check_connector(&definition)?;
+        let definition = checked(&engine, definition, true).await?;
         // A snapshot is at the position before the CREATE, and there is no history at position 0.
         if engine.head.position() == 0 {
             let engine = engine.clone();
@@ -66,7 +71,7 @@ impl Session {
         }
         if definition.materialized().is_none() {
             self.commit_replacement_of(namespace.catalog.get(definition.followed()).map(|it| &**it)).await?;
-            return self.keep(engine.add(definition, Life::Provisional)?);
+            return self.edit(revealed.edits).and_then(|()| self.keep(engine.add(definition, Life::Provisional)?));
         }
         if definition.destination().is_some_and(|it| it.picks_rows) {
             let notice = Error::new(SqlState::SUCCESSFUL_COMPLETION, "the key of the sink is not known to be unique");
@@ -76,16 +81,19 @@ impl Session {
         let started = Instant::now();
         let view = self.build(definition, Life::Provisional, &namespace.catalog).await?;
         self.secure(std::slice::from_ref(&view), started).await?;
-        self.keep(view)
+        self.edit(revealed.edits).and_then(|()| self.keep(view))
     }
 
     pub(in crate::coordinator) async fn alter_consumer(
         &mut self,
         old: &Definition,
-        action: &AlterAction,
+        new: Definition,
+        namespace: &Namespace,
     ) -> Result<()> {
-        let new = consumer::alter(old, action)?;
         let has_moved = new.destination().map(|it| &it.options) != old.destination().map(|it| &it.options);
+        if has_moved {
+            namespace.check_connector(&new)?;
+        }
         let new = checked(&self.engine, new, has_moved).await?;
         self.edit(vec![Edit::Alter(new)])
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::report::State;
 use crate::catalog::{Definition, ObjectKind};
+use crate::coordinator::access::Sight;
 use crate::coordinator::engine::Engine;
 use crate::coordinator::read::Health;
 use crate::error::Result;
@@ -23,20 +24,22 @@ pub struct Listed {
     pub error: Option<String>,
 }
 
-pub fn list(engine: &Engine, kind: ObjectKind) -> Result<Vec<Listed>> {
+pub fn list(engine: &Engine, kind: ObjectKind, sight: &Sight) -> Result<Vec<Listed>> {
     let (catalog, mut listed) = (engine.catalog(), Vec::new());
-    for bookmark in engine.consumers.all() {
+    for bookmark in engine.consumers.all().into_iter().filter(|it| sight.lists(it.id)) {
         let (definition, report, place) = (bookmark.definition(), bookmark.report.borrow().clone(), bookmark.place());
         let Some(entry) = engine.registry.get(definition.followed()).filter(|_| definition.object_kind() == kind)
         else {
             continue;
         };
         let newest = engine.position_of(&entry);
-        let failure = || Health::of(engine, &catalog, &entry.definition).failure();
+        let unfit =
+            || Health::of(engine, &catalog, &entry.definition, sight.actor.role).failure().map(|(error, _)| error);
+        let failure = || catalog.suspension(&definition).or_else(unfit);
         let state = match place.failure() {
             Some(error) => State::Failed(error),
             None if kind == ObjectKind::Sink => report.state,
-            None => failure().map_or(State::Running, |(error, _)| State::Paused(error)),
+            None => failure().map_or(State::Running, State::Paused),
         };
         // A delivery that is prepared is not there yet.
         let delivered = match place.prepared {
@@ -70,7 +73,7 @@ pub fn list(engine: &Engine, kind: ObjectKind) -> Result<Vec<Listed>> {
             rows: report.rows,
             retries: report.retries,
             unacknowledged: place.unacknowledged.len() as u64,
-            error: state.error().map(|error| error.message.clone()),
+            error: Sight::shown(state.error().map(|error| error.message.clone()), sight.sees(definition.id)),
             definition: definition.clone(),
         });
     }

@@ -14,9 +14,11 @@ use super::draft::Draft;
 use super::panicked;
 use super::prepare::Preparer;
 use super::tap::context_of;
-use crate::catalog::{DEFAULT_SCHEMA, Definition};
+use crate::catalog::{Catalog, DEFAULT_SCHEMA, Definition, Need, Privileges, RoleId};
 use crate::connectors::decoding::{decoded, decoder, lines_work};
 use crate::connectors::{Failure, Piece, Settings, Work};
+use crate::coordinator::Session;
+use crate::coordinator::access::without_row;
 use crate::coordinator::engine::{Engine, shutting_down};
 use crate::data::BATCH_ROWS;
 use crate::error::{Error, Result, SqlState};
@@ -37,14 +39,27 @@ pub struct Ingest {
     pub idempotency_key: Option<String>,
 }
 
-/// Returns what was done with it, and whether that was by an earlier request. Dropping the future does not stop it.
-pub async fn ingest(engine: &Arc<Engine>, request: Ingest) -> Result<(Delivery, bool)> {
-    engine.background.spawn(deliver(engine.clone(), request)).await.map_err(|_| shutting_down())?
+impl Session {
+    /// Commits the records of a body, apart from any transaction. Returns how many there were, and whether its idempotency
+    /// key had done so already. Dropping the future does not stop it.
+    pub async fn ingest(&mut self, request: Ingest) -> Result<(Delivery, bool)> {
+        let (engine, catalog) = (self.engine.clone(), self.engine.catalog());
+        let role = self.role(&catalog);
+        let (definition, user) =
+            (find(&catalog, role, &request.relation)?, self.settings.identity().user(&catalog, role));
+        let is_blind = !catalog.may_read(role, definition.id);
+        let delivered = self.engine.background.spawn(deliver(engine, definition, user, request));
+        delivered.await.map_err(|_| shutting_down())?.map_err(|error| if is_blind { without_row(error) } else { error })
+    }
 }
 
-async fn deliver(engine: Arc<Engine>, request: Ingest) -> Result<(Delivery, bool)> {
-    let Ingest { relation, options, body, idempotency_key: key } = request;
-    let definition = find(&engine, &relation)?;
+async fn deliver(
+    engine: Arc<Engine>,
+    definition: Arc<Definition>,
+    user: String,
+    request: Ingest,
+) -> Result<(Delivery, bool)> {
+    let Ingest { options, body, idempotency_key: key, .. } = request;
     let (settings, context) = (Settings::new("http", options), context_of(&definition));
     let (decoder, skips) = settings.read_by(|| {
         let decoder = decoder(&settings, &context, Some("json"))?;
@@ -74,7 +89,9 @@ async fn deliver(engine: Arc<Engine>, request: Ingest) -> Result<(Delivery, bool
     let is_json = settings.text("format").is_none_or(|format| format.eq_ignore_ascii_case("json"));
     let is_bulk = body.len() >= BULK_BYTES;
     let works = tokio::task::spawn_blocking(move || cut(&decoder, body, is_json)).await.map_err(Error::internal)??;
-    let preparer = Arc::new(Preparer::new(&definition, &vec![true; definition.columns.len()], context.zone)?);
+    let mut preparer = Preparer::new(&definition, &vec![true; definition.columns.len()], context.zone)?;
+    preparer.user = user;
+    let preparer = Arc::new(preparer);
     let (mut draft, mut records) = (Draft::new(&engine, std::slice::from_ref(&preparer)), 0);
     let jobs = works.into_iter().map(|work| {
         let preparer = preparer.clone();
@@ -92,14 +109,18 @@ async fn deliver(engine: Arc<Engine>, request: Ingest) -> Result<(Delivery, bool
     draft.commit().await.map(|()| (delivery, false))
 }
 
-fn find(engine: &Engine, name: &str) -> Result<Arc<Definition>> {
-    let catalog = engine.catalog();
+fn find(catalog: &Catalog, role: RoleId, name: &str) -> Result<Arc<Definition>> {
     let qualified = || name.split_once('.').and_then(|(schema, name)| catalog.find(schema, name));
     let found = catalog.find(DEFAULT_SCHEMA, name).or_else(qualified).ok_or_else(|| {
-        let names = Vec::from_iter(catalog.definitions().map(|it| it.full_name()));
+        let names = Vec::from_iter(
+            catalog.definitions().filter(|it| catalog.actor(role).sees(&it.object())).map(|it| it.full_name()),
+        );
         Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist"))
             .suggesting(name, names.iter().map(String::as_str))
     })?;
+    // A record replaces the row of a table that has its key.
+    let replaces = if found.keys().iter().any(|key| key.primary) { Privileges::UPDATE } else { Privileges::empty() };
+    catalog.check_needs(role, &[Need::to(Privileges::INSERT | replaces, found)])?;
     Target::check_relation(found).map(|()| found.clone())
 }
 

@@ -33,7 +33,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-pub use self::ingest::{Ingest, ingest};
+pub use self::ingest::Ingest;
 pub use self::ranges::{Ranges, reread};
 pub use self::report::{rejections, rows as report};
 pub use self::supervisor::supervise;

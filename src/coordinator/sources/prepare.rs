@@ -23,6 +23,8 @@ use crate::sql::target::Target;
 const DATA_BYTES_MAX: usize = 1000;
 
 pub struct Preparer {
+    /// What `current_user` is in a default.
+    pub user: String,
     pub target: Target,
     pub zone: Zone,
     /// By column, whether it is decoded.
@@ -76,7 +78,13 @@ pub fn misbehaved(what: &str) -> Failure {
 
 impl Preparer {
     pub fn new(definition: &Arc<Definition>, used: &[bool], zone: Zone) -> Result<Self> {
-        Ok(Self { target: Target::of(definition, used)?, zone, used: used.to_vec(), given: given_columns(definition) })
+        Ok(Self {
+            target: Target::of(definition, used)?,
+            zone,
+            used: used.to_vec(),
+            given: given_columns(definition),
+            user: "weir".into(),
+        })
     }
 
     pub fn definition(&self) -> &Arc<Definition> {
@@ -84,7 +92,7 @@ impl Preparer {
     }
 
     pub fn environment(&self) -> Arc<Environment> {
-        let (user, database) = ("weir".into(), "weir".into());
+        let (user, database) = (self.user.clone(), "weir".into());
         Arc::new(Environment {
             zone: self.zone,
             now_us: now_us(),

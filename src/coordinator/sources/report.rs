@@ -6,7 +6,8 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 
 use super::tap::Phase;
-use crate::catalog::{Catalog, Definition};
+use crate::catalog::Definition;
+use crate::coordinator::access::Sight;
 use crate::coordinator::engine::Engine;
 use crate::coordinator::registry::Entry;
 use crate::coordinator::system::{counts, ms, numbers, texts, watermarks};
@@ -82,29 +83,32 @@ impl Row {
     }
 }
 
-pub fn rows(engine: &Engine, catalog: &Catalog) -> Vec<ArrayRef> {
-    let rows = Vec::from_iter(catalog.definitions().filter_map(|definition| Row::new(engine, definition)));
+pub fn rows(engine: &Engine, sight: &Sight) -> Vec<ArrayRef> {
+    let rows = sight.actor.catalog.definitions().filter_map(|definition| Row::new(engine, definition));
+    let rows = Vec::from_iter(rows.filter(|row| sight.lists(row.definition.id)));
+    let shown = |row: &Row, text| Sight::shown(text, sight.reads(row.definition.id));
     vec![
         texts(&rows, |row| Some(row.definition.full_name())),
         texts(&rows, |row| Some(row.definition.options.source.as_ref()?.connector.clone())),
         texts(&rows, |row| Some(row.shown_status())),
         counts(&rows, |row| row.status.intake.position),
-        texts(&rows, |row| serde_json::to_string(&row.status.intake.positions).ok()),
+        texts(&rows, |row| shown(row, serde_json::to_string(&row.status.intake.positions).ok())),
         counts(&rows, |row| row.backlog),
         numbers(&rows, |row| ms(row.lag)),
         counts(&rows, |row| row.status.rows_in),
         counts(&rows, |row| row.status.intake.rows_rejected),
         counts(&rows, |row| row.status.rows_late),
         watermarks(&rows, |row| row.status.watermark_us),
-        texts(&rows, |row| row.error.clone()),
-        texts(&rows, |row| row.note.clone()),
+        texts(&rows, |row| shown(row, row.error.clone())),
+        texts(&rows, |row| shown(row, row.note.clone())),
     ]
 }
 
 /// A relation's name, a position, a reason and a record.
-pub fn rejections(engine: &Engine, catalog: &Catalog) -> Vec<(String, u64, String, String)> {
+pub fn rejections(engine: &Engine, sight: &Sight) -> Vec<(String, u64, String, String)> {
     let mut rows = Vec::new();
-    for (definition, entry) in catalog.definitions().filter_map(|it| Some((it, engine.registry.get(it.id)?))) {
+    let readable = sight.actor.catalog.definitions().filter(|it| it.query().is_none() && sight.reads(it.id));
+    for (definition, entry) in readable.filter_map(|it| Some((it, engine.registry.get(it.id)?))) {
         let intake = entry.relation.status.lock().intake.clone();
         let listed = intake.rejections.iter();
         rows.extend(

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::report::{describe, warnings};
 use super::tap::{Live, Phase, Tap, reading};
-use crate::catalog::{Definition, Edit};
+use crate::catalog::{Definition, Edit, Object};
 use crate::coordinator::engine::{Engine, Uncommitted, shutting_down};
 use crate::coordinator::read::Health;
 use crate::coordinator::registry::{Entry, Life};
@@ -56,10 +56,18 @@ impl Session {
     }
 
     /// Of a connector's own options, only the secrets can change, as its positions may mean nothing under others.
-    pub(in crate::coordinator) fn check_altered_source(&self, old: &Definition, new: &Definition) -> Result<()> {
+    pub(in crate::coordinator) fn check_altered_source(
+        &self,
+        old: &Definition,
+        new: &Definition,
+        namespace: &Namespace,
+    ) -> Result<()> {
         let Some((was, is)) = old.options.source.as_ref().zip(new.options.source.as_ref()) else { return Ok(()) };
         if was.given == is.given && old.columns.len() == new.columns.len() {
             return Ok(());
+        }
+        if was.given != is.given {
+            namespace.check_connector(new)?;
         }
         let tap = Tap::new(&self.engine.connectors, new)?;
         if tap.abilities.is_exact
@@ -140,7 +148,10 @@ impl Session {
         progress.wait_for(|reached| *reached >= position).await.map_err(|_| shutting_down())?;
         let mut relations = BTreeSet::from_iter(sources.iter().map(|entry| entry.definition.id));
         relations.extend(catalog.dependents(&relations));
-        let failures = relations.iter().filter_map(|id| Health::of(&engine, &catalog, catalog.get(*id)?).failure());
+        relations.retain(|id| catalog.actor(namespace.role).sees(&Object::Defined(*id)));
+        let failures = relations
+            .iter()
+            .filter_map(|id| Health::of(&engine, &catalog, catalog.get(*id)?, namespace.role).failure());
         let failures = failures.map(|(error, _)| error).take(1);
         let remarks = sources.iter().flat_map(|entry| {
             let (definition, status) = (&entry.definition, entry.relation.status.lock().clone());

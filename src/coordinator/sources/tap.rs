@@ -84,7 +84,7 @@ pub fn context_of(definition: &Definition) -> SourceContext {
 impl Tap {
     pub fn new(connectors: &Connectors, definition: &Definition) -> Result<Arc<Self>> {
         let (Reading { connector, given, .. }, context) = (reading(definition)?, context_of(definition));
-        let settings = Settings::new(connector, given.clone());
+        let settings = Settings::new(connector, given.clone()).with_secrets(definition.options.secrets.keys());
         let source = connectors.source(&settings, &context)?;
         let (abilities, secrets, shown) = (source.abilities(), settings.secrets(), settings.shown());
         Ok(Arc::new(Self { source, context, abilities, secrets, shown, given: given.clone() }))

@@ -23,8 +23,7 @@ fn explain(query: &str) -> String {
 }
 
 fn plan(query: &str) -> Result<String> {
-    let mut namespace =
-        Namespace { catalog: Arc::default(), search_path: vec![DEFAULT_SCHEMA.into()], zone: Zone::UTC };
+    let mut namespace = Namespace::new(Arc::default(), vec![DEFAULT_SCHEMA.into()], Zone::UTC, crate::catalog::WEIR);
     let last_id = Cell::new(0);
     let new_id = || last_id.replace(last_id.get() + 1) + 1;
     for statement in parse(&format!("{SCHEMA}; CREATE MATERIALIZED VIEW v AS {query}"))? {
@@ -37,7 +36,12 @@ fn plan(query: &str) -> Result<String> {
     }
     let view = namespace.find(None, "v").unwrap().materialized().unwrap();
     let (origins, sizes) = Default::default();
-    let how = Explanation { view: 0, name_of: &|id| namespace.catalog.get(id).unwrap().full_name(), state_bytes: None };
+    let how = Explanation {
+        view: 0,
+        name_of: &|id| namespace.catalog.get(id).unwrap().full_name(),
+        state_bytes: None,
+        is_shown: &|_| true,
+    };
     Ok(Network::default()
         .explain(&Running { plan: view.plan.clone(), origins, is_private: false, sizes }, &how)
         .join("\n"))

@@ -5,8 +5,8 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 use super::columns::CONSTRAINT_OPENINGS;
 use super::define::REMAKE;
 use super::reader::Reader;
-use super::refusal::NO_ROLES;
 use crate::error::{Error, Result};
+use crate::sql::access::Objects;
 use crate::sql::statement::{AlterAction, Constraint, Dropping, ObjectKind, Rule, Statement};
 
 const AT_CREATION: &str = "Declare it when the relation is created.";
@@ -19,6 +19,9 @@ impl Reader<'_> {
         if names.len() > 1 && !self.at("set") && !self.at("reset") {
             let hint = "Alter one at a time. Only SET and RESET take several.";
             return Err(Error::unsupported("this ALTER of several relations", hint).at(names[1].span));
+        }
+        if self.at("owner") {
+            return Ok(Statement::Access(Box::new(self.owner(Objects::Relations(kind, names), if_exists)?)));
         }
         let name = names[0].clone();
         if if_exists {
@@ -39,7 +42,7 @@ impl Reader<'_> {
     }
 
     fn alter_action(&mut self, kind: ObjectKind) -> Result<AlterAction> {
-        self.refuse("ALTER …", &["owner"], NO_ROLES)?;
+        self.refuse("ALTER …,", &["owner to"], "Give it a statement of its own.")?;
         self.refuse("ALTER …", &["set schema", "set tablespace", "rename constraint", "replica identity"], REMAKE)?;
         if self.take("rename to") {
             return self.word().map(AlterAction::Rename);
@@ -70,7 +73,7 @@ impl Reader<'_> {
             None => {}
         }
         self.expect("set")?;
-        self.options().map(AlterAction::Set)
+        self.connector_options().map(AlterAction::Set)
     }
 
     fn dropping(&mut self) -> Result<Dropping> {

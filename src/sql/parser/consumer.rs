@@ -32,7 +32,7 @@ impl Reader<'_> {
         if is_word(self.peek_nth(1), "with") && *self.peek_nth(2) == Token::LParen {
             self.take_token(&Token::SemiColon);
         }
-        let options = self.with_options()?;
+        let options = self.with_connector_options()?;
         if self.at("emit") {
             return Err(self.unexpected().with_hint("EMIT comes before WITH."));
         }

@@ -67,7 +67,7 @@ impl Reader<'_> {
         } else {
             return Ok(None);
         };
-        Ok(Some(Setting { name: Word { text: name.replace(' ', "_"), span }, value, columns }))
+        Ok(Some(Setting { name: Word { text: name.replace(' ', "_"), span }, value, columns, secret: None }))
     }
 }
 

@@ -3,8 +3,9 @@
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
 use super::reader::Reader;
-use super::refusal::{self, NO_ROLES};
+use super::refusal;
 use crate::error::{Error, Result, SqlState};
+use crate::sql::access::RoleName;
 use crate::sql::statement::{Continuous, CreateRelation, CreateView, ObjectKind, Statement};
 
 pub const REMAKE: &str = "Drop it and create it again.";
@@ -67,11 +68,15 @@ impl Reader<'_> {
 
     fn create_schema(&mut self) -> Result<Statement> {
         let if_not_exists = self.take("if not exists");
-        self.refuse("CREATE SCHEMA", &["authorization"], NO_ROLES)?;
-        let name = self.word()?;
-        self.refuse("CREATE SCHEMA …", &["authorization"], NO_ROLES)?;
+        let name = (!self.at("authorization")).then(|| self.word()).transpose()?;
+        let owner = self.take("authorization").then(|| self.role_name()).transpose()?;
+        let name = match (name, &owner) {
+            (Some(name), _) => name,
+            (None, Some(RoleName::Named(name))) => name.clone(),
+            (None, _) => return Err(Error::unsupported("a schema named for the current user", "Write its name.")),
+        };
         self.refuse("CREATE SCHEMA …", &["create", "grant"], "Make each relation with a statement of its own.")?;
-        Ok(Statement::CreateSchema { name, if_not_exists })
+        Ok(Statement::CreateSchema { name, if_not_exists, owner })
     }
 
     fn create_relation(&mut self, kind: ObjectKind) -> Result<CreateRelation> {
@@ -90,7 +95,7 @@ impl Reader<'_> {
         self.refuse(&context, &["of", "partition of"], "List the columns.")?;
         self.parenthesized(|reader| reader.list(|reader| reader.element(&mut relation)))?;
         self.refuse(&context, &["partition by", "inherits", "using"], "Leave the clause out.")?;
-        relation.options = self.with_options()?;
+        relation.options = self.with_connector_options()?;
         self.refuse(&context, &["on commit", "tablespace"], "Leave the clause out.")?;
         Ok(relation)
     }

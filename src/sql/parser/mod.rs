@@ -14,6 +14,7 @@ mod copy;
 mod define;
 mod dialect;
 mod function;
+mod grants;
 mod index;
 mod limits;
 mod patterns;
@@ -21,6 +22,7 @@ mod quote;
 mod read;
 mod reader;
 mod refusal;
+mod roles;
 mod session;
 mod tokens;
 mod write;
@@ -42,9 +44,9 @@ pub use self::tokens::PARTITION_BY;
 use super::statement::Statement;
 use crate::error::{Error, Result, SqlState};
 
-/// Signs of a connector's options.
+/// Signs of a connector's options, a role's password or a secret.
 static MAY_HOLD_SECRETS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)\bconnector\s*[=']|\balter\s+(sink|source|stream|table)\b[^;]*\bset\s*\(")
+    Regex::new(r"(?i)\bconnector\s*[=']|\balter\s+(sink|source|stream|table)\b[^;]*\bset\s*\(|\b(create|alter)\s+(role|user|group|secret)\b")
         .expect("it is a pattern")
 });
 
@@ -104,6 +106,7 @@ impl Reader<'_> {
             return Err(self.unexpected());
         };
         self.advance();
+        let access = |access| Ok(Statement::Access(Box::new(access)));
         match verb.as_str() {
             "insert" => self.insert(),
             "update" => self.update(),
@@ -118,9 +121,11 @@ impl Reader<'_> {
             "ack" => self.acknowledge(),
             "close" => Ok(Statement::Close { cursor: self.word_or_all()? }),
 
-            "create" => self.create(start),
-            "drop" => self.drop(start),
-            "alter" => self.alter(start),
+            "create" => self.create_access()?.map_or_else(|| self.create(start), access),
+            "drop" => self.drop_access()?.map_or_else(|| self.drop(start), access),
+            "alter" => self.alter_access()?.map_or_else(|| self.alter(start), access),
+            "grant" | "revoke" => self.grant(verb == "revoke").and_then(access),
+            "reassign" => self.reassign().and_then(access),
 
             "begin" => self.begin(),
             "start" => self.expect("transaction").and_then(|()| self.begin()),

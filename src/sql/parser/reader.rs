@@ -297,11 +297,24 @@ impl<'a> Reader<'a> {
 
     /// `(name [=] value, name, name (column, …), name *)`.
     pub fn options(&mut self) -> Result<Vec<Setting>> {
+        let options = self.connector_options()?;
+        match options.iter().find_map(|option| option.secret.as_ref()) {
+            Some(name) => Err(Error::unsupported("a secret here", "Only a connector takes one.").at(name.span)),
+            None => Ok(options),
+        }
+    }
+
+    /// The same, where a value may be `SECRET name`.
+    pub fn connector_options(&mut self) -> Result<Vec<Setting>> {
         distinct(self.parenthesized(|reader| reader.list(Self::option))?)
     }
 
+    pub fn with_connector_options(&mut self) -> Result<Vec<Setting>> {
+        if self.take("with") { self.connector_options() } else { Ok(Vec::new()) }
+    }
+
     fn option(&mut self) -> Result<Setting> {
-        let mut option = Setting { name: self.dotted_label()?, value: None, columns: Vec::new() };
+        let mut option = Setting { name: self.dotted_label()?, value: None, columns: Vec::new(), secret: None };
         let has_equals = self.take_token(&Token::Eq);
         match self.peek() {
             Token::Comma | Token::RParen if !has_equals => {}
@@ -309,6 +322,10 @@ impl<'a> Reader<'a> {
             Token::Mul => {
                 self.advance();
                 option.value = Some("*".into());
+            }
+            _ if self.at("secret") && matches!(self.peek_nth(1), Token::Word(_)) => {
+                self.advance();
+                option.secret = Some(self.name()?);
             }
             _ => option.value = Some(self.value()?),
         }

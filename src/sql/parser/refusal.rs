@@ -3,15 +3,15 @@
 use crate::error::Error;
 
 pub const WHOLE_TRANSACTIONS: &str = "A transaction commits or rolls back as a whole, on its own connection.";
-const KINDS: &str = "The objects that can be made are schemas, streams, tables, views, materialized views, indexes, functions, sinks and subscriptions.";
-pub const NO_ROLES: &str = "There is one user. Set WEIR_PASSWORD to require a password.";
+const KINDS: &str = "The objects that can be made are schemas, streams, tables, views, materialized views, indexes, functions, sinks, subscriptions, roles and secrets.";
+const NO_POLICIES: &str = "Grant SELECT on a view of the rows that a role may read.";
 const NO_ROUTINES: &str = "The only stored routines are functions in SQL. Send other statements themselves.";
 
 const STATEMENTS: &[(&[&str], &str)] = &[
     (&["merge"], "Use INSERT … ON CONFLICT."),
     (&["prepare", "execute"], "Prepare statements through your driver, which uses the extended query protocol."),
     (&["listen", "notify", "unlisten"], "Follow a stream, a table or a view with SUBSCRIBE."),
-    (&["grant", "revoke", "reassign", "security"], NO_ROLES),
+    (&["security"], NO_POLICIES),
     (&["refresh"], "A materialized view is always up to date."),
     (&["call", "do", "load"], NO_ROUTINES),
     (&["lock"], "A write locks its table until its transaction ends, and reads need no lock."),
@@ -28,8 +28,9 @@ const OBJECTS: &[(&[&str], &str)] = &[
     (&["index"], "An index can only be created and dropped. SHOW CREATE of its relation shows it."),
     (&["sequence"], "Use a serial or an identity column, and ALTER COLUMN … RESTART."),
     (&["database"], "There is one database. Keep relations apart with CREATE SCHEMA."),
-    (&["schema"], "A schema can only be created and dropped."),
-    (&["role", "user", "group", "policy", "default privileges", "owned"], NO_ROLES),
+    (&["schema"], "A schema can only be created, dropped and given another owner."),
+    (&["policy"], NO_POLICIES),
+    (&["role", "user", "secret"], "Use CREATE, ALTER or DROP. pg_roles lists the roles, and SHOW SECRETS the secrets."),
     (&["function"], "Use CREATE OR REPLACE FUNCTION, or drop it and create it again."),
     (&["procedure", "routine", "aggregate", "trigger", "event trigger", "rule", "language"], NO_ROUTINES),
     (&["system"], "The server is configured by its flags; see weir serve --help."),

@@ -7,8 +7,6 @@ use super::reader::Reader;
 use crate::error::Result;
 use crate::sql::statement::{Listing, Statement, Word};
 
-const ONE_USER: &str = "A connection keeps the user that it logged in as.";
-
 /// The settings that have a phrase of their own.
 const PHRASES: [(&str, &str); 3] = [
     ("time zone", "timezone"),
@@ -73,10 +71,11 @@ impl Reader<'_> {
         let is_scope = !self.at("session authorization") && matches!(self.peek_nth(1), Token::Word(_));
         let local = is_scope && self.take_any(&["local", "session"]) == Some("local");
         let span = self.span();
-        if self.take("session authorization default") {
-            return Ok(set("session_authorization", span, None, local));
+        let is_assignment = self.at("role to") || *self.peek_nth(1) == Token::Eq;
+        if !is_assignment && let Some(words) = self.take_any(&["session authorization", "role"]) {
+            let role = (!self.take("default")).then(|| self.value()).transpose()?;
+            return Ok(set(&words.replace(' ', "_"), span, role, local));
         }
-        self.refuse("SET", &["session authorization", "role"], ONE_USER)?;
         self.refuse("SET", &["constraints"], "Constraints are checked by each statement.")?;
         self.refuse("SET", &["transaction snapshot"], "Each statement reads the newest position.")?;
         if self.take("transaction") {
@@ -151,9 +150,13 @@ impl Reader<'_> {
             ("sinks", Listing::Sinks),
             ("subscriptions", Listing::Subscriptions),
             ("functions", Listing::Functions),
+            ("secrets", Listing::Secrets),
         ];
         if let Some(&(_, listing)) = listings.iter().find(|(words, _)| self.take(words)) {
             return Ok(Statement::ShowObjects(listing));
+        }
+        if self.take("privileges") {
+            return Ok(Statement::ShowPrivileges);
         }
         let start = self.span();
         if self.take("create function") {

@@ -75,7 +75,8 @@ fn sql_type(stored: &StoredColumn) -> &SqlType {
 
 pub fn pg_attrdef(snapshot: &Snapshot, classes: &[&Class], out: &mut Columns) {
     let mut rows = Vec::new();
-    for (class, definition) in classes.iter().filter_map(|class| Some((class, class.definition()?))) {
+    let seen = classes.iter().filter_map(|class| Some((class, class.definition().filter(|it| snapshot.sees(it))?)));
+    for (class, definition) in seen {
         let text = |number: usize, column: &StoredColumn| match class.sequences.get(&number) {
             Some(sequence) if is_serial(column) => {
                 Some(format!("nextval('{}'::regclass)", snapshot.name_of(RegClass, *sequence)?.replace('\'', "''")))

@@ -91,7 +91,7 @@ impl Builtin {
     pub fn view(&self) -> Option<&Bound> {
         let Body::View(query, bound) = &self.body else { return None };
         Some(bound.get_or_init(|| {
-            let namespace = Namespace { catalog: Arc::default(), search_path: Vec::new(), zone: Zone::UTC };
+            let namespace = Namespace::new(Arc::default(), Vec::new(), Zone::UTC, crate::catalog::WEIR);
             let bound = parse_query(query).and_then(|query| namespace.bind_select(&query, &[]));
             bound.unwrap_or_else(|error| panic!("the view {} does not bind: {error}", self.name))
         }))

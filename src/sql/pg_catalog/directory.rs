@@ -12,11 +12,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::procedures::Procedure;
 use super::{Builtin, INFORMATION_SCHEMA, PG_CATALOG};
-use crate::catalog::{Catalog, DEFAULT_SCHEMA, Definition, SYSTEM_SCHEMA, SystemRelation};
+use crate::catalog::{Catalog, DEFAULT_SCHEMA, Definition, FIRST_USER_OID, Object, SYSTEM_SCHEMA, SystemRelation};
 use crate::plan::RelationId;
 
-/// Tools take what is numbered lower for the server's own.
-const FIRST_USER_OID: u64 = 16_384;
 const FIRST_HASHED_OID: i32 = 1 << 30;
 const FIRST_SYSTEM_OID: i32 = 13_100;
 const FIXED_SCHEMAS: [(&str, i32); 4] =
@@ -28,6 +26,8 @@ pub struct Class {
     pub schema: String,
     pub name: String,
     pub origin: Origin,
+    /// The relation that it is, or is a part of, unless it is the server's own.
+    relation: Option<RelationId>,
     pub constraints: Vec<Constraint>,
     /// Their OIDs.
     pub indexes: Vec<i32>,
@@ -122,7 +122,7 @@ impl Directory {
     }
 
     fn number(&mut self, id: RelationId) -> i32 {
-        let oid = i32::try_from(FIRST_USER_OID + id).ok().filter(|oid| *oid < FIRST_HASHED_OID);
+        let oid = i32::try_from(FIRST_USER_OID as u64 + id).ok().filter(|oid| *oid < FIRST_HASHED_OID);
         oid.unwrap_or_else(|| self.hash(id, "relation", ""))
     }
 
@@ -142,6 +142,7 @@ impl Directory {
             schema,
             name,
             origin,
+            relation: None,
             constraints: Vec::new(),
             indexes: Vec::new(),
             sequences: BTreeMap::new(),
@@ -179,6 +180,9 @@ impl Directory {
             Constraint { oid: own, name: name.clone(), rule }
         };
         let constraints = rules.into_iter().map(constraint).collect();
+        for part in indexes.iter().chain(sequences.values()).chain([&oid]) {
+            self.classes.entry(*part).and_modify(|class| class.relation = Some(*id));
+        }
         self.classes.entry(oid).and_modify(|class| {
             (class.constraints, class.indexes, class.sequences) = (constraints, indexes, sequences)
         });
@@ -191,8 +195,10 @@ impl Directory {
         self.classes.get(found?)
     }
 
-    pub fn constraint(&self, oid: i32) -> Option<&Constraint> {
-        self.classes.get(self.constrained.get(&oid)?)?.constraints.iter().find(|it| it.oid == oid)
+    /// With the class that has it.
+    pub fn constraint(&self, oid: i32) -> Option<(&Class, &Constraint)> {
+        let class = self.classes.get(self.constrained.get(&oid)?)?;
+        Some((class, class.constraints.iter().find(|it| it.oid == oid)?))
     }
 
     pub fn index(&self, oid: i32) -> Option<&Index> {
@@ -201,6 +207,11 @@ impl Directory {
 }
 
 impl Class {
+    /// What it has its owner and its grants from.
+    pub fn object(&self) -> Option<Object> {
+        self.relation.map(Object::Defined)
+    }
+
     pub fn definition(&self) -> Option<&Definition> {
         if let Origin::Defined(definition) = &self.origin { Some(definition) } else { None }
     }

@@ -12,6 +12,7 @@ mod attributes;
 mod builtin;
 mod directory;
 mod procedures;
+mod rights;
 mod rows;
 mod scan;
 mod snapshot;
@@ -24,6 +25,3 @@ pub use self::snapshot::{Server, Setting, Snapshot};
 
 pub const PG_CATALOG: &str = "pg_catalog";
 pub const INFORMATION_SCHEMA: &str = "information_schema";
-
-/// The one role, which owns everything.
-const OWNER: i32 = 10;

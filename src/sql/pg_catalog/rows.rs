@@ -2,11 +2,12 @@
 //! a table that is not named here lists a kind of object that Weir does not have.
 
 use super::attributes::{columns_of, object_kind, pg_attrdef, pg_attribute, pg_depend, pg_sequence};
-use super::directory::{Class, Directory, Origin, Rule};
+use super::directory::{Class, Origin, Rule};
 use super::procedures::{self, builtins_named};
+use super::rights::{pg_auth_members, pg_default_acl, pg_roles, table_grants};
 use super::scan::Columns;
 use super::{PG_CATALOG, Snapshot, types};
-use crate::catalog::ObjectKind;
+use crate::catalog::{Object, ObjectKind};
 use crate::functions::identifier::RESERVED;
 
 const HEAP: i32 = 2;
@@ -32,17 +33,21 @@ pub fn relation_column(table: &str) -> Option<&'static str> {
 pub fn build(table: &str, snapshot: &Snapshot, classes: &[&Class], out: &mut Columns) {
     let (directory, server) = (snapshot.directory(), &*snapshot.server);
     match table {
-        "pg_class" => pg_class(directory, classes, out),
+        "pg_class" => pg_class(snapshot, classes, out),
         "pg_attribute" => pg_attribute(classes, out),
         "pg_attrdef" => pg_attrdef(snapshot, classes, out),
         "pg_sequence" => pg_sequence(classes, out),
         "pg_depend" => pg_depend(classes, out),
-        "pg_constraint" => pg_constraint(directory, classes, out),
-        "pg_index" => pg_index(directory, classes, out),
+        "pg_constraint" => pg_constraint(snapshot, classes, out),
+        "pg_index" => pg_index(snapshot, classes, out),
         "pg_type" => pg_type(out),
-        "pg_proc" => pg_proc(directory, out),
+        "pg_proc" => pg_proc(snapshot, out),
         "pg_namespace" => {
-            out.of(&Vec::from_iter(&directory.schemas)).with("oid", |it| it.1).with("nspname", |it| it.0);
+            out.of(&Vec::from_iter(&directory.schemas))
+                .with("oid", |it| it.1)
+                .with("nspname", |it| it.0)
+                .with("nspowner", |it| snapshot.owner(Some(Object::Schema(it.0.clone()))))
+                .with("nspacl", |it| snapshot.acl(Some(Object::Schema(it.0.clone()))));
         }
         "pg_am" => {
             let methods = [(HEAP, "heap", 't'), (BTREE, "btree", 'i'), (STREAM, "stream", 't')];
@@ -56,8 +61,15 @@ pub fn build(table: &str, snapshot: &Snapshot, classes: &[&Class], out: &mut Col
             out.of(&[(INTERNAL, "internal"), (SQL, "sql")]).with("oid", |it| it.0).with("lanname", |it| it.1);
         }
         "pg_tablespace" => _ = out.of(&[()]),
-        "pg_database" => _ = out.of(&[server.database()]).with("datname", |it| it),
-        "pg_roles" => _ = out.of(&[server.user()]).with("rolname", |it| it),
+        "pg_database" => {
+            out.of(&[server.database()])
+                .with("datname", |it| it)
+                .with("datacl", |_| snapshot.acl(Some(Object::Database)));
+        }
+        "pg_roles" => pg_roles(snapshot, out),
+        "pg_auth_members" => pg_auth_members(snapshot, out),
+        "pg_default_acl" => pg_default_acl(snapshot, out),
+        "_pg_table_grants()" => table_grants(snapshot, classes, out),
         "pg_get_keywords()" => _ = out.of(&Vec::from_iter(RESERVED.split(' '))).with("word", |it| it),
         "pg_cursors" => _ = out.of(server.cursors()).with("name", |it| &it.0).with("is_holdable", |it| it.1),
         "pg_settings" => {
@@ -91,15 +103,19 @@ fn kind_and_method(class: &Class) -> (char, i32) {
     }
 }
 
-fn pg_class(directory: &Directory, classes: &[&Class], out: &mut Columns) {
+fn pg_class(snapshot: &Snapshot, classes: &[&Class], out: &mut Columns) {
+    let directory = snapshot.directory();
     let options = |class: &Class| {
-        let written = Some(&class.definition()?.options.written).filter(|written| !written.is_empty())?;
+        let written = Some(&class.definition().filter(|it| snapshot.sees(it))?.options.written)
+            .filter(|written| !written.is_empty())?;
         Some(Vec::from_iter(written.iter().map(|(name, value)| format!("{name}={value}"))))
     };
     out.of(classes)
         .with("oid", |it| it.oid)
         .with("relname", |it| &it.name)
         .with("relnamespace", |it| directory.schemas[&it.schema])
+        .with("relowner", |it| snapshot.owner(it.object()))
+        .with("relacl", |it| snapshot.acl(it.definition().map(|it| it.object())))
         .with("relam", |it| kind_and_method(it).1)
         .with("relhasindex", |it| !it.indexes.is_empty())
         .with("relkind", |it| kind_and_method(it).0)
@@ -112,7 +128,8 @@ fn numbered(columns: &[usize]) -> Vec<usize> {
     columns.iter().map(|column| column + 1).collect()
 }
 
-fn pg_constraint(directory: &Directory, classes: &[&Class], out: &mut Columns) {
+fn pg_constraint(snapshot: &Snapshot, classes: &[&Class], out: &mut Columns) {
+    let directory = snapshot.directory();
     let rows = Vec::from_iter(classes.iter().flat_map(|class| class.constraints.iter().map(move |it| (class, it))));
     let index_of = |rule: &Rule| if let Rule::Key(index) = rule { *index } else { 0 };
     let key_of = |rule: &Rule| directory.index(index_of(rule));
@@ -124,7 +141,10 @@ fn pg_constraint(directory: &Directory, classes: &[&Class], out: &mut Columns) {
         .with("conrelid", |it| it.0.oid)
         .with("conindid", |it| index_of(&it.1.rule))
         .with("conkey", |it| key_of(&it.1.rule).map(|key| numbered(&key.columns)))
-        .with("conbin", |it| if let Rule::Check(condition) = &it.1.rule { Some(condition) } else { None });
+        .with("conbin", |it| match &it.1.rule {
+            Rule::Check(condition) if snapshot.sees(it.0.definition()?) => Some(condition),
+            _ => None,
+        });
 }
 
 /// 1 for DESC, and 2 if NULLs come first.
@@ -133,7 +153,8 @@ fn order_flags(order: &str) -> u8 {
     u8::from(is_descending) | u8::from(order.contains("FIRST") || (is_descending && !order.contains("LAST"))) << 1
 }
 
-fn pg_index(directory: &Directory, classes: &[&Class], out: &mut Columns) {
+fn pg_index(snapshot: &Snapshot, classes: &[&Class], out: &mut Columns) {
+    let directory = snapshot.directory();
     let oids = classes.iter().flat_map(|class| &class.indexes);
     out.of(&Vec::from_iter(oids.filter_map(|oid| Some((oid, directory.index(*oid)?)))))
         .with("indexrelid", |it| it.0)
@@ -168,11 +189,15 @@ fn pg_type(out: &mut Columns) {
         .with("typcollation", |it| it.sql_type.as_ref().map_or(0, types::collation));
 }
 
-fn pg_proc(directory: &Directory, out: &mut Columns) {
+fn pg_proc(snapshot: &Snapshot, out: &mut Columns) {
+    let directory = snapshot.directory();
+    let object = |it: &procedures::Procedure| it.definition.as_ref().map(|it| it.object());
     out.of(&Vec::from_iter(procedures::BUILTIN.iter().chain(directory.procedures.values())))
         .with("oid", |it| it.oid)
         .with("proname", |it| &it.name)
         .with("pronamespace", |it| directory.schemas[it.schema()])
+        .with("proowner", |it| snapshot.owner(object(it)))
+        .with("proacl", |it| snapshot.acl(object(it)))
         .with("prolang", |it| if it.schema() == PG_CATALOG { INTERNAL } else { SQL })
         .with("proisstrict", |it| it.signature().is_some_and(|it| it.is_strict))
         .with("provolatile", |it| it.volatility)
@@ -180,5 +205,8 @@ fn pg_proc(directory: &Directory, out: &mut Columns) {
         .with("prorettype", |it| it.result)
         .with("proargtypes", |it| &it.parameters)
         .with("proargnames", |it| it.parameter_names())
-        .with("prosrc", |it| it.definition.as_ref().and_then(|it| it.query()).map_or(&it.name, |body| &body.text));
+        .with("prosrc", |it| match &it.definition {
+            Some(function) => function.query().filter(|_| snapshot.sees(function)).map(|body| &body.text),
+            None => Some(&it.name),
+        });
 }

@@ -4,19 +4,22 @@ use std::sync::{Arc, OnceLock};
 
 use super::directory::{Class, Directories, Directory, Index, Origin, Rule};
 use super::procedures::{self, Procedure};
-use super::{OWNER, PG_CATALOG, types};
-use crate::catalog::Catalog;
+use super::{PG_CATALOG, types};
+use crate::catalog::{Catalog, Rights, RoleId};
 use crate::data::CatalogType::{self, RegClass, RegNamespace, RegProc, RegProcedure, RegRole};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::catalog::{Aspect, Objects};
 use crate::functions::identifier::{quoted, split_name};
+use crate::functions::privileges::Asked;
 use crate::plan::RelationId;
 use crate::sql::show;
 
 /// What the catalog does not hold: the session, and the sizes of relations.
 pub trait Server: Send + Sync {
     fn directories(&self) -> &Directories;
-    fn user(&self) -> &str;
+    fn role(&self) -> RoleId;
+    /// The name that the session knows `weir` by, if that is another.
+    fn alias(&self, rights: &Rights) -> Option<&str>;
     fn database(&self) -> &str;
     fn search_path(&self) -> Vec<String>;
     fn settings(&self) -> Vec<Setting>;
@@ -35,7 +38,7 @@ pub struct Setting {
 }
 
 pub struct Snapshot {
-    catalog: Arc<Catalog>,
+    pub(super) catalog: Arc<Catalog>,
     pub(super) server: Box<dyn Server>,
     /// Most statements never ask for these.
     directory: OnceLock<Arc<Directory>>,
@@ -56,7 +59,10 @@ impl Snapshot {
     }
 
     fn search_path(&self) -> &[String] {
-        self.search_path.get_or_init(|| self.server.search_path())
+        self.search_path.get_or_init(|| {
+            let actor = self.actor();
+            self.server.search_path().into_iter().filter(|schema| actor.uses_schema(schema)).collect()
+        })
     }
 
     /// Where a name is looked for, in order. As for the binder, the server's own objects come last.
@@ -78,7 +84,7 @@ impl Snapshot {
         first.is_some_and(|first| first.schema == class.schema)
     }
 
-    fn procedure(&self, oid: i32) -> Option<&Procedure> {
+    pub(super) fn procedure(&self, oid: i32) -> Option<&Procedure> {
         procedures::builtin(oid).or_else(|| self.directory().procedures.get(&oid))
     }
 
@@ -123,7 +129,9 @@ impl Snapshot {
     }
 
     fn describe_constraint(&self, oid: i32) -> Option<String> {
-        Some(match &self.directory().constraint(oid)?.rule {
+        let (class, constraint) = self.directory().constraint(oid)?;
+        Some(match &constraint.rule {
+            Rule::Check(_) if !self.sees(class.definition()?) => return None,
             Rule::Check(condition) => format!("CHECK ({condition})"),
             Rule::Key(index) => {
                 let index = self.directory().index(*index)?;
@@ -143,7 +151,7 @@ impl Objects for Snapshot {
             }
             RegProc | RegProcedure => self.procedure_named(name)?,
             RegNamespace => self.directory().schemas.get(&split_name(name)?.join(".")).copied(),
-            RegRole => (split_name(name)? == [self.server.user()]).then_some(OWNER),
+            RegRole => self.role_named(&split_name(name)?.join(".")),
             _ => types::written(name),
         })
     }
@@ -160,7 +168,7 @@ impl Objects for Snapshot {
                 .procedure(oid)
                 .map(|it| format!("{}({})", in_sight(it.schema(), &it.name), it.parameter_types().join(","))),
             RegNamespace => self.directory().schemas.iter().find(|it| *it.1 == oid).map(|it| quoted(it.0).into()),
-            RegRole => (oid == OWNER).then(|| quoted(self.server.user()).into()),
+            RegRole => Some(self.role_name(oid)).filter(|name| !name.is_empty()).map(|name| quoted(name).into()),
             _ => types::get(oid).map(|it| it.format(None)),
         }
     }
@@ -174,12 +182,12 @@ impl Objects for Snapshot {
     }
 
     fn describe(&self, oid: i32, aspect: Aspect<'_>) -> Result<Option<String>> {
-        let function = || self.procedure(oid).and_then(|it| it.definition.as_deref());
+        let function = || self.procedure(oid).and_then(|it| it.definition.as_deref()).filter(|it| self.sees(it));
         Ok(match aspect {
             Aspect::Type(modifier) => types::get(oid).map(|it| it.format(modifier)),
             Aspect::ViewQuery => {
                 let query = match self.directory().classes.get(&oid).map(|class| &class.origin) {
-                    Some(Origin::Defined(view)) => show::query_text(view, &self.catalog)?,
+                    Some(Origin::Defined(view)) if self.sees(view) => show::query_text(view, &self.catalog)?,
                     Some(Origin::Builtin(view)) => view.query().map(str::to_owned),
                     _ => None,
                 };
@@ -193,6 +201,10 @@ impl Objects for Snapshot {
             Aspect::FunctionBody => function().map(|it| show::query_text(it, &self.catalog)).transpose()?.flatten(),
             Aspect::Sequence(column) => self.sequence_of(oid, column),
         })
+    }
+
+    fn holds(&self, role: Option<i32>, kind: Option<CatalogType>, oid: i32, asked: &[Asked]) -> Option<bool> {
+        self.has_any(role.unwrap_or(self.server.role()), kind, oid, asked)
     }
 
     fn stored_bytes(&self, relation: Option<i32>) -> Option<i64> {

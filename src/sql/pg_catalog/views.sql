@@ -1,20 +1,20 @@
 -- The built-in views, one a paragraph. A view's OID follows from its place, so a new one goes at the end.
 
 CREATE VIEW pg_tables AS
-SELECT n.nspname AS schemaname, c.relname AS tablename, current_user::name AS tableowner, NULL::name AS tablespace,
-       c.relhasindex AS hasindexes, false AS hasrules, false AS hastriggers, false AS rowsecurity
+SELECT n.nspname AS schemaname, c.relname AS tablename, pg_get_userbyid(c.relowner) AS tableowner,
+       NULL::name AS tablespace, c.relhasindex AS hasindexes, false AS hasrules, false AS hastriggers, false AS rowsecurity
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind = 'r';
 
 CREATE VIEW pg_views AS
-SELECT n.nspname AS schemaname, c.relname AS viewname, current_user::name AS viewowner,
+SELECT n.nspname AS schemaname, c.relname AS viewname, pg_get_userbyid(c.relowner) AS viewowner,
        pg_get_viewdef(c.oid) AS definition
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind = 'v';
 
 CREATE VIEW pg_matviews AS
-SELECT n.nspname AS schemaname, c.relname AS matviewname, current_user::name AS matviewowner, NULL::name AS tablespace,
-       c.relhasindex AS hasindexes, true AS ispopulated, pg_get_viewdef(c.oid) AS definition
+SELECT n.nspname AS schemaname, c.relname AS matviewname, pg_get_userbyid(c.relowner) AS matviewowner,
+       NULL::name AS tablespace, c.relhasindex AS hasindexes, true AS ispopulated, pg_get_viewdef(c.oid) AS definition
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind = 'm';
 
@@ -27,7 +27,7 @@ FROM pg_index x JOIN pg_class c ON c.oid = x.indrelid JOIN pg_class i ON i.oid =
 CREATE VIEW pg_user AS
 SELECT rolname AS usename, oid AS usesysid, rolcreatedb AS usecreatedb, rolsuper AS usesuper, rolreplication AS userepl,
        rolbypassrls AS usebypassrls, rolpassword AS passwd, rolvaliduntil AS valuntil, rolconfig AS useconfig
-FROM pg_roles;
+FROM pg_roles WHERE rolcanlogin;
 
 CREATE VIEW pg_stat_user_tables AS
 SELECT c.oid AS relid, n.nspname AS schemaname, c.relname, NULL::bigint AS n_live_tup, NULL::bigint AS n_dead_tup
@@ -35,10 +35,10 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'm') AND n.nspname NOT IN ('pg_catalog', 'information_schema');
 
 CREATE VIEW information_schema.schemata AS
-SELECT current_database()::name AS catalog_name, nspname AS schema_name, current_user::name AS schema_owner,
+SELECT current_database()::name AS catalog_name, nspname AS schema_name, pg_get_userbyid(nspowner) AS schema_owner,
        NULL::name AS default_character_set_catalog, NULL::name AS default_character_set_schema,
        NULL::name AS default_character_set_name, NULL::text AS sql_path
-FROM pg_namespace;
+FROM pg_namespace WHERE pg_has_role(nspowner, 'USAGE') OR has_schema_privilege(oid, 'CREATE, USAGE');
 
 CREATE VIEW information_schema.tables AS
 SELECT current_database()::name AS table_catalog, n.nspname AS table_schema, c.relname AS table_name,
@@ -49,7 +49,9 @@ SELECT current_database()::name AS table_catalog, n.nspname AS table_schema, c.r
        CASE WHEN c.relkind = 'r' AND c.oid >= 16384 THEN 'YES' ELSE 'NO' END AS is_insertable_into,
        'NO' AS is_typed, NULL::text AS commit_action
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.relkind IN ('r', 'v', 'm');
+WHERE c.relkind IN ('r', 'v', 'm')
+  AND (pg_has_role(c.relowner, 'USAGE')
+       OR has_table_privilege(c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER'));
 
 CREATE VIEW information_schema.views AS
 SELECT current_database()::name AS table_catalog, n.nspname AS table_schema, c.relname AS table_name,
@@ -57,7 +59,9 @@ SELECT current_database()::name AS table_catalog, n.nspname AS table_schema, c.r
        'NO' AS is_insertable_into, 'NO' AS is_trigger_updatable, 'NO' AS is_trigger_deletable,
        'NO' AS is_trigger_insertable_into
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.relkind IN ('v', 'm');
+WHERE c.relkind IN ('v', 'm')
+  AND (pg_has_role(c.relowner, 'USAGE')
+       OR has_table_privilege(c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER'));
 
 CREATE VIEW information_schema.columns AS
 SELECT current_database()::name AS table_catalog, n.nspname AS table_schema, c.relname AS table_name,
@@ -94,7 +98,9 @@ FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON
      LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
      LEFT JOIN (pg_depend o JOIN pg_sequence s ON s.seqrelid = o.objid AND o.deptype = 'i')
          ON o.refobjid = a.attrelid AND o.refobjsubid = a.attnum
-WHERE c.relkind IN ('r', 'v', 'm') AND a.attnum > 0 AND NOT a.attisdropped;
+WHERE c.relkind IN ('r', 'v', 'm') AND a.attnum > 0 AND NOT a.attisdropped
+  AND (pg_has_role(c.relowner, 'USAGE')
+       OR has_table_privilege(c.oid, 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES, TRIGGER'));
 
 CREATE VIEW information_schema.table_constraints AS
 SELECT current_database()::name AS constraint_catalog, n.nspname AS constraint_schema, k.conname AS constraint_name,
@@ -121,7 +127,7 @@ CREATE VIEW information_schema.check_constraints AS
 SELECT current_database()::name AS constraint_catalog, n.nspname AS constraint_schema, k.conname AS constraint_name,
        '(' || k.conbin || ')' AS check_clause
 FROM pg_constraint k JOIN pg_namespace n ON n.oid = k.connamespace
-WHERE k.contype = 'c';
+WHERE k.conbin IS NOT NULL;
 
 CREATE VIEW information_schema.routines AS
 SELECT current_database()::name AS specific_catalog, n.nspname AS specific_schema,
@@ -151,10 +157,8 @@ FROM pg_sequence s JOIN pg_class c ON c.oid = s.seqrelid JOIN pg_namespace n ON 
      JOIN pg_depend o ON o.objid = s.seqrelid AND o.deptype = 'a';
 
 CREATE VIEW information_schema.table_privileges AS
-SELECT current_user::name AS grantor, current_user::name AS grantee, table_catalog, table_schema, table_name,
-       privilege_type, 'NO' AS is_grantable, 'NO' AS with_hierarchy
-FROM information_schema.tables, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) AS privilege_type
-WHERE privilege_type = 'SELECT' OR is_insertable_into = 'YES';
+SELECT grantor, grantee, table_catalog, table_schema, table_name, privilege_type, is_grantable, with_hierarchy
+FROM _pg_table_grants();
 
 CREATE VIEW information_schema.role_table_grants AS
-SELECT * FROM information_schema.table_privileges;
+SELECT * FROM information_schema.table_privileges WHERE grantee <> 'PUBLIC' OR pg_has_role(grantor, 'USAGE');

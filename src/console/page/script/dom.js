@@ -76,7 +76,7 @@ export const facts = (pairs) =>
 
 /** @param {string} status Of anything in the schema `weir`. @returns {string} */
 export function tone(status) {
-  if (/^(failed|missing|expired|given up)/.test(status)) return "bad";
+  if (/^(failed|suspended|missing|expired|given up)/.test(status)) return "bad";
   if (/^(shedding|retrying|behind|waiting)/.test(status)) return "warn";
   return /^(running|repaired)/.test(status) ? "good" : "plain";
 }
