@@ -4,6 +4,7 @@
 //! password, a user who does not exist goes through the same steps as one who does, and is told the same.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
@@ -19,6 +20,8 @@ pub struct Logins {
     weir: Option<Verifier>,
     /// The mark of the password that each role last gave. HTTP sends it with each request, and checking it is slow.
     known: Mutex<HashMap<RoleId, Vec<u8>>>,
+    /// One slow check runs at a time, so wrong passwords can take no more than a core from those who have logged in.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What a client has to prove that it knows the password of.
@@ -42,7 +45,7 @@ impl Challenge {
 impl Logins {
     /// `password` is that of the role `weir`.
     pub fn new(password: Option<&str>) -> Self {
-        Self { weir: password.map(Verifier::new), known: Mutex::default() }
+        Self { weir: password.map(Verifier::new), known: Mutex::default(), turn: Arc::default() }
     }
 
     pub fn asks_for_password(&self) -> bool {
@@ -70,8 +73,10 @@ impl Logins {
         let mark = challenge.verifier.mark_of(password);
         let known = challenge.role.and_then(|role| self.known.lock().get(&role).cloned());
         let (verifier, password) = (challenge.verifier.clone(), password.to_owned());
-        let is_proven = known.is_some_and(|known| known.ct_eq(&mark).into())
-            || blocking(move || Ok(verifier.fits(&password))).await?;
+        let is_proven = known.is_some_and(|known| known.ct_eq(&mark).into()) || {
+            let turn = self.turn.clone().lock_owned().await;
+            blocking(move || Ok((verifier.fits(&password), turn).0)).await?
+        };
         let role = challenge.conclude(is_proven)?;
         self.known.lock().insert(role, mark);
         Ok(Some(role))
