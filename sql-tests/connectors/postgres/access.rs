@@ -108,3 +108,24 @@ fn tls_checks_the_certificate_when_told_to() {
         it.here.run(&format!("WAIT FOR {name}_out"));
     }
 }
+
+#[test]
+fn a_new_value_of_a_secret_sets_its_source_and_its_sink_going_again() {
+    let mut it = setup();
+    it.here.run("CREATE SECRET login AS 'hun@ter2'");
+    let url = format!("postgres://ann@127.0.0.1:{}/shop", it.postgres.port());
+    create("a", &url, ", password = SECRET login").iter().for_each(|sql| _ = it.here.run(sql));
+    await_rows(&mut it.here, "SELECT * FROM a", &["1"]);
+    await_rows(&mut it.there, "SELECT * FROM out", &["7"]);
+
+    it.there.run("RESET ROLE; ALTER ROLE ann PASSWORD 'hun-new'");
+    it.restart();
+    await_status(&mut it.here, "a", "retrying");
+    await_status(&mut it.here, "a_out", "retrying");
+    it.there.run("INSERT INTO t VALUES (2)");
+    it.here.run("INSERT INTO local VALUES (8); ALTER SECRET login AS 'hun-new'");
+    await_rows(&mut it.here, "SELECT * FROM a", &["1", "2"]);
+    await_rows(&mut it.there, "SELECT * FROM out", &["7", "8"]);
+    assert_has(it.here.row("SHOW CREATE TABLE a"), "password = SECRET login");
+    assert!(!it.server.log().contains("hun"));
+}
