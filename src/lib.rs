@@ -4,6 +4,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | [`backup`] | takes, checks and restores backups, as a client of a server |
 //! | [`wire`] | speaks the PostgreSQL protocol |
 //! | [`console`] | the HTTP port: the web console, its API, metrics and health checks |
 //! | [`ports`] | what both ports share: TLS, and bounds on connections |
@@ -23,6 +24,7 @@
 //! | [`functions`] | PostgreSQL's functions, casts and aggregates |
 //! | [`data`], [`error`] | types, values and change batches; errors with SQLSTATEs |
 
+pub mod backup;
 pub mod catalog;
 pub mod connectors;
 pub mod console;

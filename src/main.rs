@@ -2,6 +2,7 @@
 
 mod demo;
 mod memory;
+mod tools;
 
 use std::io::{IsTerminal, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -45,6 +46,8 @@ enum Command {
     Serve(Flags),
     /// Run a server with generated traffic and a few live views
     Demo(Flags),
+    #[command(flatten)]
+    Tool(tools::Tool),
     /// Print the script that completes weir's commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -116,6 +119,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(flags) => run(&flags, false),
         Command::Demo(flags) => run(&flags, true),
+        Command::Tool(tool) => tools::run(tool),
         Command::Completions { shell } => print_completions(shell),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -24,7 +24,7 @@ const EXCUSED: [&str; 2] = ["operation: Arrears", "sql_type: Catalog"];
 fn read(fixture: &Fixture) -> (Value, Vec<Record>) {
     let (data, mut records) = (fixture.unpack(), Vec::new());
     let storage = Storage::open(Arc::new(LocalDisk), data.path()).unwrap();
-    let manifest: Value = storage.read_manifest().unwrap().unwrap();
+    let manifest: Value = storage.directory().read_manifest().unwrap().unwrap();
     let collect = |position, bytes: &[u8]| Record::parse(position, bytes).map(|(record, _)| records.push(record));
     storage.open_wal(manifest["position"].as_u64().unwrap(), collect).unwrap();
     (manifest, records)

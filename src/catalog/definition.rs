@@ -54,6 +54,9 @@ pub struct StoredColumn {
 pub struct Expression {
     pub text: String,
     pub scalar: Scalar,
+    /// The one that the text was read in. Formats before 6 lack it.
+    #[serde(default)]
+    pub zone: Option<Zone>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -31,6 +31,7 @@ use std::sync::Arc;
 pub use self::encoding::{Encoding, FileEncoder, Format};
 pub use self::feed::{Feed, Guide, Member, Message};
 pub use self::piece::{Action, Body, Decoded, Piece, Position, Rejected, Work};
+pub(crate) use self::postgres::Address;
 pub use self::retry::{Backoff, Failure};
 pub use self::settings::{MASK, Secrets, Settings, takes_secret};
 pub use self::sink::{DIFF_COLUMN, Sink, SinkContext, SinkMode, last_of_each_key, named_columns};

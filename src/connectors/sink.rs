@@ -97,7 +97,8 @@ pub struct SinkContext {
     pub says_snapshot: bool,
     /// For times that are written as text.
     pub zone: Zone,
-    /// A directory that is the sink's own until it is dropped. See [`Self::make_scratch`].
+    /// A directory that is the sink's own until it is dropped. See [`Self::make_scratch`]. A backup has the files that
+    /// lie directly in it, but for one named `draft`.
     pub scratch: PathBuf,
     /// What that directory is on.
     pub disk: Arc<dyn FileSystem>,

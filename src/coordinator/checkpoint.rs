@@ -5,6 +5,7 @@
 //! holds any more. If it fails, the last checkpoint and the log still stand, and it is tried again.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ use crate::relations::{Parked, SavedHistory, Sealing, Status, TreeShape};
 use crate::runtime::StoreId;
 use crate::shedder::Ledger;
 use crate::state::{Cut, SavedStore, Store};
-use crate::storage::{Segment, SegmentWriter};
+use crate::storage::{Segment, SegmentId, SegmentWriter};
 
 const TICK: Duration = Duration::from_secs(1);
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -50,6 +51,23 @@ pub struct Manifest {
     pub dropped: Vec<Dropped>,
     #[serde(default)]
     pub rights: Arc<Rights>,
+    /// The positions that restores have passed over.
+    #[serde(default)]
+    pub lost: Vec<Range<u64>>,
+}
+
+impl Manifest {
+    /// Every segment that it refers to, some more than once, and where what it refers to ends.
+    pub fn extents(&self) -> impl Iterator<Item = (SegmentId, u64)> {
+        self.relations.iter().flat_map(|SavedRelation { history, indexes, trees, nodes, .. }| {
+            let stores = indexes.iter().chain(trees.iter().map(|(_, store)| store)).chain(nodes.values().flatten());
+            history.extents().chain(stores.flat_map(SavedStore::extents))
+        })
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.relations.iter().any(|it| it.committed && it.definition.consumer().is_some())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -224,7 +242,7 @@ impl Checkpointer {
     }
 
     fn try_write(&self, engine: &Engine, report: &mut Report) -> Result<()> {
-        let (mut manifest, cuts, taken) = {
+        let (mut manifest, cuts, taken, consumers) = {
             let mut log = engine.sequencer.log.lock();
             let log = log.as_mut().ok_or_else(shutting_down)?;
             engine.check_sound()?;
@@ -256,7 +274,7 @@ impl Checkpointer {
                     }
                 })
             });
-            (manifest, cuts, taken)
+            (manifest, cuts, taken, engine.consumers.roll_call())
         };
         report.position = manifest.position;
         taken.iter().try_for_each(|taken| taken.recv().map_err(|_| shutting_down()))?;
@@ -265,11 +283,13 @@ impl Checkpointer {
         let mut writer = Writer { engine, shared: None, held: Vec::new(), bytes: 0 };
         manifest.relations = writer.write(cuts)?;
         manifest.next_id = engine.next_id.load(Relaxed);
+        manifest.lost.clone_from(&engine.backups.lost);
         report.written_bytes = writer.bytes;
         // Until the rename is known to be durable, either manifest may be the one that is read.
         self.held.lock().extend(writer.held.iter().cloned());
         engine.consumers.save(&engine.storage)?;
         engine.storage.write_manifest(&manifest)?;
+        engine.backups.offer(engine, &manifest, &consumers);
         *self.held.lock() = writer.held;
         engine.storage.index.flush();
         engine.storage.trim_wal(manifest.position)

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::backup::Backups;
 use super::checkpoint::{Checkpointer, Manifest, SavedRelation, SavedRunning, sweep};
 use super::consumers::Consumers;
 use super::debt::Debt;
@@ -78,7 +79,7 @@ impl Database {
     fn recover(disk: Arc<dyn FileSystem>, config: &Config) -> Result<Self> {
         let storage = Arc::new(Storage::open(disk, &config.data)?);
         let fresh = || Manifest { next_id: 1, schemas: vec![DEFAULT_SCHEMA.into()], ..Manifest::default() };
-        let manifest: Manifest = storage.read_manifest()?.unwrap_or_else(fresh);
+        let manifest: Manifest = storage.directory().read_manifest()?.unwrap_or_else(fresh);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime.enable_all().worker_threads(config.workers.clamp(2, 8)).thread_name("connector");
         let runtime = runtime.thread_stack_size(STACK_BYTES).build().map_err(Error::internal)?;
@@ -198,6 +199,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         ledgers: Mutex::new(manifest.ledgers.clone()),
         repairer: Default::default(),
         checkpointer: Checkpointer::new(debt.clone()),
+        backups: Backups::new(manifest.lost.clone()),
         locks: Arc::default(),
         sequencer: Default::default(),
         subscribers: Default::default(),

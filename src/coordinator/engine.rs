@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::{Mutex, RwLock};
 
 use super::access::Warden;
+use super::backup::Backups;
 use super::checkpoint::Checkpointer;
 use super::consumers::Consumers;
 use super::debt::Debt;
@@ -54,6 +55,7 @@ pub struct Engine {
     pub repairer: Repairer,
     pub debt: Arc<Debt>,
     pub checkpointer: Checkpointer,
+    pub backups: Backups,
     pub subscribers: Subscribers,
     pub connectors: Connectors,
     /// The runtime on which they run, which is the engine's own.

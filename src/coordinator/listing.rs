@@ -4,7 +4,7 @@ use super::Session;
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Definition, Object, ObjectKind};
 use crate::error::Result;
 use crate::sql::statement::{Listing, Statement};
-use crate::sql::{Namespace, show};
+use crate::sql::{Namespace, dump, show};
 
 fn full_name(catalog: &Catalog, object: &Object) -> String {
     match catalog.place_of(object) {
@@ -55,6 +55,7 @@ impl Session {
             }
             Statement::ShowCreate { kind, name } => created(namespace.get_kind(*kind, name)?),
             Statement::ShowCreateFunction(name) => created(&*namespace.function(name)?),
+            Statement::ShowCreateAll => Ok(dump::script(namespace)?.into_iter().map(|it| vec![it]).collect()),
             Statement::Show(Some(name)) => Ok(vec![vec![self.settings.get(&name.text)?.1]]),
             _ => {
                 let settings = self.settings.all().into_iter();

@@ -16,11 +16,13 @@
 //! * Sinks and named subscriptions: `consumers`.
 //! * Latency targets: `monitor`, `shedding`, `trial`, `repair`, `difference`.
 //! * Connectors: `sources`.
+//! * Backups: `backup` serves them, and `offline` is for the commands that open no database.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
 mod access;
 mod alter;
 mod backfill;
+mod backup;
 mod checkpoint;
 mod consumers;
 mod copy;
@@ -43,6 +45,7 @@ mod lanes;
 mod listing;
 mod locks;
 mod monitor;
+pub mod offline;
 mod owed;
 mod prepared;
 mod provider;

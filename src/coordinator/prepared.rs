@@ -156,6 +156,8 @@ impl Session {
             (Statement::ShowCreate { .. } | Statement::ShowCreateFunction(_), _) => {
                 text_columns(&["name", "create_sql"])
             }
+            (Statement::ShowCreateAll, _) => text_columns(&["create_sql"]),
+            (Statement::Backup(step), _) => Some(super::backup::columns(step)),
             (Statement::Show(None), _) => text_columns(&["name", "setting", "description"]),
             (Statement::Show(Some(name)), _) => {
                 text_columns(&[self.settings.get(&name.text).map_err(|it| it.at(name.span))?.0])

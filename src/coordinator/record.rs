@@ -132,10 +132,10 @@ impl Record {
         parts().ok_or_else(|| malformed(position))
     }
 
-    /// Where its bulk rows are.
-    pub fn extents(&self) -> impl Iterator<Item = (SegmentId, Range<u64>)> {
+    /// Each segment that it has rows in, and where those end.
+    pub fn extents(&self) -> impl Iterator<Item = (SegmentId, u64)> {
         self.writes.iter().filter_map(|(.., body)| match body {
-            Body::Stored(segment, bytes) => Some((*segment, bytes.clone())),
+            Body::Stored(segment, bytes) => Some((*segment, bytes.end)),
             Body::Inline { .. } | Body::Elsewhere => None,
         })
     }

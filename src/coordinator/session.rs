@@ -34,6 +34,7 @@ pub struct Session {
     pub(super) transaction: Transaction,
     pub(super) cursors: Cursors,
     pub(super) leases: Leases,
+    pub(super) backup: Option<super::backup::Taking>,
     notices: mpsc::Sender<Notice>,
 }
 
@@ -80,6 +81,7 @@ impl Session {
                 transaction: Transaction::default(),
                 cursors: Cursors::default(),
                 leases: Leases::default(),
+                backup: None,
                 notices,
             },
             receiver,
@@ -394,6 +396,7 @@ impl Session {
             Statement::DiscardAll => {
                 self.reset_settings(true).and_then(|()| self.cursors.close(None))?;
                 self.leases = Leases::default();
+                self.backup = None;
                 return Ok(Response::Deallocate { name: None, tag: "DISCARD ALL" });
             }
             Statement::Checkpoint => {
@@ -406,6 +409,7 @@ impl Session {
                 consumers::roll(&self.engine).await?;
                 self.engine.checkpointer.checkpoint().await.map(|()| "CHECKPOINT")?
             }
+            Statement::Backup(step) => return self.back_up(step, namespace).await.map(Response::Rows),
             Statement::WaitFor(names) => self.wait_for_sources(names, namespace).await.map(|()| "WAIT")?,
             Statement::NoWork(tag) => tag,
             statement => {

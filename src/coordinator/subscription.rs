@@ -153,6 +153,7 @@ impl Session {
                 let message = format!("position {resumed} is in the future: the newest is {position}");
                 return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
             }
+            self.engine.backups.check_resumable(resumed)?;
             expiry::check_resumable(&entry, resumed)?;
         } else if wants_snapshot && has_contents {
             after = position.min(up_to);

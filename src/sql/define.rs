@@ -75,7 +75,7 @@ pub fn check_columns(columns: &[StoredColumn], kind: ObjectKind) -> Result<()> {
 }
 
 fn expression(expr: &ast::Expr, columns: &[Column], target: &Column, zone: Zone) -> Result<Expression> {
-    Ok(Expression { text: expr.to_string(), scalar: bind_scalar(expr, columns, target, zone)? })
+    Ok(Expression { text: expr.to_string(), scalar: bind_scalar(expr, columns, target, zone)?, zone: Some(zone) })
 }
 
 /// A column without what depends on the other columns.

@@ -11,6 +11,7 @@ pub mod access;
 pub mod alter;
 pub mod consumer;
 pub mod define;
+pub mod dump;
 mod formula;
 pub mod function;
 pub mod index;

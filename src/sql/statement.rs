@@ -50,6 +50,7 @@ pub enum Statement {
     ShowCreateFunction(FunctionName),
     Access(Box<Access>),
     ShowPrivileges,
+    ShowCreateAll,
 
     /// No `read_only` means the session's default.
     Begin { read_only: Option<bool> },
@@ -77,8 +78,21 @@ pub enum Statement {
 
     WaitFor(Vec<Name>),
     Checkpoint,
+    Backup(BackupStep),
     /// FLUSH, VACUUM or ANALYZE, which have nothing to do, with its command tag.
     NoWork(&'static str),
+}
+
+/// What `weir backup` asks of a server.
+#[derive(Clone, Debug)]
+pub enum BackupStep {
+    Start,
+    /// At a `rate` in bytes a second, unless that is 0.
+    Read {
+        file: String,
+        bytes: std::ops::Range<u64>,
+        rate: u64,
+    },
 }
 
 /// An identifier, and where it stands.

@@ -41,6 +41,11 @@ pub struct SavedRun {
 }
 
 impl SavedRun {
+    /// Its segment, and where it ends.
+    pub fn extent(&self) -> (SegmentId, u64) {
+        (self.segment, self.filter.end)
+    }
+
     /// The part of the run that is in `key_groups`, if any.
     pub fn within(&self, key_groups: &Range<u16>) -> Option<Self> {
         let key_groups = self.key_groups.start.max(key_groups.start)..self.key_groups.end.min(key_groups.end);

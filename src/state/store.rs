@@ -13,7 +13,7 @@ use super::merge::Merge;
 use super::run::{RunRef, RunWriter, SavedRun};
 use super::{Layers, Place, Pool};
 use crate::error::Result;
-use crate::storage::{Segment, SegmentWriter};
+use crate::storage::{Segment, SegmentId, SegmentWriter};
 
 /// A write of fewer entries is one that someone is waiting for, and leaves spilling to others.
 const BULK_PUTS_MIN: usize = 256;
@@ -41,6 +41,12 @@ pub struct SavedStore {
     /// Oldest first.
     runs: Vec<SavedRun>,
     floor: i64,
+}
+
+impl SavedStore {
+    pub fn extents(&self) -> impl Iterator<Item = (SegmentId, u64)> {
+        self.runs.iter().map(SavedRun::extent)
+    }
 }
 
 /// A store as it was at one moment, ready to be made durable.

@@ -10,7 +10,7 @@
 
 use std::path::Path;
 
-use super::{File, IoContext, damaged};
+use super::{File, IoContext, cut_short, damaged};
 use crate::error::{Error, Result, SqlState};
 
 pub const FORMAT_VERSION: u32 = 6;
@@ -27,6 +27,10 @@ pub fn file_header(kind: &[u8; 4]) -> Vec<u8> {
 pub fn check_file_header(file: &dyn File, path: &Path, kind: &[u8; 4]) -> Result<u32> {
     let mut header = [0; FILE_HEADER_BYTES];
     file.read_at(0, &mut header).at(path, "read")?;
+    check_header(&header, path, kind)
+}
+
+fn check_header(header: &[u8; FILE_HEADER_BYTES], path: &Path, kind: &[u8; 4]) -> Result<u32> {
     let [magic, found_kind, version, checksum] = header.as_chunks::<4>().0 else { unreachable!("four words") };
     if magic != b"WEIR" || found_kind != kind || *checksum != crc32fast::hash(&header[..12]).to_le_bytes() {
         return Err(damaged(path, "its header is wrong"));
@@ -40,6 +44,19 @@ pub fn check_file_header(file: &dyn File, path: &Path, kind: &[u8; 4]) -> Result
         )
         .with_hint("Open the directory with the release that wrote it, or a later one.")),
     }
+}
+
+/// A file of one frame.
+pub fn wrap(kind: &[u8; 4], salt: u64, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<Vec<u8>> {
+    let mut bytes = file_header(kind);
+    append_salted_frame(&mut bytes, salt, write).map(|()| bytes)
+}
+
+/// The payload of such a file, which `path` names in an error.
+pub fn unwrap<'a>(bytes: &'a [u8], path: &Path, kind: &[u8; 4], salt: u64) -> Result<&'a [u8]> {
+    let (header, frame) = bytes.split_first_chunk().ok_or_else(|| cut_short(path))?;
+    check_header(header, path, kind)?;
+    payload(frame, salt).ok_or_else(|| damaged(path, "its checksum is wrong"))
 }
 
 /// Adds a frame whose payload is what `write` adds.

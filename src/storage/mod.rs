@@ -12,7 +12,8 @@
 //! Nothing refers to a file before that file is synced, and no file is deleted while the manifest or
 //! the log refers to it. All reads and writes but the index's and a file sink's go through [`FileSystem`].
 
-mod frame;
+mod directory;
+pub mod frame;
 mod fs;
 mod index;
 pub mod ipc;
@@ -25,11 +26,13 @@ mod wal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::directory::{BOOKMARKS, Directory, MANIFEST, SINKS};
 pub use self::frame::{FORMAT_VERSION, FRAME_HEADER_BYTES, append_frame};
 pub use self::fs::{File, FileSystem, LocalDisk};
 pub use self::index::{Axis, Index};
+pub use self::manifest::{decode_document, encode_document};
 pub use self::private::make_private;
-pub use self::segment::{Segment, SegmentId, SegmentReader, SegmentWriter, Segments};
+pub use self::segment::{Segment, SegmentId, SegmentReader, SegmentWriter, Segments, segment_name};
 pub use self::spool::Spool;
 pub use self::wal::Wal;
 use crate::error::{Error, Result, SqlState};
@@ -48,13 +51,7 @@ impl Storage {
         for folder in [directory, &directory.join("log"), &directory.join("segments")] {
             disk.create_directory(folder).at(folder, "create")?;
         }
-        let lock = disk.lock(&directory.join("lock")).at(directory, "lock")?.ok_or_else(|| {
-            Error::new(
-                SqlState::OBJECT_IN_USE,
-                format!("data directory \"{}\" is in use by another server", directory.display()),
-            )
-            .with_hint("Stop that server, or choose another directory with --data.")
-        })?;
+        let lock = Directory { disk: disk.clone(), path: directory.into() }.lock()?;
         // A killed process may have renamed a file and had no time to make that durable.
         for folder in [directory, &directory.join("log")] {
             disk.sync_directory(folder).at(folder, "sync")?;
@@ -71,10 +68,14 @@ impl Storage {
     pub fn disk(&self) -> Arc<dyn FileSystem> {
         self.disk.clone()
     }
+
+    pub fn directory(&self) -> Directory {
+        Directory { disk: self.disk.clone(), path: self.directory.clone() }
+    }
 }
 
 /// Names the file in an I/O error.
-trait IoContext<T> {
+pub trait IoContext<T> {
     fn at(self, path: &Path, action: &str) -> Result<T>;
 }
 
@@ -82,18 +83,25 @@ impl<T> IoContext<T> for std::io::Result<T> {
     fn at(self, path: &Path, action: &str) -> Result<T> {
         use std::io::ErrorKind::*;
         self.map_err(|error| {
+            if let Some(ours) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+                return ours.clone();
+            }
             let message = format!("could not {action} \"{}\": {error}", path.display());
             match error.kind() {
                 StorageFull | QuotaExceeded | FileTooLarge => Error::new(SqlState::DISK_FULL, message)
                     .with_hint("Free some disk space. Nothing that was acknowledged is lost."),
-                UnexpectedEof => damaged(path, "it is shorter than it should be"),
+                UnexpectedEof => cut_short(path),
                 _ => Error::new(SqlState::IO_ERROR, message),
             }
         })
     }
 }
 
-fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
+fn cut_short(path: &Path) -> Error {
+    damaged(path, "it is shorter than it should be")
+}
+
+pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::new(SqlState::DATA_CORRUPTED, format!("file \"{}\" is damaged: {why}", path.display()))
-        .with_hint("Restore the data directory from a copy.")
+        .with_hint("Restore a backup.")
 }

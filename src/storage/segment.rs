@@ -3,6 +3,8 @@
 //! Whoever may still read a segment holds its `Arc`: a relation, a scan, a checkpoint on disk, the log
 //! since that checkpoint. That is the only registry of holds. [`Segments::sweep`] deletes the rest, and
 //! as nothing else deletes a file, no way of stopping can lose one.
+//!
+//! Bytes that a manifest has referred to never change, so a backup knows them by the segment's id and their offsets.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,16 +14,22 @@ use arrow::buffer::Buffer;
 use parking_lot::Mutex;
 
 use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
-use super::{File, FileSystem, IoContext, damaged};
+use super::{File, FileSystem, IoContext, cut_short, damaged};
 use crate::error::{Error, Result};
 
 /// Left to pile up, dirty pages make the final sync long, and the log's syncs wait behind it.
 const WRITE_BACK_BYTES: u64 = 2 << 20;
 const UNCACHED_BYTES: u64 = 16 << 20;
-const KIND: &[u8; 4] = b"SEGM";
+/// Up to this size, making room for a frame costs less than asking whether the file can have it.
+const TRUSTED_BYTES: usize = 1 << 20;
+pub(super) const KIND: &[u8; 4] = b"SEGM";
 
 /// Random, as the index may remember a segment that no manifest ever named.
 pub type SegmentId = u64;
+
+pub fn segment_name(id: SegmentId) -> String {
+    format!("{id:016x}.seg")
+}
 
 pub struct Segments {
     disk: Arc<dyn FileSystem>,
@@ -46,7 +54,7 @@ impl Segments {
     }
 
     fn describe(&self, id: SegmentId, new: bool) -> Arc<Segment> {
-        Arc::new(Segment { id, disk: self.disk.clone(), path: self.directory.join(format!("{id:016x}.seg")), new })
+        Arc::new(Segment { id, disk: self.disk.clone(), path: self.directory.join(segment_name(id)), new })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -58,7 +66,7 @@ impl Segments {
         let known = self.known.lock().get(&id).cloned();
         let segment = known.ok_or_else(|| damaged(&self.describe(id, false).path, "it is missing"))?;
         if segment.reader()?.file.size().at(&segment.path, "read")? < size {
-            return Err(damaged(&segment.path, "it is shorter than it should be"));
+            return Err(cut_short(&segment.path));
         }
         Ok(segment)
     }
@@ -170,17 +178,23 @@ impl SegmentReader {
         let mut header = [0; FRAME_HEADER_BYTES];
         self.file.read_at(offset, &mut header).at(&self.segment.path, "read")?;
         let len = frame::payload_len(&header, 0).ok_or_else(|| self.damaged(offset))?;
-        self.sized_frame(offset, FRAME_HEADER_BYTES + len)
+        self.sized_frame(offset, len.saturating_add(FRAME_HEADER_BYTES))
     }
 
     /// The same in one read, given the frame's `size` with its header.
     pub fn sized_frame(&self, offset: u64, size: usize) -> Result<Buffer> {
-        let mut bytes = vec![0; size];
+        let mut bytes = vec![0; self.checked_size(offset, size)?];
         self.frame_into(offset, &mut bytes)?;
         Ok(Buffer::from(bytes).slice(FRAME_HEADER_BYTES))
     }
 
-    /// The same, into a buffer of the frame's size.
+    /// Gives a frame's `size` back, unless it is large and the file has no room for it.
+    pub fn checked_size(&self, offset: u64, size: usize) -> Result<usize> {
+        let left = || self.file.size().at(&self.segment.path, "read").map(|all| all.saturating_sub(offset));
+        if size > TRUSTED_BYTES && size as u64 > left()? { Err(self.damaged(offset)) } else { Ok(size) }
+    }
+
+    /// Reads it into a buffer of the frame's size.
     pub fn frame_into<'a>(&self, offset: u64, bytes: &'a mut [u8]) -> Result<&'a [u8]> {
         self.file.read_at(offset, bytes).at(&self.segment.path, "read")?;
         frame::payload(bytes, 0).ok_or_else(|| self.damaged(offset))

@@ -10,7 +10,7 @@ use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
 use super::{File, FileSystem, IoContext, damaged};
 use crate::error::Result;
 
-const KIND: &[u8; 4] = b"SPOO";
+pub(super) const KIND: &[u8; 4] = b"SPOO";
 const FIRST_MESSAGE: u64 = (FILE_HEADER_BYTES + FRAME_HEADER_BYTES + size_of::<u64>()) as u64;
 const WRITE_BYTES: usize = 1 << 20;
 
@@ -96,7 +96,8 @@ impl Spool {
     fn read_frame(&self, offset: u64) -> Result<Vec<u8>> {
         let (mut bytes, wrong) = (vec![0; FRAME_HEADER_BYTES], || damaged(&self.path, "a checksum is wrong"));
         self.file.read_at(offset, &mut bytes).at(&self.path, "read")?;
-        bytes.resize(FRAME_HEADER_BYTES + frame::payload_len(&bytes, 0).ok_or_else(wrong)?, 0);
+        let len = frame::payload_len(&bytes, 0).filter(|len| *len as u64 <= self.end).ok_or_else(wrong)?;
+        bytes.resize(FRAME_HEADER_BYTES + len, 0);
         self.file.read_at(offset, &mut bytes).at(&self.path, "read")?;
         frame::payload(&bytes, 0).map(Vec::from).ok_or_else(wrong)
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
 use super::manifest::write_atomically;
-use super::{File, FileSystem, IoContext, Storage, damaged};
+use super::{Directory, File, FileSystem, IoContext, Storage, damaged};
 use crate::error::Result;
 
 const KIND: &[u8; 4] = b"WLOG";
@@ -54,24 +54,30 @@ fn first_positions(disk: &dyn FileSystem, directory: &std::path::Path) -> Result
     Ok(positions)
 }
 
-impl Storage {
-    /// Passes each record after the checkpoint at `position` to `replay`, and opens the log for writing.
-    pub fn open_wal(&self, position: u64, mut replay: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<Wal> {
-        let directory = self.directory.join("log");
-        let all = first_positions(&*self.disk, &directory)?;
-        if all.is_empty() && position == 0 && self.segments.is_empty() {
-            write_atomically(&*self.disk, &directory, &file_name(1), &frame::file_header(KIND))?;
-        }
-        let mut later = all.into_iter().filter(|first| *first > position + 1).peekable();
-        let mut first_position = position + 1;
+/// The last file of the log, as it was found.
+pub struct Tail {
+    path: PathBuf,
+    file: Box<dyn File>,
+    version: u32,
+    first_position: u64,
+    pub next_position: u64,
+    /// The last frame, and where it ends.
+    last: Vec<u8>,
+    end: usize,
+    is_torn: bool,
+}
+
+impl Directory {
+    /// Passes each record after the checkpoint at `position` to `replay`.
+    pub fn read_log(&self, position: u64, mut replay: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<Tail> {
+        let directory = self.path.join("log");
+        let mut first_position = position.saturating_add(1);
+        let later = first_positions(&*self.disk, &directory)?.into_iter().filter(move |first| *first > first_position);
+        let mut later = later.peekable();
         loop {
-            let path = directory.join(file_name(first_position));
-            let file = match self.disk.open(&path) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                    return Err(damaged(&path, "it is missing, or the manifest is"));
-                }
-                other => other.at(&path, "open")?,
-            };
+            let name = format!("log/{}", file_name(first_position));
+            let path = self.path.join(&name);
+            let file = self.open(&name)?.ok_or_else(|| damaged(&path, "it is missing, or the manifest is"))?;
             let version = frame::check_file_header(&*file, &path, KIND)?;
             let bytes = frame::read_whole(&*file, &path)?;
             let (mut last, mut end, mut next_position) = (FILE_HEADER_BYTES, FILE_HEADER_BYTES, first_position);
@@ -86,32 +92,56 @@ impl Storage {
             if goes_on || later.peek().is_some_and(|first| *first != next_position) {
                 return Err(damaged(&path, format!("the commit at position {next_position} cannot be read")));
             }
-            if let Some(first) = later.next() {
-                first_position = first;
-                continue;
-            }
-            if last_written >= end + FRAME_HEADER_BYTES {
-                tracing::warn!("dropped an unfinished commit at the end of {}", path.display());
-            }
-            // The last frame may be in the cache only, and if its sync failed, no longer marked for writing.
-            file.write_at(last as u64, &bytes[last..end]).at(&path, "write")?;
-            let mut wal = Wal {
-                disk: self.disk.clone(),
-                directory,
-                path,
-                file,
-                first_position,
-                next_position,
-                end: end as u64,
-                size: 0,
-                repair: Some(Repair::CutTail),
-                buffer: Vec::new(),
+            let Some(first) = later.next() else {
+                let (last, is_torn) = (bytes[last..end].to_vec(), last_written >= end + FRAME_HEADER_BYTES);
+                return Ok(Tail { path, file, version, first_position, next_position, last, end, is_torn });
             };
-            wal.repair()?;
-            // An older release has to refuse the records of this one, so none goes under its header.
-            wal.repair = (version < frame::FORMAT_VERSION).then_some(Repair::Rotate);
-            return Ok(wal);
+            first_position = first;
         }
+    }
+}
+
+impl Storage {
+    /// The name and the bytes of a log that has nothing after the checkpoint at `position`.
+    pub fn empty_log(position: u64) -> (String, Vec<u8>) {
+        (format!("log/{}", file_name(position + 1)), frame::file_header(KIND))
+    }
+
+    /// Writes such a log.
+    pub fn start_log(&self, position: u64) -> Result<()> {
+        let directory = self.directory.join("log");
+        write_atomically(&*self.disk, &directory, &file_name(position + 1), &frame::file_header(KIND)).map(drop)
+    }
+
+    /// Passes each record after the checkpoint at `position` to `replay`, and opens the log for writing.
+    pub fn open_wal(&self, position: u64, replay: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<Wal> {
+        let directory = self.directory.join("log");
+        if position == 0 && self.segments.is_empty() && first_positions(&*self.disk, &directory)?.is_empty() {
+            self.start_log(0)?;
+        }
+        let Tail { path, file, version, first_position, next_position, last, end, is_torn } =
+            self.directory().read_log(position, replay)?;
+        if is_torn {
+            tracing::warn!("dropped an unfinished commit at the end of {}", path.display());
+        }
+        // The last frame may be in the cache only, and if its sync failed, no longer marked for writing.
+        file.write_at((end - last.len()) as u64, &last).at(&path, "write")?;
+        let mut wal = Wal {
+            disk: self.disk.clone(),
+            directory,
+            path,
+            file,
+            first_position,
+            next_position,
+            end: end as u64,
+            size: 0,
+            repair: Some(Repair::CutTail),
+            buffer: Vec::new(),
+        };
+        wal.repair()?;
+        // An older release has to refuse the records of this one, so none goes under its header.
+        wal.repair = (version < frame::FORMAT_VERSION).then_some(Repair::Rotate);
+        Ok(wal)
     }
 
     /// Deletes the files that a checkpoint at `position` has made needless.

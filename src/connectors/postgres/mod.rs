@@ -20,5 +20,6 @@ mod snapshot;
 mod source;
 mod stream;
 
+pub use self::address::Address;
 pub use self::sink::PostgresSink;
 pub use self::source::PostgresSource;

@@ -61,6 +61,11 @@ impl Driver<'_> {
             bookmark.fail(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, &why);
             return Ok(());
         }
+        if let Some(position) = committed.filter(|position| engine.backups.is_lost(*position)) {
+            let why = format!("its destination is at position {position}, which is after the backup that was restored");
+            bookmark.fail(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, &why);
+            return Ok(());
+        }
         bookmark
             .report
             .send_if_modified(|it| matches!(it.state, State::Starting) && (it.state = State::Running, true).1);

@@ -24,7 +24,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use self::bookmark::{Bookmark, Order, Place};
+pub use self::bookmark::Place;
+use self::bookmark::{Bookmark, Order};
 pub use self::lease::{Acknowledgement, Leases};
 use self::report::{Report, State};
 pub use self::status::{Listed, list};
@@ -33,7 +34,7 @@ use super::engine::{Engine, shutting_down};
 use crate::catalog::{Definition, Edit};
 use crate::error::{Error, Result};
 use crate::plan::RelationId;
-use crate::storage::Storage;
+use crate::storage::{SINKS, Storage};
 
 /// How long a DROP or a shutdown waits for a sink that blocks its thread.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -50,16 +51,36 @@ pub struct Consumers {
     scratch: PathBuf,
 }
 
+/// The consumers that there were at one position.
+pub struct RollCall(Vec<Arc<Bookmark>>);
+
+impl RollCall {
+    /// How far each is now, but not past `position`. It is asked after the histories are cut, which then have all
+    /// that it owes.
+    pub fn places_up_to(&self, position: u64) -> BTreeMap<RelationId, Place> {
+        let place = |bookmark: &Arc<Bookmark>| {
+            let mut place = bookmark.place();
+            place.through = place.through.min(position);
+            place.unacknowledged.retain(|owed| *owed <= position);
+            (bookmark.id, place)
+        };
+        self.0.iter().map(place).collect()
+    }
+}
+
 impl Consumers {
     pub fn open(storage: &Storage, data: &Path, manifest: &Manifest) -> Result<Self> {
-        let has_some = manifest.relations.iter().any(|it| it.committed && it.definition.consumer().is_some());
         let (by_id, dropped, engine) = Default::default();
-        let saved = Mutex::new(storage.read_bookmarks(has_some)?.unwrap_or_default());
-        Ok(Self { by_id, saved, dropped, engine, scratch: data.join("sinks") })
+        let saved = Mutex::new(storage.read_bookmarks(manifest.has_consumers())?.unwrap_or_default());
+        Ok(Self { by_id, saved, dropped, engine, scratch: data.join(SINKS) })
     }
 
     fn all(&self) -> Vec<Arc<Bookmark>> {
         self.by_id.lock().values().cloned().collect()
+    }
+
+    pub fn roll_call(&self) -> RollCall {
+        RollCall(self.all())
     }
 
     fn get(&self, id: RelationId) -> Option<Arc<Bookmark>> {

@@ -70,6 +70,13 @@ pub struct SavedHistory {
     expired_through: u64,
 }
 
+impl SavedHistory {
+    /// Each segment that it has changes in, and where those end.
+    pub fn extents(&self) -> impl Iterator<Item = (SegmentId, u64)> {
+        self.pieces.iter().map(|piece| (piece.segment, piece.bytes.end))
+    }
+}
+
 impl Piece {
     pub fn first(&self) -> &Commit {
         match self {

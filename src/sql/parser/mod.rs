@@ -8,6 +8,7 @@
 //! [`limits`] allows, so later stages may recurse over it.
 
 mod alter;
+mod backup;
 mod columns;
 mod consumer;
 mod copy;
@@ -143,6 +144,7 @@ impl Reader<'_> {
 
             "wait" => self.expect("for").and_then(|()| self.list(Self::name)).map(Statement::WaitFor),
             "checkpoint" => Ok(Statement::Checkpoint),
+            "backup" => self.backup().map(Statement::Backup),
             "flush" => Ok(Statement::NoWork("FLUSH")),
             "vacuum" => Ok(self.storage_hint("VACUUM")),
             "analyze" | "analyse" => Ok(self.storage_hint("ANALYZE")),

@@ -159,6 +159,9 @@ impl Reader<'_> {
             return Ok(Statement::ShowPrivileges);
         }
         let start = self.span();
+        if self.take("create all") {
+            return Ok(Statement::ShowCreateAll);
+        }
         if self.take("create function") {
             return self.function_name().map(Statement::ShowCreateFunction);
         }
