@@ -7,6 +7,7 @@ pub mod harness;
 
 mod access;
 mod arrival;
+mod backups;
 mod by_the_clock;
 mod command;
 mod concurrency;
@@ -16,6 +17,7 @@ mod crash;
 mod faults;
 mod files;
 mod formats;
+mod fuzzing;
 mod indexes;
 mod introspection;
 mod limits;

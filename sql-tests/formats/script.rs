@@ -84,7 +84,7 @@ impl Player {
 }
 
 /// Each on one line.
-fn commands() -> Vec<String> {
+pub fn commands() -> Vec<String> {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/sql-tests/formats/everything.sql");
     let repeat = |found: &Captures| {
         String::from_iter(found[2].split(' ').map(|word| found[3].replace(&format!("{{{}}}", &found[1]), word)))

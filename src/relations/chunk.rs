@@ -95,6 +95,16 @@ struct Head {
     weighted: bool,
 }
 
+impl Head {
+    /// The size of its frames, if it makes sense. A row takes at least a bit of each.
+    fn size(&self) -> Option<usize> {
+        let rows = self.commits.iter().try_fold(0, |rows: usize, commit| rows.checked_add(commit.rows))?;
+        let has_room = self.frame_sizes.iter().all(|size| rows / 8 <= *size);
+        let is_sound = has_room && !self.commits.is_empty() && self.frame_sizes.len() >= usize::from(self.weighted);
+        self.frame_sizes.iter().try_fold(0, |all: usize, size| all.checked_add(*size)).filter(|_| is_sound)
+    }
+}
+
 fn alone(field: &ArrowField) -> Arc<Schema> {
     Arc::new(Schema::new([Arc::new(ArrowField::new("", field.data_type().clone(), true))]))
 }
@@ -249,7 +259,7 @@ impl Chunk {
             Body::Encoded(..) => Ok(None),
             Body::Stored { reader, frames, weighted } => {
                 let frames = &frames[..frames.len() - usize::from(*weighted)];
-                frames.get(column).map(|frame| read_column(reader, *frame, field)).transpose()
+                frames.get(column).map(|frame| read_column(reader, *frame, field, self.rows())).transpose()
             }
         }
     }
@@ -259,7 +269,7 @@ impl Chunk {
             Body::Memory(changes) => Ok(changes.weights.clone()),
             Body::Stored { weighted: false, .. } | Body::Encoded(..) => Ok(None),
             Body::Stored { reader, frames, .. } => {
-                let weights = read_column(reader, frames[frames.len() - 1], &weights_field())?;
+                let weights = read_column(reader, frames[frames.len() - 1], &weights_field(), self.rows())?;
                 Ok(Some(weights.as_primitive::<Int64Type>().values().clone()))
             }
         }
@@ -288,8 +298,9 @@ impl Chunk {
     /// Reads the head of the chunk at `offset`, and moves `offset` past the chunk.
     pub fn read(reader: &Arc<SegmentReader>, offset: &mut u64) -> Result<Self> {
         let payload = reader.frame(*offset)?;
-        let Head { commits, frame_sizes, weighted } =
-            postcard::from_bytes(&payload).map_err(|_| reader.damaged(*offset))?;
+        let head: Head = postcard::from_bytes(&payload).map_err(|_| reader.damaged(*offset))?;
+        reader.checked_size(*offset, head.size().ok_or_else(|| reader.damaged(*offset))?)?;
+        let Head { commits, frame_sizes, weighted } = head;
         *offset += (FRAME_HEADER_BYTES + payload.len()) as u64;
         let place = |size: usize| (std::mem::replace(offset, *offset + size as u64), size);
         let frames = frame_sizes.into_iter().map(place).collect();
@@ -303,6 +314,7 @@ impl Chunk {
     }
 }
 
-fn read_column(reader: &SegmentReader, (offset, size): (u64, usize), field: &ArrowField) -> Result<ArrayRef> {
-    Ok(ipc::decode(&reader.sized_frame(offset, size)?, &alone(field))?.column(0).clone())
+fn read_column(reader: &SegmentReader, (offset, size): (u64, usize), field: &ArrowField, rows: usize) -> Result<ArrayRef> {
+    let batch = ipc::decode(&reader.sized_frame(offset, size)?, &alone(field)).ok().filter(|it| it.num_rows() == rows);
+    Ok(batch.ok_or_else(|| reader.damaged(offset))?.column(0).clone())
 }

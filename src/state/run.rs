@@ -83,6 +83,25 @@ fn word(bytes: &[u8], index: usize) -> u64 {
     u64::from_le_bytes(bytes.as_chunks().0[index])
 }
 
+/// A frame that is one or more items of `item_bytes` each.
+fn items(reader: &SegmentReader, offset: u64, item_bytes: usize) -> Result<Buffer> {
+    let frame = reader.frame(offset)?;
+    if !frame.is_empty() && frame.len().is_multiple_of(item_bytes) { Ok(frame) } else { Err(reader.damaged(offset)) }
+}
+
+/// The number of a block's entries, if it has some and they lie within it.
+fn entries_in(block: &[u8]) -> Option<usize> {
+    let (len, columns) = block.split_first_chunk()?;
+    let len = u32::from_le_bytes(*len) as usize;
+    let (ends, bytes) = columns.get(16 * len..)?.split_at_checked(8 * len)?;
+    let follow = |(last, is_sorted): (u32, bool), ends: &[u8; 8]| {
+        let (key, value) = (u64::from_le_bytes(*ends) as u32, (u64::from_le_bytes(*ends) >> 32) as u32 & !DELETED);
+        (value, is_sorted & (last <= key) & (key <= value))
+    };
+    let (last, is_sorted) = ends.as_chunks().0.iter().fold((0, true), follow);
+    (len > 0 && is_sorted && last as usize <= bytes.len()).then_some(len)
+}
+
 impl RunRef {
     fn new(saved: SavedRun, segment: Arc<Segment>) -> Self {
         Self { saved, file: Arc::new(RunFile { segment, opened: OnceLock::new(), filter: OnceLock::new() }) }
@@ -124,7 +143,7 @@ impl RunRef {
     fn opened(&self) -> Result<&(SegmentReader, Buffer)> {
         get_or_try(&self.file.opened, || {
             let reader = self.file.segment.reader()?;
-            let fences = reader.frame(self.saved.blocks.end)?;
+            let fences = items(&reader, self.saved.blocks.end, FENCE_BYTES)?;
             Ok((reader, fences))
         })
     }
@@ -141,7 +160,7 @@ impl RunRef {
         if !filtered && self.file.filter.get().is_none() {
             return Ok(true);
         }
-        let filter = get_or_try(&self.file.filter, || self.opened()?.0.frame(self.saved.filter.start))?;
+        let filter = get_or_try(&self.file.filter, || items(&self.opened()?.0, self.saved.filter.start, 8))?;
         let (index, bits) = filter_bits(place, filter.len() / 8);
         Ok(word(filter, index) & bits == bits)
     }
@@ -214,9 +233,11 @@ impl Cursor {
         let (reader, fences) = self.run.opened()?;
         let offset = |block| fences.as_chunks::<FENCE_BYTES>().0.get(block).map(|fence: &[u8; 24]| word(fence, 2));
         let [start, end] = [block, block + 1].map(|block| offset(block).unwrap_or(self.run.saved.blocks.end));
+        if start >= end || end > self.run.saved.blocks.end {
+            return Err(reader.damaged(self.run.saved.blocks.end));
+        }
         self.frame.resize((end - start) as usize, 0);
-        let payload = reader.frame_into(start, &mut self.frame)?;
-        self.len = u32::from_le_bytes(payload.as_chunks().0[0]) as usize;
+        self.len = entries_in(reader.frame_into(start, &mut self.frame)?).ok_or_else(|| reader.damaged(start))?;
         self.block = Some(block);
         Ok(())
     }
