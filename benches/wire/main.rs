@@ -15,6 +15,7 @@
 #[path = "../../sql-tests/harness/mod.rs"]
 pub mod harness;
 
+mod backup;
 mod console;
 mod copy;
 mod describe;
@@ -62,6 +63,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("copy", copy::run),
     ("insert", insert::run),
     ("latency", latency::run),
+    ("backup", backup::run),
     ("read", reading::view),
     ("connect", reading::connect),
     ("connections", ports::idle),

@@ -11,7 +11,7 @@ mod kafka;
 #[cfg(feature = "peers")]
 mod object_store;
 #[cfg(feature = "kafka")]
-mod peer;
+pub mod peer;
 #[cfg(feature = "peers")]
 mod postgres;
 mod puppet;

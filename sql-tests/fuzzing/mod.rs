@@ -25,7 +25,9 @@ fn mutate(seeds: &[Vec<u8>], random: &mut StdRng) -> Vec<u8> {
         let new = match random.random_range(0..4) {
             0 => vec![input.get(at).unwrap_or(&0) ^ 1 << random.random_range(0..8)],
             1 => EDGES.choose(random).unwrap().to_vec(),
-            2 => other[random.random_range(0..other.len())..].iter().take(random.random_range(1..16)).copied().collect(),
+            2 => {
+                other[random.random_range(0..other.len())..].iter().take(random.random_range(1..16)).copied().collect()
+            }
             _ => Vec::new(),
         };
         // Most changes keep the length, which binary formats check first.

@@ -38,7 +38,9 @@ fn text_of(sql_type: &SqlType) -> String {
         Interval => "1 year -2 mons 3 days 04:05:06.7",
         Uuid => "00112233-4455-6677-8899-aabbccddeeff",
         Json | Jsonb => r#"{"a": [1.50, null, "\u00e9\n"], "b": {}}"#,
-        Array(element) => return format!("{{\"{}\",NULL}}", text_of(element).replace('\\', "\\\\").replace('"', "\\\"")),
+        Array(element) => {
+            return format!("{{\"{}\",NULL}}", text_of(element).replace('\\', "\\\\").replace('"', "\\\""));
+        }
         _ => "é,\"",
     };
     text.into()
@@ -84,7 +86,8 @@ fn run(entries: u8, scratch: &Scratch) -> Vec<u8> {
     let (store, mut segment) = (Store::new(&scratch.pool), scratch.storage.segments.create().unwrap());
     store.write(|layers| (0..entries).for_each(|n| layers.put(Key::new(i64::from(n % 2), &[n]), Some(&[n; 9]))));
     store.cut().write(&mut segment).unwrap();
-    let path = scratch.storage.directory().path.join("segments").join(weir::storage::segment_name(segment.segment().id));
+    let path =
+        scratch.storage.directory().path.join("segments").join(weir::storage::segment_name(segment.segment().id));
     unframed(&std::fs::read(path).unwrap()[FILE_HEADER_BYTES..])
 }
 
@@ -123,20 +126,28 @@ pub fn of(target: &str, scratch: &Scratch) -> Vec<Vec<u8>> {
         }
         "records" => {
             let of_column = |it| [0, 1, 3].map(|format| after(&[format, it, 40], &copy_data([1, 3][format % 2], it)));
-            columns.flat_map(of_column).chain([after(&[2, 12, 3], b"\xff\xfe1\0/\x002\0/\x002\x004\0,\0\n\0")]).collect()
+            columns
+                .flat_map(of_column)
+                .chain([after(&[2, 12, 3], b"\xff\xfe1\0/\x002\0/\x002\x004\0,\0\n\0")])
+                .collect()
         }
         "values" => {
             let both = |column| {
                 let (value, mut binary) = (value_of(column), Vec::new());
                 ColumnWriter::new(&value, Zone::UTC).unwrap().write_binary(0, &mut binary);
-                [after(&[column, 1], &binary), after(&[column, 2], display_value(&value, 0, Zone::UTC).unwrap().as_bytes())]
+                [
+                    after(&[column, 1], &binary),
+                    after(&[column, 2], display_value(&value, 0, Zone::UTC).unwrap().as_bytes()),
+                ]
             };
             columns.flat_map(both).collect()
         }
         "log" | "manifest" => stored(target == "log"),
         "chunks" => columns.map(|column| after(&[column], &chunk(column))).collect(),
         "runs" => [1, 3, 150].map(|entries| run(entries, scratch)).into(),
-        "spool" => vec![after(&[0], &[with_length(&40u64.to_le_bytes()), with_length(b"[1]"), with_length(b"")].concat())],
+        "spool" => {
+            vec![after(&[0], &[with_length(&40u64.to_le_bytes()), with_length(b"[1]"), with_length(b"")].concat())]
+        }
         _ => panic!("{target} has no seeds"),
     }
 }

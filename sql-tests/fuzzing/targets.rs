@@ -119,8 +119,14 @@ fn options(all: &'static [&'static str], choice: usize) -> impl Iterator<Item = 
 }
 
 pub fn copy_options(direction: Direction, format: usize, column: usize) -> Result<CopyOptions> {
-    let option = |(name, value): (&str, &str)| CopyOption { name: name.into(), value: Some(value.into()), columns: vec![] };
-    CopyOptions::new(direction, &columns(column), Zone::UTC, &Vec::from_iter(options(&COPY_OPTIONS, format).map(option)))
+    let option =
+        |(name, value): (&str, &str)| CopyOption { name: name.into(), value: Some(value.into()), columns: vec![] };
+    CopyOptions::new(
+        direction,
+        &columns(column),
+        Zone::UTC,
+        &Vec::from_iter(options(&COPY_OPTIONS, format).map(option)),
+    )
 }
 
 fn shown(rows: &RecordBatch) -> impl Iterator<Item = Vec<Option<String>>> {
@@ -169,7 +175,8 @@ fn values(input: &[u8], _: &Scratch) -> Result<()> {
         Ok(builder.finish())
     };
     let value = read(value, form & 1 == 1)?;
-    let (writer, text, mut binary) = (ColumnWriter::new(&value, zone)?, display_value(&value, 0, zone).unwrap(), vec![]);
+    let (writer, text, mut binary) =
+        (ColumnWriter::new(&value, zone)?, display_value(&value, 0, zone).unwrap(), vec![]);
     writer.write_binary(0, &mut binary);
     writer.write_json(0, &mut Vec::new());
     for again in [read(&binary, true), read(text.as_bytes(), false)] {

@@ -17,7 +17,7 @@ const PORTS: [&str; 4] = ["master", "volume", "filer", "s3"];
 
 pub struct S3 {
     process: Child,
-    endpoint: String,
+    pub endpoint: String,
     pub store: AmazonS3,
     pub runtime: Runtime,
     _directory: TempDir,

@@ -314,7 +314,12 @@ impl Chunk {
     }
 }
 
-fn read_column(reader: &SegmentReader, (offset, size): (u64, usize), field: &ArrowField, rows: usize) -> Result<ArrayRef> {
+fn read_column(
+    reader: &SegmentReader,
+    (offset, size): (u64, usize),
+    field: &ArrowField,
+    rows: usize,
+) -> Result<ArrayRef> {
     let batch = ipc::decode(&reader.sized_frame(offset, size)?, &alone(field)).ok().filter(|it| it.num_rows() == rows);
     Ok(batch.ok_or_else(|| reader.damaged(offset))?.column(0).clone())
 }
