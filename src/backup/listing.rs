@@ -112,9 +112,9 @@ impl Listing {
     }
 
     pub(super) fn pieces(&self) -> impl Iterator<Item = Piece<'_>> + Send {
-        let of_file =
-            move |file| (0..self.files[file]).step_by(PIECE_BYTES as usize).map(move |at| self.piece(file, at));
-        self.files.keys().flat_map(of_file)
+        self.files.iter().flat_map(move |(file, size)| {
+            (0..*size).step_by(PIECE_BYTES as usize).map(move |offset| self.piece(file, offset))
+        })
     }
 
     /// The one that has the byte at `offset`.
