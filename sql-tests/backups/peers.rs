@@ -1,4 +1,4 @@
-//! Backups in an object store, and restores beside a PostgreSQL that has gone on.
+//! Backups in an object store and over TLS, and restores beside a PostgreSQL that has gone on.
 
 use futures::TryStreamExt;
 use object_store::ObjectStore;
@@ -6,7 +6,7 @@ use object_store::ObjectStore;
 use super::{Site, add_rows, count_rows, fails, serve, succeeds};
 use crate::connectors::peer::{assert_has, await_rows, await_status};
 use crate::harness::s3::{BUCKET, S3, SECRET};
-use crate::harness::{Postgres, Server};
+use crate::harness::{Postgres, Server, make_certificate, weir};
 
 #[test]
 fn a_store_takes_only_what_is_new_and_gives_it_back() {
@@ -39,6 +39,22 @@ fn a_store_takes_only_what_is_new_and_gives_it_back() {
     assert_has(fails(&mut site.command("check", &[])), &format!("{piece}\" is damaged"));
     let refusal = fails(&mut site_with("a-wrong-secret").backup_of(&server, &[]));
     assert!(refusal.contains("could not list") && !refusal.contains("a-wrong-secret"), "{refusal}");
+}
+
+#[test]
+fn a_server_that_requires_tls_is_backed_up_and_its_certificate_can_be_checked() {
+    let site = Site::new();
+    let file = |name: &str| site.top.path().join(name);
+    ["server", "other"].iter().for_each(|name| make_certificate(site.top.path(), name));
+    let mut command = weir("serve");
+    command.arg("--require-tls").arg("--tls-cert").arg(file("server.crt")).arg("--tls-key").arg(file("server.key"));
+    let server = Server::launch(&mut command);
+    site.back_up(&server, &[]);
+    let url = format!("postgres://weir@127.0.0.1:{}?sslmode=verify-full", server.port());
+    let trusting = || site.command("backup", &["--server", &url, "--ssl-ca"]);
+    succeeds(trusting().arg(file("server-ca.crt")));
+    assert_has(fails(trusting().arg(file("other-ca.crt"))), "certificate");
+    assert_eq!(site.names().len(), 2);
 }
 
 #[test]
