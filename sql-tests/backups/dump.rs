@@ -1,8 +1,8 @@
 //! What `weir dump` prints makes the same definitions again.
 
 use super::{of_server, serve, succeeds};
-use crate::formats::Fixture;
-use crate::harness::Server;
+use crate::formats::script;
+use crate::harness::{Server, weir};
 
 /// Runs one server's dump on an empty one, whose dump is then the same.
 fn copy_to(copy: &Server, original: &Server) -> String {
@@ -14,12 +14,13 @@ fn copy_to(copy: &Server, original: &Server) -> String {
 
 #[test]
 fn every_kind_of_definition_is_made_again() {
-    let data = Fixture::load(5).unpack();
+    let data = script::make(&mut weir("serve")).unpack();
     let (original, copy) = (serve(data.path()), Server::start());
     std::fs::write(copy.data().join("files/in.csv"), "").unwrap();
     copy_to(&copy, &original);
-    for listing in ["STREAMS", "TABLES", "VIEWS", "MATERIALIZED VIEWS", "SINKS", "SUBSCRIPTIONS", "FUNCTIONS"] {
-        let [expected, found] = [&original, &copy].map(|it| it.connect().rows(&format!("SHOW {listing}")));
+    let relations = ["STREAMS", "TABLES", "VIEWS", "MATERIALIZED VIEWS", "SINKS", "SUBSCRIPTIONS"];
+    for listing in relations.into_iter().chain(["FUNCTIONS", "SECRETS", "PRIVILEGES"]) {
+        let [expected, found] = [&original, &copy].map(|it| it.connect().sorted(&format!("SHOW {listing}")));
         assert!(!expected.is_empty() && found == expected, "{listing}");
     }
     // Its source was not read before the view was there.

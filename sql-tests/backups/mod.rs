@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use tempfile::TempDir;
 
-use crate::formats::{Fixture, read_files, write_files};
-use crate::harness::{Server, eventually, weir};
+use crate::formats::{read_files, script, write_files};
+use crate::harness::{Client, Server, eventually, weir};
 
 /// A place for backups, and directories to restore them to.
 struct Site {
@@ -106,7 +106,7 @@ fn count_rows(data: &Path, stream: &str) -> String {
 
 #[test]
 fn every_kind_of_state_comes_back_and_only_its_owner_can_read_it() {
-    let (mut fixture, site) = (Fixture::load(5), Site::new());
+    let (mut fixture, site) = (script::make(&mut weir("serve")), Site::new());
     let original = fixture.unpack();
     succeeds(weir("check").arg("--data").arg(original.path()));
     site.back_up(&serve(original.path()), &[]);
@@ -248,10 +248,16 @@ fn a_server_keeps_what_a_backup_reads_until_that_ends() {
 }
 
 #[test]
-fn a_login_is_needed_and_no_database_is_restored_over() {
+fn a_superuser_is_needed_and_no_database_is_restored_over() {
     let (server, site) = (Server::launch(weir("serve").env("WEIR_PASSWORD", "sésame")), Site::new());
     assert!(fails(site.backup_of(&server, &[]).env("WEIR_PASSWORD", "wrong")).contains("password"));
     assert!(fails(&mut site.backup_of(&server, &["--ssl-ca", "ca.pem"])).contains("--ssl-ca needs"));
+    assert!(fails(of_server("backup", &server).arg("")).contains("no place is given"));
+    Client::log_in(server.port(), "weir", "sésame", &[]).unwrap().run("CREATE USER analyst PASSWORD 'own'");
+    let analyst = format!("postgres://analyst@127.0.0.1:{}", server.port());
+    for mut command in [site.command("backup", &[]), weir("dump")] {
+        assert!(fails(command.args(["--server", &analyst]).env("WEIR_PASSWORD", "own")).contains("must be superuser"));
+    }
     succeeds(site.backup_of(&server, &[]).env("WEIR_PASSWORD", "sésame"));
     assert!(fails(site.command("restore", &["--data"]).arg(server.data())).contains("already has a database"));
     assert!(fails(weir("check").arg("--data").arg(server.data())).contains("is in use by another server"));

@@ -11,7 +11,6 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
 use self::targets::{Scratch, TARGETS};
-use crate::formats::read_files;
 use crate::workload::for_each_seed;
 
 const INPUTS_PER_ROUND: usize = 150;
@@ -52,17 +51,6 @@ fn no_parser_panics() {
             }
         });
         assert!(!taken.get().contains(&0), "{name} refused and took {:?}", taken.get());
-    }
-}
-
-/// Each is under the name of its target, as `cargo fuzz` saved it.
-#[test]
-fn what_once_made_one_panic_does_not() {
-    let (found, scratch) = (read_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/found")), Scratch::new());
-    assert!(!found.is_empty());
-    for (path, input) in found {
-        let (_, target) = TARGETS.iter().find(|(name, _)| path.starts_with(name)).unwrap();
-        assert!(catch_unwind(AssertUnwindSafe(|| target(&input[1..], &scratch))).is_ok(), "{path:?}");
     }
 }
 

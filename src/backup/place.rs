@@ -32,7 +32,11 @@ pub struct Place {
 impl Place {
     /// `options` are those of a store, as a file connector takes them. Its requests run on `runtime`.
     pub fn new(path: &str, mut options: BTreeMap<String, String>, runtime: &Handle) -> Result<Self> {
-        let local = || Self { path: path.trim_start_matches("file://").into(), remote: None };
+        let directory = path.trim_start_matches("file://");
+        if directory.is_empty() {
+            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "no place is given for the backups"));
+        }
+        let local = || Self { path: directory.into(), remote: None };
         if !path.contains("://") {
             return Ok(local());
         }
