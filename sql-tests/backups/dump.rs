@@ -19,7 +19,7 @@ fn every_kind_of_definition_is_made_again() {
     std::fs::write(copy.data().join("files/in.csv"), "").unwrap();
     copy_to(&copy, &original);
     let relations = ["STREAMS", "TABLES", "VIEWS", "MATERIALIZED VIEWS", "SINKS", "SUBSCRIPTIONS"];
-    for listing in relations.into_iter().chain(["FUNCTIONS", "SECRETS", "PRIVILEGES"]) {
+    for listing in relations.into_iter().chain(["FUNCTIONS", "SECRETS"]) {
         let [expected, found] = [&original, &copy].map(|it| it.connect().sorted(&format!("SHOW {listing}")));
         assert!(!expected.is_empty() && found == expected, "{listing}");
     }

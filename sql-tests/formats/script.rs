@@ -112,7 +112,12 @@ pub fn make(serve: &mut Command) -> Fixture {
                 fixture = Some(crashed(read_files(&data)));
                 std::fs::remove_dir(data.join("draft")).unwrap();
             }
-            (.., None) if !command.starts_with('\\') => drop(player.client.run(&command)),
+            (.., None) if !command.starts_with('\\') => eventually(&command, || {
+                // A view that was slow to build asks for a checkpoint, and is not made while those fail.
+                let error = player.client.query(&command).error;
+                assert!(error.as_ref().is_none_or(|it| it.code == "58030"), "{command}: {error:?}");
+                error.is_none()
+            }),
             (.., None) => drop(player.play(&command)),
             (.., Some(Fixture { answers, .. })) => {
                 for command in player.expand(command) {
