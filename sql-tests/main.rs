@@ -35,6 +35,7 @@ mod recursion;
 mod scripts;
 mod shedding;
 mod show_create;
+mod soak;
 mod synopses;
 mod tpch;
 mod transfers;

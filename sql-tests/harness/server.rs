@@ -14,7 +14,12 @@ use super::{Client, PATIENCE, eventually};
 
 /// The command, free of any `WEIR_*` variables of whoever runs the tests.
 pub fn weir(subcommand: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+    weir_at(Path::new(env!("CARGO_BIN_EXE_weir")), subcommand)
+}
+
+/// The same for another build.
+pub fn weir_at(program: &Path, subcommand: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WEIR_")) {
         command.env_remove(name);
     }
@@ -135,6 +140,12 @@ impl Server {
     /// Starts again on the same data, after killing the process if it still runs.
     pub fn restart(&mut self, workers: usize) {
         self.try_restart(workers).unwrap_or_else(|log| panic!("the server did not start again:\n{log}"));
+    }
+
+    /// The same with another `command`.
+    pub fn restart_with(&mut self, command: &mut Command) {
+        self.kill();
+        *self = Self::launch_in(self.directory.clone(), command).expect("the server starts again");
     }
 
     /// The error is what the server said as it refused to start.
