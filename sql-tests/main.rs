@@ -14,6 +14,7 @@ mod concurrency;
 mod connectors;
 mod console;
 mod crash;
+mod erasure;
 mod faults;
 mod files;
 mod formats;

@@ -137,6 +137,11 @@ impl Contents {
 }
 
 impl Image {
+    /// Whether a file that has a name has these bytes.
+    pub fn contains(&self, bytes: &[u8]) -> bool {
+        self.names.values().any(|file| memchr::memmem::find(&self.files[file].visible, bytes).is_some())
+    }
+
     pub fn lose_power(&mut self, random: &mut StdRng) {
         let keeps_some = random.random_bool(0.6);
         for renaming in self.unsynced_names.drain(..) {

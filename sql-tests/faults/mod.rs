@@ -8,6 +8,7 @@
 mod consumers;
 mod disk;
 mod engine;
+mod erasure;
 mod sources;
 
 use std::path::Path;

@@ -98,6 +98,14 @@ CREATE STREAM flood (x int);
 CREATE MATERIALIZED VIEW flood_mended WITH (latency_target = '1 hour', shed = 'tuples', drill = 100, repair = false) AS
   SELECT x FROM flood f JOIN items FOR SYSTEM_TIME AS OF f._time AS i ON i.id = x * 0 + 1;
 
+-- Deleted rows. Those of `scrubbed` are purged before the checkpoint, and those of `visitors` never.
+CREATE STREAM visitors (who text, ts timestamptz, WATERMARK FOR ts AS ts) WITH (erase_within = '300000 days');
+CREATE MATERIALIZED VIEW by_visitor WITH (history = '1 GB') AS SELECT who, count(*) FROM visitors GROUP BY who;
+CREATE MATERIALIZED VIEW by_minute WITH (history = '1 GB') AS SELECT window_start, max(who) FROM TUMBLE(visitors, ts, INTERVAL '1 minute')
+  GROUP BY 1 EMIT ON WINDOW CLOSE;
+CREATE STREAM scrubbed (n int, ts timestamptz, WATERMARK FOR ts AS ts) WITH (erase_within = '0', retention = '1 second');
+CREATE MATERIALIZED VIEW outliving AS SELECT n FROM scrubbed;
+
 -- Sources. A stream with a retention of 0 has only ranges in the log.
 \append in.csv 1
 \append in.csv one
@@ -139,6 +147,13 @@ INSERT INTO quotes VALUES (1, 100, '2024-01-01 10:00:20Z'), (2, 200, '2024-01-01
 INSERT INTO clicks SELECT n % 3, n, '2024-01-01 10:00Z'::timestamptz + n * INTERVAL '3 s' FROM generate_series(1, 100) n;
 SUBSCRIBE billing LIMIT 1;
 ACK billing;
+INSERT INTO scrubbed VALUES (1, '2999-01-01Z');
+\until SELECT count(*) = 0 FROM scrubbed
+ALTER STREAM scrubbed RESET (retention);
+INSERT INTO scrubbed VALUES (2, '2024-01-01Z'), (3, '2024-01-01Z');
+DELETE FROM scrubbed WHERE n = 2;
+INSERT INTO visitors VALUES ('a', '2024-01-01 10:00Z'), ('b', '2024-01-01 10:01Z'), ('c', '2024-01-01 10:02Z');
+DELETE FROM visitors WHERE who = 'b';
 ALTER TABLE shop.kinds DROP gone, ADD later int DEFAULT 7;
 CHECKPOINT;
 
@@ -150,6 +165,7 @@ DELETE FROM items WHERE id = 5;
 INSERT INTO shop.kinds (b) VALUES (NULL);
 \until SELECT count(*) = 1 FROM lines
 \until SELECT status = 'retrying' FROM weir.sinks WHERE name = 'hook'
+\until SELECT purge_due IS NULL FROM weir.streams WHERE name = 'scrubbed'
 \checkpoint
 
 -- These are only in the log.
@@ -181,6 +197,8 @@ INSERT INTO shop.kinds (b, s, r, d, n, t, v, c, y, day, clock, ts, tz, span, u, 
   SELECT NOT b, s, r, d, n, t, v, c, y, day, clock, ts, tz, span, u, j, jb, a, 8 FROM shop.kinds WHERE b;
 INSERT INTO bulk SELECT n, n || repeat('-', 100000) FROM generate_series(1, 50) n;
 ALTER STREAM quotes ADVANCE WATERMARK TO '2024-01-01 10:02:10Z';
+INSERT INTO visitors VALUES ('d', '2024-01-01 12:00Z');
+DELETE FROM visitors WHERE who = 'd';
 \post posted second {"n": 2}
 \append in.csv 2
 \until SELECT count(*) = 2 FROM lines
@@ -201,7 +219,7 @@ ALTER MATERIALIZED VIEW {view} REPAIR;
 \everything
 SELECT count(*), sum(n), sum(length(filler)) FROM bulk;
 SELECT count(*), sum(x) FROM flood_mended;
-SELECT name, rows_in, rows_late, watermark FROM weir.streams;
+SELECT name, rows_in, rows_late, watermark, purge_due FROM weir.streams;
 SELECT name, rows_late, rows_shed, rows_failed FROM weir.views WHERE rows_late + rows_shed + rows_failed > 0;
 SELECT relation, pos, data FROM weir.errors;
 SELECT relation, pos, data FROM weir.late_rows;
@@ -214,7 +232,7 @@ SELECT roleid::regrole, member::regrole, admin_option FROM pg_auth_members;
 SELECT defaclrole::regrole, defaclnamespace::regnamespace, defaclacl FROM pg_default_acl;
 SET LOCAL ROLE analyst; SELECT count(*) FROM bids;
 SET LOCAL ROLE analyst; SELECT count(*) FROM quotes;
-\for relation items totals_of_changing tumbling quotes
+\for relation items totals_of_changing tumbling quotes visitors by_visitor by_minute
 SUBSCRIBE {relation} AFTER {start} UP TO {crash};
 \end
 SUBSCRIBE billing LIMIT 1;
@@ -237,6 +255,9 @@ INSERT INTO shop.kinds (b) VALUES (NULL) RETURNING id;
 DELETE FROM shop.kinds WHERE b;
 INSERT INTO bids VALUES (1, 'x', 40, 0.2, '2024-01-01 10:03:05Z'), (2, 'w', 60, -1e10, '2024-01-01 10:01:55Z'), (4, 'y', 2, 1, '2024-01-01 10:04Z');
 INSERT INTO quotes VALUES (1, 120, '2024-01-01 10:03:00Z'), (4, 400, '2024-01-01 10:03:30Z');
+INSERT INTO visitors VALUES ('e', '2024-01-01 10:03Z');
+DELETE FROM visitors WHERE who = 'a';
+DELETE FROM scrubbed;
 \append in.csv 3
 \until SELECT count(*) = 3 FROM lines
 \for view sampled_waiting keyed_waiting windowed_waiting

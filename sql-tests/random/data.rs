@@ -55,6 +55,10 @@ impl Script {
         }
     }
 
+    pub fn rewritten(&self, statement: impl Fn(&str) -> String) -> Self {
+        Self(self.0.iter().map(|(old, input)| (statement(old), input.clone())).collect())
+    }
+
     /// All but the rows of a COPY.
     pub fn print(&self) {
         self.0.iter().for_each(|(statement, _)| println!("{};", Dialect::View.spell(statement)));
@@ -77,10 +81,14 @@ impl Data {
         Self { scale, watermarks_s, now_s: START_S, next_id: 0, round: 0, script: Script::default() }
     }
 
-    pub fn schema() -> Script {
+    /// As CREATE has them.
+    pub fn columns() -> String {
         let columns: String = COLUMNS.iter().map(|column| format!("{} {}, ", column.name, column.sql_type)).collect();
-        let (columns, mut script) =
-            (format!("id int, {columns}ts timestamptz, stamp bigint, round int"), Script::default());
+        format!("id int, {columns}ts timestamptz, stamp bigint, round int")
+    }
+
+    pub fn schema() -> Script {
+        let (columns, mut script) = (Self::columns(), Script::default());
         script.push(format!("CREATE TABLE keyed ({columns}, PRIMARY KEY (id))"));
         script.push(format!("CREATE TABLE heap ({columns}); CREATE TABLE versions ({columns})"));
         for Stream { name, delay_s, .. } in STREAMS {

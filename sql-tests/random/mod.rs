@@ -9,6 +9,7 @@
 
 pub mod data;
 pub mod dialect;
+mod erasure;
 mod expression;
 mod families;
 pub mod query;

@@ -37,13 +37,17 @@ fn the_server_levels_off() {
 
     let (started, mut readings) = (Instant::now(), Readings::default());
     println!("{}", Readings::heading());
-    soak(serve, pace, |server, _| {
-        std::thread::sleep(SAMPLE_PERIOD);
-        if readings.take(server).is_multiple_of(SAMPLES_A_LINE) {
-            println!("{}", readings.line(started.elapsed(), SAMPLES_A_LINE));
-        }
-        started.elapsed().as_secs_f64() >= minutes * 60.0
-    });
+    soak(
+        serve,
+        |period| period.div_f64(pace),
+        |server, _| {
+            std::thread::sleep(SAMPLE_PERIOD);
+            if readings.take(server).is_multiple_of(SAMPLES_A_LINE) {
+                println!("{}", readings.line(started.elapsed(), SAMPLES_A_LINE));
+            }
+            started.elapsed().as_secs_f64() >= minutes * 60.0
+        },
+    );
     let growing = readings.growing();
     assert!(growing.is_empty(), "{}", growing.join("\n"));
 }
@@ -52,7 +56,7 @@ fn the_server_levels_off() {
 fn every_view_equals_its_query_after_a_little_of_each_activity() {
     soak(
         || weir("serve"),
-        10.0,
+        |period| period.clamp(Duration::from_millis(200), Duration::from_millis(400)),
         |_, least_rounds| {
             std::thread::sleep(Duration::from_millis(20));
             least_rounds >= 4
@@ -62,14 +66,18 @@ fn every_view_equals_its_query_after_a_little_of_each_activity() {
 
 /// Runs all activities until `is_over`, which is told how often the rarest has run. Then checks the views, also after a
 /// crash.
-fn soak(serve: impl Fn() -> Command, pace: f64, mut is_over: impl FnMut(&Server, u64) -> bool) {
+fn soak(
+    serve: impl Fn() -> Command,
+    paced: impl Fn(Duration) -> Duration,
+    mut is_over: impl FnMut(&Server, u64) -> bool,
+) {
     let mut server = Server::launch(&mut serve());
     traffic::create(&mut server.connect());
     let (stop, rounds, port) = (AtomicBool::new(false), ACTIVITIES.map(|_| AtomicU64::new(0)), server.port());
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(ACTIVITIES.iter().zip(&rounds).zip(0..).map(|((activity, rounds), seed)| {
             let ((name, period_ms, act), stop) = (activity, &stop);
-            let period = Duration::from_millis(*period_ms).div_f64(pace);
+            let period = paced(Duration::from_millis(*period_ms));
             let work = move || {
                 let mut actor = Actor::new(port, StdRng::seed_from_u64(seed));
                 while !stop.load(Relaxed) {

@@ -11,9 +11,9 @@ const CANCELED: &str = "57014";
 /// Only one connection writes to `clicks`, so none of its rows is late.
 const RELATIONS: &str = "
     CREATE STREAM clicks (k int, v bigint, note text, ts timestamptz DEFAULT now(),
-        WATERMARK FOR ts AS ts - INTERVAL '1 second') WITH (retention = '1 minute');
+        WATERMARK FOR ts AS ts - INTERVAL '1 second') WITH (retention = '1 minute', erase_within = '1 minute');
     CREATE STREAM orders (k int, v bigint) WITH (retention = '1 minute');
-    CREATE STREAM visits (k int, v bigint);
+    CREATE STREAM visits (k int, v bigint) WITH (erase_within = '1 minute');
     CREATE TABLE items (k int PRIMARY KEY, shelf int, price bigint) WITH (history = '1 minute');
     CREATE INDEX ON items (shelf)";
 
@@ -173,14 +173,13 @@ impl Actor {
 
     fn erase(&mut self) {
         let round = self.round;
-        let erased = self.client.query(&format!("DELETE FROM visits WHERE v < {round} - 2"));
-        // An older server cannot, and then the stream gets no more rows.
-        if erased.error.is_none() || erased.code() == "40001" || round == 0 {
-            self.client
-                .run(&format!("INSERT INTO visits SELECT n * {round}, {round} FROM generate_series(1, 500) AS n"));
-        } else {
-            assert!(matches!(erased.code(), "0A000" | "42809"), "{:?}", erased.error);
+        for rows in
+            [format!("visits WHERE v < {round} - 2"), "clicks WHERE k < 20 AND ts > now() - INTERVAL '9 s'".into()]
+        {
+            // It gives way to a view that is made or dropped meanwhile.
+            allow(&self.client.query(&format!("DELETE FROM {rows}")), &["40001"]);
         }
+        self.client.run(&format!("INSERT INTO visits SELECT n * {round}, {round} FROM generate_series(1, 500) AS n"));
     }
 
     fn subscribe(&mut self) {

@@ -56,6 +56,17 @@ impl SinkMode {
     }
 }
 
+impl Destination {
+    /// Where rows that only grow replace one another under a key, removing one could not bring the one before back.
+    pub fn takes_removals(&self, followed: &Definition) -> bool {
+        match self.mode {
+            SinkMode::Append => false,
+            SinkMode::Upsert => !followed.traits().append_only || followed.is_unique_on(&self.key),
+            SinkMode::Diff | SinkMode::Complete => true,
+        }
+    }
+}
+
 impl Definition {
     pub fn consumer(&self) -> Option<&Consumer> {
         self.query()?.consumer.as_deref()

@@ -6,6 +6,7 @@
 
 mod consumer;
 mod definition;
+mod erased;
 mod function;
 mod options;
 mod reading;
@@ -24,6 +25,7 @@ pub use self::definition::{
     Binding, Check, Definition, EventTime, Expression, Index, Kind, Materialized, ObjectKind, Query, StoredColumn,
     TimeTrait, Traits, UniqueKey,
 };
+pub use self::erased::Erased;
 pub use self::function::{Signature, function_key};
 pub use self::options::{Options, Quality};
 pub use self::reading::Reading;
@@ -47,6 +49,8 @@ pub enum Edit {
     /// The next revision of a definition.
     Alter(Arc<Definition>),
     Replace(Replacement),
+    /// It changes no definition, but like those has a position to itself.
+    Erase(Arc<Erased>),
     Drop(RelationId),
     CreateSchema(String),
     DropSchema(String),
@@ -187,6 +191,7 @@ impl Catalog {
                 _ => Err(changed_concurrently()),
             },
             Edit::Replace(replacement) => self.replace(replacement),
+            Edit::Erase(rows) => self.get(rows.stream).map(drop).ok_or_else(changed_concurrently),
             Edit::Drop(id) => {
                 self.forget(&Object::Defined(*id));
                 match (self.remove(*id), self.readers_of(*id).next()) {

@@ -38,6 +38,8 @@ pub struct Options {
     pub max_future_us: i64,
     #[serde(default)]
     pub idle_timeout_us: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erase_within_us: Option<i64>,
     pub retention_us: Option<i64>,
     pub history_us: Option<i64>,
     pub history_bytes: u64,
@@ -75,6 +77,7 @@ impl Default for Options {
             allowed_lateness_us: 0,
             max_future_us: 0,
             idle_timeout_us: None,
+            erase_within_us: None,
             retention_us: None,
             history_us: Some(HISTORY_US),
             history_bytes: HISTORY_BYTES,
@@ -87,7 +90,9 @@ impl Default for Options {
 impl Options {
     fn names(kind: ObjectKind) -> &'static [&'static str] {
         match kind {
-            ObjectKind::Stream => &["retention", "max_future", "idle_timeout", "expected_rate", "fillfactor"],
+            ObjectKind::Stream => {
+                &["retention", "max_future", "idle_timeout", "erase_within", "expected_rate", "fillfactor"]
+            }
             ObjectKind::Table => &["history", "fillfactor"],
             ObjectKind::View | ObjectKind::Function | ObjectKind::Sink | ObjectKind::Subscription => &[],
             ObjectKind::MaterializedView => &[
@@ -188,6 +193,7 @@ impl Options {
             "allowed_lateness" => self.allowed_lateness_us = duration()?.unwrap_or(0),
             "max_future" => self.max_future_us = duration()?.unwrap_or(0),
             "idle_timeout" => self.idle_timeout_us = duration()?.filter(|timeout_us| *timeout_us > 0),
+            "erase_within" => self.erase_within_us = duration()?,
             "retention" => match duration()? {
                 Some(0) if self.source.is_none() => {
                     let hint = "Only a source that can be read again takes it. Keep rows for at least a second.";

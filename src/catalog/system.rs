@@ -47,6 +47,7 @@ impl SystemRelation {
                 ("skew_ms", Double),
                 ("retained_bytes", BigInt),
                 ("lag_ms", Double),
+                ("purge_due", TimestampTz),
             ],
             Self::Sources => &[
                 ("name", Text),

@@ -30,11 +30,12 @@ use super::publisher::ViewUpdate;
 use super::read::{Access, Wanted, pin};
 use super::registry::{Entry, Registry};
 use crate::catalog::{Definition, Materialized, ObjectKind, changed_concurrently, in_order};
+use crate::data::Changes;
 use crate::error::{Error, Result, SqlState};
 use crate::operators::Watermarks;
 use crate::optimizer::{Network, Running, order_for_expected};
-use crate::plan::{CLOCK, Directive, Directives, Origin, Origins, Plan, RelationId};
-use crate::relations::{Chunk, Commit, HistoryScan, Hold, Relation};
+use crate::plan::{CLOCK, Directive, Directives, NO_WATERMARK, Origin, Origins, Plan, RelationId};
+use crate::relations::{Chunk, Commit, Delta, HistoryScan, Hold, Relation};
 use crate::runtime::{Input, Lane, Priority, Produced, Sink, Step};
 use crate::state::Pool;
 
@@ -75,29 +76,56 @@ pub struct Part {
     pub up_to: Option<u64>,
 }
 
-struct Collector {
+/// A view that is being built.
+pub struct Member {
     view: Entry,
-    /// If not, the view has its rows already, and only its operators are built.
+    /// If not, only its operators are built.
     keeps_rows: bool,
-    pool: Arc<Pool>,
     update: Mutex<Option<ViewUpdate>>,
     /// From the running view of which this is a copy.
-    divergence: Mutex<Option<Divergence>>,
+    pub divergence: Mutex<Option<Divergence>>,
+    tally: Option<Tally>,
+}
+
+/// A sum that gets all of a member's changes.
+pub struct Tally {
+    pub sum: Arc<Mutex<Delta>>,
+    pub subtracts: bool,
+}
+
+impl Member {
+    pub fn new(view: Entry, keeps_rows: bool, tally: Option<Tally>) -> Self {
+        Self { view, keeps_rows, update: Mutex::default(), divergence: Mutex::default(), tally }
+    }
+
+    fn count(&self, changes: &Changes) -> Result<()> {
+        if let Some(Tally { sum, subtracts }) = &self.tally {
+            sum.lock()
+                .push(if *subtracts { changes.negated() } else { changes.clone() }, self.view.definition.shape())?;
+        }
+        self.divergence.lock().iter().try_for_each(|divergence| divergence.owed.add(changes.clone()))
+    }
+}
+
+struct Collector {
+    members: Vec<Member>,
+    pool: Arc<Pool>,
 }
 
 impl Sink for Collector {
     fn step_done(&self, step: &Step, mut produced: BTreeMap<RelationId, Vec<Produced>>) {
-        let mut broken = produced.values_mut().flatten().find_map(|part| part.broken.take());
-        let mut own = produced.remove(&self.view.definition.id).unwrap_or_default();
-        own.iter_mut().filter(|_| !self.keeps_rows).for_each(|part| part.changes.clear());
-        if let Some(divergence) = &mut *self.divergence.lock() {
-            let mut changes = own.iter().flat_map(|part| &part.changes);
-            broken = broken.or(changes.try_for_each(|changes| divergence.owed.add(changes.clone())).err());
+        let owns = Vec::from_iter(self.members.iter().map(|it| produced.remove(&it.view.definition.id)));
+        let broken_copy = produced.values_mut().flatten().find_map(|part| part.broken.take());
+        for (member, mut own) in self.members.iter().zip(owns.into_iter().map(Option::unwrap_or_default)) {
+            let counted = own.iter().flat_map(|part| &part.changes).try_for_each(|changes| member.count(changes));
+            own.iter_mut().filter(|_| !member.keeps_rows).for_each(|part| part.changes.clear());
+            let (broken, mut update) = (broken_copy.clone().or(counted.err()), member.update.lock());
+            let update = update.get_or_insert_with(|| ViewUpdate::new(member.view.clone(), &self.pool));
+            update.add(own.into_iter().chain([Produced { broken, ..Produced::default() }]), step.position);
+            if member.view.relation.trees().is_empty() {
+                update.apply_unseen();
+            }
         }
-        let mut update = self.update.lock();
-        let update = update.get_or_insert_with(|| ViewUpdate::new(self.view.clone(), &self.pool));
-        update.add(own.into_iter().chain([Produced { broken, ..Produced::default() }]), step.position);
-        update.apply_unseen();
     }
 }
 
@@ -115,6 +143,9 @@ pub struct Backfill {
     /// Which lane it is for.
     is_urgent: bool,
     part: Part,
+    /// Positions at which the members' histories are cut, with the time of the last row before each.
+    seams: BTreeSet<u64>,
+    arrived_us: i64,
     /// If not, the last pass may be long.
     pub has_caught_up: bool,
     collector: Arc<Collector>,
@@ -223,7 +254,7 @@ pub fn origins(registry: &Registry, view: &Definition) -> Result<Origins> {
 }
 
 /// With `retention = '0'` they are gone, or are held for another view and may lack this one's columns.
-fn has_passed_rows(stream: &Definition, relation: &Relation) -> bool {
+pub fn has_passed_rows(stream: &Definition, relation: &Relation) -> bool {
     stream.logs_ranges() && relation.status.lock().rows_in > 0
 }
 
@@ -237,30 +268,61 @@ fn is_whole(upstream: &BTreeMap<RelationId, Entry>) -> bool {
         .all(|it| it.relation.history.expired_through() == 0 && !has_passed_rows(&it.definition, &it.relation))
 }
 
-/// The views to replay on private copies, each after what it reads, and the relations to feed in.
-fn sources(engine: &Engine, view: &Entry) -> Result<(Vec<Arc<Definition>>, Vec<Entry>)> {
-    let entries = engine.registry.upstream(&view.definition)?;
+/// The views to replay on private copies, and the relations to feed in. A `stand_in` takes the place of its namesake.
+fn sources(
+    engine: &Engine,
+    members: &[Member],
+    stand_in: Option<&Entry>,
+) -> Result<(Vec<Arc<Definition>>, Vec<Entry>)> {
     let clocks = |entry: &Entry| entry.definition.materialized().map(|view| view.plan.clocks()).unwrap_or_default();
-    let mut streams = entries.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
-    let had_late_rows = streams.any(|stream| stream.relation.status.lock().rows_late > 0);
-    let replays = !clocks(view).is_empty() && had_late_rows && is_whole(&entries);
-
-    let (mut copies, mut inputs) = (BTreeSet::new(), BTreeSet::new());
-    let mut pending = vec![view];
-    while let Some(reader) = pending.pop() {
-        for id in reader.definition.scanned().into_iter().chain(clocks(reader)) {
-            let entry = entries.get(&id).ok_or_else(changed_concurrently)?;
-            let is_timed = |view: &Materialized| view.traits.times.iter().any(|it| it.watermark.is_some());
-            match replays && entry.definition.materialized().is_some_and(is_timed) {
-                true => pending.extend(copies.insert(id).then_some(entry)),
-                false => _ = inputs.insert(id),
+    let (mut copies, mut inputs) = (BTreeMap::new(), BTreeMap::new());
+    for Member { view, .. } in members {
+        let entries = engine.registry.upstream(&view.definition)?;
+        let mut streams = entries.values().filter(|entry| entry.definition.object_kind() == ObjectKind::Stream);
+        let had_late_rows = streams.any(|stream| stream.relation.status.lock().rows_late > 0);
+        let replays = !clocks(view).is_empty() && had_late_rows && is_whole(&entries);
+        let mut pending = vec![view];
+        while let Some(reader) = pending.pop() {
+            for id in reader.definition.scanned().into_iter().chain(clocks(reader)) {
+                let entry = entries.get(&id).ok_or_else(changed_concurrently)?;
+                let is_timed = |view: &Materialized| view.traits.times.iter().any(|it| it.watermark.is_some());
+                match replays && entry.definition.materialized().is_some_and(is_timed) {
+                    true => pending.extend(copies.insert(id, entry.definition.clone()).is_none().then_some(entry)),
+                    false => {
+                        _ = inputs.insert(id, stand_in.filter(|it| it.definition.id == id).unwrap_or(entry).clone())
+                    }
+                }
             }
         }
     }
-    Ok((
-        in_order(copies.iter().map(|id| entries[id].definition.clone())),
-        inputs.iter().map(|id| entries[id].clone()).collect(),
-    ))
+    for Member { view, .. } in members {
+        copies.remove(&view.definition.id);
+        inputs.remove(&view.definition.id);
+    }
+    inputs.retain(|id, _| !copies.contains_key(id));
+    Ok((copies.into_values().collect(), inputs.into_values().collect()))
+}
+
+/// The first position in which a stream has rows, after one and up to another.
+pub fn first_row(stream: &Entry, after: u64, up_to: u64) -> Result<Option<u64>> {
+    let (mut chunks, _) = stream.relation.history.scan_retained(after, up_to, stream.definition.shape());
+    let with_rows = |chunk: Chunk| chunk.commits.iter().find(|it| it.rows > 0).map(|it| it.position);
+    chunks.find_map(|chunk| chunk.map(with_rows).transpose()).transpose()
+}
+
+/// Makes passes until one is short, or they get no shorter. Says whether the next will be short.
+pub fn until_caught_up(mut pass: impl FnMut() -> Result<()>) -> Result<bool> {
+    let mut took = Duration::MAX;
+    for number in 0..PASSES_MAX {
+        let (started, last_pass) = (Instant::now(), took);
+        pass()?;
+        // One that gains nothing on the last never will, and then the main lane has to wait for it.
+        took = started.elapsed();
+        if took < HANDOVER || (took >= last_pass && (number > 3 || took >= CAUGHT_UP)) {
+            break;
+        }
+    }
+    Ok(took < CAUGHT_UP)
 }
 
 impl Backfill {
@@ -270,13 +332,41 @@ impl Backfill {
         running: Running,
         (keeps_rows, progress): (bool, Arc<Progress>),
     ) -> Result<Self> {
-        let (copies, inputs) = sources(engine, &view)?;
-        let copy = |view: &Arc<Definition>| {
+        let is_urgent = view.is_urgent();
+        Self::of(engine, vec![(Member::new(view, keeps_rows, None), running)], None, (is_urgent, progress))
+    }
+
+    /// Starts to build copies of several running views, which may read one another, and the `stand_in` for a stream
+    /// `after` a position.
+    pub fn together(
+        engine: &Arc<Engine>,
+        members: Vec<(Member, Running)>,
+        (stand_in, after): (&Entry, u64),
+        seams: BTreeSet<u64>,
+        progress: &Arc<Progress>,
+    ) -> Result<Self> {
+        let part = Part { starts: [(stand_in.definition.id, (after, NO_WATERMARK))].into(), ..Part::default() };
+        let mut backfill =
+            Self { part, seams, ..Self::of(engine, members, Some(stand_in), (false, progress.clone()))? };
+        backfill.start().map(|()| backfill)
+    }
+
+    fn of(
+        engine: &Arc<Engine>,
+        members: Vec<(Member, Running)>,
+        stand_in: Option<&Entry>,
+        (is_urgent, progress): (bool, Arc<Progress>),
+    ) -> Result<Self> {
+        let (members, plans): (Vec<Member>, Vec<Running>) = members.into_iter().unzip();
+        let mut plans = BTreeMap::from_iter(members.iter().map(|it| it.view.definition.id).zip(plans));
+        let (copies, inputs) = sources(engine, &members, stand_in)?;
+        let planned = |view: &Arc<Definition>| {
             let (origins, sizes) = Default::default();
-            Ok((view.id, Running { plan: materialized(view)?.plan.clone(), origins, is_private: false, sizes }))
+            let copy = Running { plan: materialized(view)?.plan.clone(), origins, is_private: false, sizes };
+            Ok((view.id, plans.remove(&view.id).unwrap_or(copy)))
         };
-        let views: Vec<_> =
-            copies.iter().map(copy).chain([Ok((view.definition.id, running))]).collect::<Result<_>>()?;
+        let all = in_order(copies.into_iter().chain(members.iter().map(|it| it.view.definition.clone())));
+        let views: Vec<_> = all.iter().map(planned).collect::<Result<_>>()?;
         let has_windows = views.iter().any(|(_, running)| !running.plan.clocks().is_empty());
         let mut lookups = BTreeMap::<RelationId, Vec<RelationId>>::new();
         for (table, streams) in views.iter().flat_map(|(_, running)| running.plan.lookups()) {
@@ -290,25 +380,21 @@ impl Backfill {
         };
         let feeds = inputs.into_iter().map(feed).collect();
 
-        let (is_urgent, (time_us, in_flight)) =
-            (view.is_urgent(), (engine.lanes.of(&view).publisher.published.lock().1, VecDeque::new()));
+        let track = if is_urgent { &engine.lanes.priority } else { &engine.lanes.exact };
+        let time_us = track.publisher.published.lock().1;
         let priority = Priority::Background { beside_urgent: engine.lanes.exact.flow.lane.has_given_way() };
-        let collector = Arc::new(Collector {
-            view,
-            keeps_rows,
-            pool: engine.pool.clone(),
-            update: Mutex::default(),
-            divergence: Mutex::default(),
-        });
+        let collector = Arc::new(Collector { members, pool: engine.pool.clone() });
         let lane = Lane::start(engine.lanes.workers(), priority, collector.clone(), Arc::default())?;
         let flow = Flow::new(lane, Network::default(), engine.registry.clone(), engine.pool.clone());
         let started = flow.edit(|editor| views.into_iter().try_for_each(|(view, running)| editor.start(view, running)));
         started.recv().map_err(|_| shutting_down())??;
-        let (engine, part, has_caught_up) = (engine.clone(), Part::default(), false);
+        let (part, seams, arrived_us, has_caught_up, in_flight) = Default::default();
         Ok(Self {
-            engine,
+            engine: engine.clone(),
             is_urgent,
             part,
+            seams,
+            arrived_us,
             has_caught_up,
             collector,
             flow,
@@ -333,8 +419,13 @@ impl Backfill {
         backfill.catch_up().map(|()| backfill)
     }
 
+    pub fn members(&self) -> &[Member] {
+        &self.collector.members
+    }
+
+    /// The first, which but for [`Self::together`] is the only one.
     pub fn view(&self) -> &Entry {
-        &self.collector.view
+        &self.members()[0].view
     }
 
     /// Finds how it differs from the running `view` under these `times`, and catches up once more. Says in about how many
@@ -342,7 +433,7 @@ impl Backfill {
     pub fn compare_with(&mut self, view: &Entry, times: Range<i64>) -> Result<usize> {
         let divergence = Divergence::of(&self.engine, view, self.view(), times)?;
         let count = divergence.owed.count;
-        *self.collector.divergence.lock() = Some(divergence);
+        *self.members()[0].divergence.lock() = Some(divergence);
         self.catch_up().map(|()| count)
     }
 
@@ -354,8 +445,11 @@ impl Backfill {
         // Operators that are equal to running ones would not take their place.
         editor.remove(self.view().definition.id);
         editor.adopt(self.view().definition.id, package)?;
-        let mut divergence =
-            self.collector.divergence.lock().take().ok_or_else(|| Error::internal("a copy has not been compared"))?;
+        let mut divergence = self.members()[0]
+            .divergence
+            .lock()
+            .take()
+            .ok_or_else(|| Error::internal("a copy has not been compared"))?;
         divergence.view_changed(self.track().publisher.gate.position()).map(|()| divergence.owed)
     }
 
@@ -364,19 +458,8 @@ impl Backfill {
     }
 
     fn catch_up(&mut self) -> Result<()> {
-        let mut last_pass = Duration::MAX;
-        for pass in 0..PASSES_MAX {
-            let started = Instant::now();
-            self.pass()?;
-            // One that gains nothing on the last never will, and then the main lane has to wait for it.
-            let took = started.elapsed();
-            self.has_caught_up = took < CAUGHT_UP;
-            let is_losing = took >= last_pass && (pass > 3 || !self.has_caught_up);
-            if took < HANDOVER || is_losing || self.part.up_to.is_some() {
-                break;
-            }
-            last_pass = took;
-        }
+        self.has_caught_up =
+            if self.part.up_to.is_some() { self.pass().map(|()| true) } else { until_caught_up(|| self.pass()) }?;
         Ok(())
     }
 
@@ -384,7 +467,7 @@ impl Backfill {
     fn run(mut self, adopt: impl FnOnce(&mut Editor, Package) -> Result<()> + Send + 'static) -> Result<()> {
         self.start()?;
         // From here on nothing expires that has not been read.
-        let origins = origins(&self.engine.registry, &self.collector.view.definition)?;
+        let origins = origins(&self.engine.registry, &self.view().definition)?;
         self.catch_up()?;
         let engine = self.engine.clone();
         let track = if self.is_urgent { &engine.lanes.priority } else { &engine.lanes.exact };
@@ -438,18 +521,17 @@ impl Backfill {
     fn rewind(&mut self, index: usize) -> Result<()> {
         let Feed { entry: Entry { definition, relation, .. }, position, looked_up_by, .. } = &self.feeds[index];
         let mut first = *position;
-        for stream in self.feeds.iter().map(|feed| &feed.entry).filter(|it| looked_up_by.contains(&it.definition.id)) {
+        // Not by a stand-in, which may have yet to be filled.
+        for stream in looked_up_by.iter().filter_map(|id| self.engine.registry.get(*id)) {
             let after = self.part.starts.get(&stream.definition.id).map_or(0, |(after, _)| *after);
-            let (mut chunks, _) = stream.relation.history.scan_retained(after, first, stream.definition.shape());
-            let with_rows = |chunk: Chunk| chunk.commits.iter().find(|it| it.rows > 0).map(|it| it.position);
-            first = chunks.find_map(|chunk| chunk.map(with_rows).transpose()).unwrap_or(Ok(first))?.min(first);
+            first = first_row(&stream, after, first)?.unwrap_or(first);
         }
         if first == *position {
             return Ok(());
         }
         let (id, shape, position) = (definition.id, definition.shape().clone(), *position);
         let (changes, reached) = relation.history.scan_retained(first, position, &shape);
-        if reached > first && !self.collector.view.definition.options.partial_history {
+        if reached > first && !self.members().iter().all(|it| it.view.definition.options.partial_history) {
             let message = format!("table \"{}\" no longer has the versions that the oldest rows need", definition.name);
             return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
                 .with_hint("Use WITH (partial_history = true) to give those rows the oldest version that is left."));
@@ -465,7 +547,12 @@ impl Backfill {
 
     /// Catches up to the main lane's position, and stores the result in the view.
     fn pass(&mut self) -> Result<()> {
-        let (newest, time_us) = *self.track().publisher.published.lock();
+        let newest = *self.track().publisher.published.lock();
+        self.pass_to(newest)
+    }
+
+    /// The same to a position that it has reached, and its time.
+    pub fn pass_to(&mut self, (newest, time_us): (u64, i64)) -> Result<()> {
         let up_to = newest.min(self.part.up_to.unwrap_or(newest));
         self.time_us = time_us;
         let open = |feed: &Feed| {
@@ -473,7 +560,9 @@ impl Backfill {
             Ok((scan, VecDeque::new()))
         };
         let mut scans: Vec<(HistoryScan, VecDeque<Chunk>)> = self.feeds.iter().map(open).collect::<Result<_>>()?;
-        while let Some(until) = self.group_end(&mut scans)? {
+        while let Some((first, until)) = self.group(&mut scans)? {
+            self.cut_before(first)?;
+            let until = until.min(self.seams.first().copied().unwrap_or(until));
             let mut inputs = Vec::new();
             for (feed, (scan, ahead)) in self.feeds.iter().zip(&mut scans) {
                 let (shape, mut chunks) = (feed.entry.definition.shape(), Vec::new());
@@ -490,7 +579,9 @@ impl Backfill {
             let arrived_us = inputs.iter().flat_map(|input| &input.chunks).map(|chunk| chunk.last().time_us).max();
             self.submit(until, inputs)?;
             arrived_us.inspect(|arrived_us| self.move_clock(time_us.min(*arrived_us)));
+            self.arrived_us = arrived_us.unwrap_or(self.arrived_us);
         }
+        self.cut_before(up_to + 1)?;
         self.move_clock(time_us);
         for feed in &mut self.feeds {
             feed.position = feed.position.max(up_to);
@@ -499,11 +590,30 @@ impl Backfill {
 
         // Operators that make a row from nothing need a step even if there was no input.
         self.submit(up_to, Vec::new())?;
+        self.settle()?;
+        for member in self.members() {
+            member.divergence.lock().iter_mut().try_for_each(|it| it.view_changed(up_to))?;
+        }
+        self.publish(up_to, now_us())
+    }
+
+    fn settle(&mut self) -> Result<()> {
         self.in_flight.drain(..).try_for_each(|done| done.recv().map_err(|_| shutting_down()))?;
         // Those steps may have been cut short.
-        self.progress.advance(0)?;
-        self.collector.divergence.lock().iter_mut().try_for_each(|it| it.view_changed(up_to))?;
-        self.publish(up_to)
+        self.progress.advance(0)
+    }
+
+    /// Stores what there is so far under the first seam before `position`, if there is one.
+    fn cut_before(&mut self, position: u64) -> Result<()> {
+        let later = self.seams.split_off(&position);
+        match std::mem::replace(&mut self.seams, later).first() {
+            Some(seam) if self.arrived_us > 0 => {
+                // So that what the clock has closed is waited for too.
+                self.submit(*seam, Vec::new())?;
+                self.settle().and_then(|()| self.publish(*seam, self.arrived_us))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// No row that is still to come has an earlier `_time`.
@@ -517,20 +627,21 @@ impl Backfill {
         self.flow.lane.submit(vec![step]);
     }
 
-    fn publish(&self, up_to: u64) -> Result<()> {
-        let Entry { definition, relation, .. } = &self.collector.view;
-        if let Some(update) = self.collector.update.lock().take() {
-            update.finish().apply(up_to, now_us(), &self.engine.debt);
-        }
-        if !definition.shape().indexes.is_empty() {
-            relation.history.expire_through(up_to);
-        }
-        let broken = relation.status.lock().broken.clone();
-        broken.map_or(Ok(()), |(state, message)| Err(Error::new(state, message)))
+    fn publish(&self, up_to: u64, time_us: i64) -> Result<()> {
+        self.members().iter().try_for_each(|Member { view: Entry { definition, relation, .. }, update, .. }| {
+            if let Some(update) = update.lock().take() {
+                update.finish().apply(up_to, time_us, &self.engine.debt);
+            }
+            if !definition.shape().indexes.is_empty() {
+                relation.history.expire_through(up_to);
+            }
+            let broken = relation.status.lock().broken.clone();
+            broken.map_or(Ok(()), |(state, message)| Err(Error::new(state, message)))
+        })
     }
 
-    /// The last position of the next group of commits, if any are left.
-    fn group_end(&self, scans: &mut [(HistoryScan, VecDeque<Chunk>)]) -> Result<Option<u64>> {
+    /// The first and last position of the next group of commits, if any are left.
+    fn group(&self, scans: &mut [(HistoryScan, VecDeque<Chunk>)]) -> Result<Option<(u64, u64)>> {
         for (scan, ahead) in scans.iter_mut() {
             scan.take(GROUP_CHUNKS.saturating_sub(ahead.len()))
                 .try_for_each(|chunk| chunk.map(|it| ahead.push_back(it)))?;
@@ -549,14 +660,14 @@ impl Backfill {
             let seen_whole = if ahead.len() < GROUP_CHUNKS { last } else { first.max(last - 1) };
             Some(late.map_or(seen_whole, |commit| commit.position - 1))
         };
-        Ok(queues().zip(&self.feeds).filter_map(end_of).min())
+        Ok(queues().zip(&self.feeds).filter_map(end_of).min().map(|last| (first, last)))
     }
 
     fn submit(&mut self, position: u64, inputs: Vec<Input>) -> Result<()> {
         for mut step in Step::cut(position, self.time_us, inputs, false) {
             (step.directives, step.cancelled) = (self.directives(), Some(self.progress.cancelled.clone()));
             self.progress.advance(step.rows())?;
-            self.collector.view.relation.check_open()?;
+            self.view().relation.check_open()?;
             let is_full = self.in_flight.len() >= STEPS_IN_FLIGHT;
             if let Some(oldest) = self.in_flight.pop_front_if(|_| is_full) {
                 oldest.recv().map_err(|_| shutting_down())?;
@@ -579,14 +690,29 @@ impl Backfill {
         if self.feeds.iter().any(|feed| feed.position < self.track().publisher.gate.position()) {
             self.pass()?;
         }
-        self.collector.view.relation.check_open()?;
+        self.view().relation.check_open()?;
         // The commit that last moved a watermark may have expired.
         let known =
             |feed: &Feed| main.workers.watermarks.get_key_value(&feed.entry.definition.id).map(|(id, it)| (*id, *it));
-        self.move_watermarks(self.feeds.iter().filter_map(known).collect());
-        let view = self.collector.view.definition.id;
-        let taken = self.flow.edit(move |editor| (editor.package(view), editor.remove(view)).0);
-        let package = taken.recv().ok().flatten().ok_or_else(shutting_down)?;
-        self.publish(self.track().publisher.gate.position()).map(|()| package)
+        let mut packages = self.take_at(self.feeds.iter().filter_map(known).collect())?;
+        packages.pop().ok_or_else(shutting_down)
+    }
+
+    /// The same for each member, when no commit has come since the last pass.
+    pub fn take_operators(&self) -> Result<Vec<Package>> {
+        let streams = self.feeds.iter().map(|feed| &feed.entry).filter(|it| it.definition.event_time().is_some());
+        self.take_at(streams.map(|it| (it.definition.id, it.relation.status.lock().watermark_us)).collect())
+    }
+
+    fn take_at(&self, watermarks: Watermarks) -> Result<Vec<Package>> {
+        self.move_watermarks(watermarks);
+        let views = Vec::from_iter(self.members().iter().map(|it| it.view.definition.id));
+        let taken = self.flow.edit(move |editor| {
+            let packages: Option<Vec<Package>> = views.iter().map(|view| editor.package(*view)).collect();
+            views.iter().rev().for_each(|view| editor.remove(*view));
+            packages
+        });
+        let packages = taken.recv().ok().flatten().ok_or_else(shutting_down)?;
+        self.publish(self.track().publisher.gate.position(), now_us()).map(|()| packages)
     }
 }

@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 
 use super::debt::{Debt, Signals};
 use super::engine::{Engine, now_us, shutting_down};
+use super::erasure::{Pending, purge};
 use super::expiry;
 use super::flow::Package;
 use super::registry::{Entry, Life};
@@ -51,6 +52,9 @@ pub struct Manifest {
     pub dropped: Vec<Dropped>,
     #[serde(default)]
     pub rights: Arc<Rights>,
+    /// Those that have yet to be purged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub erasures: Vec<Pending>,
     /// The positions that restores have passed over.
     #[serde(default)]
     pub lost: Vec<Range<u64>>,
@@ -141,6 +145,8 @@ struct Cuts {
     relations: Vec<RelationCut>,
     /// By identity, so that one that is shared is written once.
     stores: IndexMap<usize, Cut>,
+    /// The same, with those that are not saved.
+    all: IndexMap<usize, Store>,
 }
 
 impl Cuts {
@@ -154,6 +160,7 @@ impl Cuts {
         let trees = relation.trees().into_iter().filter(|tree| tree.is_committed());
         let trees = trees.map(|tree| (Owner::Tree(tree.layout.clone()), tree.store.clone()));
         let stores = relation.stores().into_iter().map(|store| (Owner::Index, store)).chain(trees).chain(nodes);
+        let stores = stores.inspect(|(_, store)| drop(self.all.insert(store.identity(), store.clone())));
         let stores = stores.filter(|_| entry.life != Life::Temporary).map(|(node, store)| (node, cut(store))).collect();
         let (status, history) = (relation.status.lock().clone(), relation.history.cut(position));
         self.relations.push(RelationCut { entry, status, history, running, stores });
@@ -193,6 +200,7 @@ impl Checkpointer {
             wake.wait_while_for(&mut signals.lock(), |it| !it.closed && it.asked.is_empty() && !in_debt(it), TICK);
             let mut asked = std::mem::take(&mut signals.lock().asked);
             expiry::expire(engine);
+            purge(engine);
             engine.consumers.supervise(engine);
             engine.pool.relieve(true);
 
@@ -258,8 +266,17 @@ impl Checkpointer {
             let schemas = engine.catalog().schemas().map(String::from).collect();
             let rights = engine.catalog().rights.clone();
             let (ledgers, dropped) = (engine.ledgers.lock().clone(), engine.sources.dropped.lock().clone());
-            let manifest =
-                Manifest { position, time_us: log.time_us, schemas, ledgers, dropped, rights, ..Manifest::default() };
+            let erasures = engine.purger.pending.lock().clone();
+            let manifest = Manifest {
+                position,
+                time_us: log.time_us,
+                schemas,
+                ledgers,
+                dropped,
+                rights,
+                erasures,
+                ..Manifest::default()
+            };
             let cuts = Arc::new(Mutex::new(cuts));
             let taken = engine.lanes.both().map(|track| {
                 let (views, cuts) = (views.clone(), cuts.clone());
@@ -278,7 +295,8 @@ impl Checkpointer {
         };
         report.position = manifest.position;
         taken.iter().try_for_each(|taken| taken.recv().map_err(|_| shutting_down()))?;
-        let cuts = std::mem::take(&mut *cuts.lock());
+        let mut cuts = std::mem::take(&mut *cuts.lock());
+        let stores = Vec::from_iter(std::mem::take(&mut cuts.all).into_values());
 
         let mut writer = Writer { engine, shared: None, held: Vec::new(), bytes: 0 };
         manifest.relations = writer.write(cuts)?;
@@ -292,7 +310,11 @@ impl Checkpointer {
         engine.backups.offer(engine, &manifest, &consumers);
         *self.held.lock() = writer.held;
         engine.storage.index.flush();
-        engine.storage.trim_wal(manifest.position)
+        engine.storage.trim_wal(manifest.position)?;
+        if engine.purger.vacate(&stores)? {
+            self.disk_can_be_freed();
+        }
+        Ok(())
     }
 }
 
@@ -308,7 +330,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn write(&mut self, Cuts { relations, stores }: Cuts) -> Result<Vec<SavedRelation>> {
+    fn write(&mut self, Cuts { relations, stores, .. }: Cuts) -> Result<Vec<SavedRelation>> {
         let written: Vec<_> = stores.into_values().map(|cut| self.write_store(cut)).collect::<Result<_>>()?;
         self.shared.as_mut().map_or(Ok(()), SegmentWriter::sync)?;
         let (stores, segments): (Vec<SavedStore>, Vec<_>) = written.into_iter().map(|it| it.install()).unzip();

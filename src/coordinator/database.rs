@@ -16,6 +16,7 @@ use super::checkpoint::{Checkpointer, Manifest, SavedRelation, SavedRunning, swe
 use super::consumers::Consumers;
 use super::debt::Debt;
 use super::engine::{Engine, shutting_down};
+use super::erasure::{Erasure, Purger};
 use super::flow::Package;
 use super::gate::Gate;
 use super::lanes::Lanes;
@@ -198,6 +199,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         tuner: Default::default(),
         ledgers: Mutex::new(manifest.ledgers.clone()),
         repairer: Default::default(),
+        purger: Purger::new(manifest.erasures.clone()),
         checkpointer: Checkpointer::new(debt.clone()),
         backups: Backups::new(manifest.lost.clone()),
         locks: Arc::default(),
@@ -296,7 +298,8 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
         time_us = epoch.time_us;
         segments.extend(epoch.segments());
         let repair = epoch.mend.as_ref().map(|(view, mend)| repair::again(engine, *view, mend)).transpose()?;
-        engine.install(epoch, repair, Instant::now(), Vec::new);
+        let erasure = Erasure::again(engine, &epoch)?;
+        engine.install(epoch, (repair, erasure), Instant::now(), Vec::new);
         engine.check_sound()?;
         if is_large || position % REPLAY_BATCH == 0 { catch_up() } else { Ok(()) }
     })?;

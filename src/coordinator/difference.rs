@@ -23,6 +23,16 @@ fn rows_of(Entry { definition, relation, .. }: &Entry, times: Range<i64>, positi
     }
 }
 
+/// Those of a running view, the position that it is at, and a hold on its changes from there.
+pub fn snapshot(engine: &Engine, view: &Entry, times: Range<i64>) -> Result<(u64, Hold, Source)> {
+    let ((sender, taken), live) = (mpsc::channel(), view.clone());
+    engine.lanes.of(view).publisher.gate.at(0, move |position| {
+        let hold = live.relation.history.hold(position);
+        let _ = sender.send(rows_of(&live, times, position).map(|rows| (position, hold, rows)));
+    });
+    taken.recv().map_err(|_| shutting_down())?
+}
+
 fn between((old, old_rows): (&Entry, Source), new: &Entry, times: Range<i64>, pool: &Arc<Pool>) -> Result<Rows> {
     let shape = new.definition.shape();
     // What retention has let go of does not come back.
@@ -58,12 +68,8 @@ pub struct Divergence {
 impl Divergence {
     /// The copy is at rest, and neither changes outside `times` any more.
     pub fn of(engine: &Engine, view: &Entry, copy: &Entry, times: Range<i64>) -> Result<Self> {
-        let ((sender, snapshot), live, wanted) = (mpsc::channel(), view.clone(), times.clone());
-        engine.lanes.of(view).publisher.gate.at(0, move |position| {
-            let _ = sender.send((position, live.relation.history.hold(position), rows_of(&live, wanted, position)));
-        });
-        let (position, _hold, rows) = snapshot.recv().map_err(|_| shutting_down())?;
-        let rows = between((view, rows?), copy, times, &engine.pool)?;
+        let (position, _hold, rows) = snapshot(engine, view, times.clone())?;
+        let rows = between((view, rows), copy, times, &engine.pool)?;
         Ok(Self { view: view.clone(), position, _hold, owed: Owed::new(&rows, view.definition.shape(), engine)? })
     }
 

@@ -11,6 +11,7 @@ use super::backup::Backups;
 use super::checkpoint::Checkpointer;
 use super::consumers::Consumers;
 use super::debt::Debt;
+use super::erasure::{Erasure, Purger};
 use super::gate::Gate;
 use super::lanes::{Lanes, Room, Track};
 use super::locks::Locks;
@@ -53,6 +54,7 @@ pub struct Engine {
     pub tuner: Tuner,
     pub ledgers: Ledgers,
     pub repairer: Repairer,
+    pub purger: Purger,
     pub debt: Arc<Debt>,
     pub checkpointer: Checkpointer,
     pub backups: Backups,
@@ -168,21 +170,20 @@ impl Engine {
     pub fn install(
         &self,
         epoch: Epoch,
-        repair: Option<Repair>,
+        (repair, erasure): (Option<Repair>, Option<Box<Erasure>>),
         arrived: Instant,
         acknowledge: impl FnOnce() -> Vec<Room>,
     ) {
         let (has_edits, mut directives) = (!epoch.edits.is_empty(), shedding::direct(self, &epoch));
         let at = (epoch.position, epoch.time_us);
         directives.extend(repair.and_then(|repair| Some((repair.view(), repair.install(self, at)?))));
-        for edit in &epoch.edits {
-            let Edit::Replace(replacement) = edit else { continue };
-            for (view, _) in &replacement.views {
-                self.ledgers.lock().remove(&view.id);
-                directives.remove(&view.id);
-            }
+        let replaced = epoch.edits.iter().filter_map(|edit| if let Edit::Replace(it) = edit { Some(it) } else { None });
+        let replaced = replaced.flat_map(|replacement| &replacement.views).map(|(view, _)| view.id);
+        for view in replaced.chain(erasure.iter().flat_map(|erasure| erasure.relations())) {
+            self.ledgers.lock().remove(&view);
+            directives.remove(&view);
         }
-        let mut steps = self.show(epoch, arrived);
+        let mut steps = self.show(epoch, erasure, arrived);
         if !directives.is_empty() {
             let [first, later] = shedding::for_steps(directives);
             steps
@@ -200,6 +201,7 @@ impl Engine {
     fn show(
         &self,
         Epoch { position, time_us, edits, catalog, writes, taken, .. }: Epoch,
+        erasure: Option<Box<Erasure>>,
         arrived: Instant,
     ) -> Vec<Step> {
         let entry_of = |write: Write| Some((self.registry.get(write.definition.id)?, write));
@@ -219,11 +221,16 @@ impl Engine {
                 let write = writes.iter().find(|(entry, _)| entry.definition.id == taken.relation);
                 taken.apply(self, position, write.map_or(0, |(_, write)| write.stamp.commit.lateness_us()));
             }
+            erasure.iter().for_each(|erasure| erasure.swap_stream(self, (position, time_us)));
             if !edits.is_empty() {
                 *self.catalog.write() = catalog;
                 self.warden.bell.send_replace(());
             }
         });
+        if let Some(Err(error)) = erasure.map(|erasure| erasure.swap_views(self, position)) {
+            tracing::error!("could not take deleted rows out of views: {error}");
+            *self.unsound.lock() = Some(error);
+        }
         for edit in &edits {
             match edit {
                 Edit::Create(definition) | Edit::Alter(definition) => {
@@ -242,7 +249,7 @@ impl Engine {
                     self.registry.get(*id).into_iter().for_each(|entry| self.sources.note_dropped(entry));
                     self.remove(*id);
                 }
-                Edit::CreateSchema(_) | Edit::DropSchema(_) | Edit::Rights(_) => {}
+                Edit::Erase(_) | Edit::CreateSchema(_) | Edit::DropSchema(_) | Edit::Rights(_) => {}
             }
             if let Some(id) = edit.altered() {
                 super::index::settle(self, id);

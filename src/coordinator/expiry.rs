@@ -2,10 +2,10 @@
 
 use super::engine::{Engine, now_us};
 use super::registry::{Entry, Life};
-use crate::catalog::{Definition, ObjectKind};
+use crate::catalog::{Definition, EventTime, ObjectKind};
 use crate::error::Result;
-use crate::plan::{CLOCK, LATEST_US, NO_WATERMARK, RelationId};
-use crate::relations::too_old;
+use crate::plan::{CLOCK, LATEST_US, NO_WATERMARK, RelationId, Watermark};
+use crate::relations::{Relation, too_old};
 
 /// How long a relation's changes are kept. If they are all that it has, that is its retention.
 fn kept_us(definition: &Definition) -> Option<i64> {
@@ -19,8 +19,8 @@ pub fn segment_span_us(definition: &Definition) -> i64 {
 }
 
 /// A view that only grows keeps all its changes, but it is resumed only within its `history`, like any other.
-pub fn check_resumable(Entry { definition, relation, .. }: &Entry, after: u64) -> Result<()> {
-    let (history, options) = (&relation.history, &definition.options);
+pub fn check_resumable(Entry { definition, relation, .. }: &Entry, began: u64, after: u64) -> Result<()> {
+    let (history, options) = (relation.history.seen_at(began), &definition.options);
     let mut oldest = history.expired_through();
     if definition.object_kind() != ObjectKind::Stream {
         oldest =
@@ -39,6 +39,8 @@ pub fn expire(engine: &Engine) {
             Err(error) => tracing::error!("could not expire rows of {}: {error}", entry.definition.name),
         }
     }
+    // An erasure goes by what views had forgotten when it began.
+    let Ok(_turn) = engine.purger.turn.try_lock() else { return };
     let has_old_windows =
         |entry: &Entry| entry.definition.options.retention_us.is_some() && !entry.relation.stores().is_empty();
     entries.into_iter().filter(has_old_windows).for_each(|view| _ = expire_windows(engine, view.definition.id));
@@ -49,17 +51,35 @@ fn expire_history(Entry { definition, relation, life, .. }: &Entry) -> Result<bo
     let by_age = kept_us(definition).map_or(Ok(0), |kept_us| history.position_before(now_us() - kept_us))?;
     let is_limited_in_size = !relation.stores().is_empty() || *life == Life::Temporary;
     let by_size = if is_limited_in_size { history.position_within(definition.options.history_bytes) } else { 0 };
-    Ok(history.expire_through(by_age.max(by_size)))
+    let through = by_age.max(by_size).min(history.held_after());
+    if through > history.expired_through() {
+        note_peaks(definition, relation, through);
+    }
+    Ok(history.expire_through(through))
+}
+
+fn note_peaks(stream: &Definition, relation: &Relation, through: u64) {
+    let Some(EventTime { delay_us, .. }) = stream.event_time() else { return };
+    for chunk in relation.history.scan_retained(0, through, stream.shape()).0 {
+        let peaks = &mut relation.status.lock().peaks;
+        // Damaged rows expire like any others, and may have had any time.
+        let Ok(chunk) = chunk else { return peaks.add(through, LATEST_US) };
+        chunk.commits.iter().for_each(|commit| peaks.note(commit, delay_us));
+    }
+}
+
+/// That of the time under which a view files its rows.
+pub fn filed_by(view: &Definition) -> Option<&Watermark> {
+    view.materialized()?.traits.times[view.shape().indexes.first()?.time?].watermark.as_ref()
 }
 
 /// A window's age is how far the watermark has gone past its release.
-fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
+pub fn expire_windows(engine: &Engine, view: RelationId) -> Option<()> {
     let expired = {
         // So that the lane has been given all that this definition and these watermarks stand for.
         let _log = engine.sequencer.log.lock();
         let (track, Entry { definition, relation, .. }) = (engine.lanes.of_id(view), engine.registry.get(view)?);
-        let time = definition.shape().indexes.first()?.time?;
-        let watermark = definition.materialized()?.traits.times[time].watermark.as_ref()?;
+        let watermark = filed_by(&definition)?;
         let stream = |id| match id {
             CLOCK => now_us(),
             // That a source has finished makes no window old.

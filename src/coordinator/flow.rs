@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::registry::Registry;
 use crate::error::Result;
 use crate::optimizer::{Network, Running};
-use crate::plan::{GraphEdit, RelationId};
+use crate::plan::{GraphEdit, Operation, RelationId};
 use crate::runtime::{Graph, Lane, Stores, Workers, store_id};
 use crate::state::Pool;
 
@@ -55,6 +55,11 @@ impl Flow {
     pub fn edit<T: Send + 'static>(&self, edit: impl FnOnce(&mut Editor) -> T + Send + 'static) -> mpsc::Receiver<T> {
         let shared = self.shared.clone();
         self.lane.between_rounds(move |workers| edit(&mut Editor { workers, shared: &shared }))
+    }
+
+    /// The same for one that the network need not know of.
+    pub fn send(&self, edit: GraphEdit) {
+        self.edit(move |editor| editor.tune(|_| vec![edit]));
     }
 
     pub fn network(&self) -> MutexGuard<'_, Network> {
@@ -148,6 +153,15 @@ impl Editor<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Has a view give the changes that it holds back to its pace.
+    pub fn release(&mut self, view: RelationId) {
+        self.tune(|network| {
+            let Some(Running { plan, .. }) = network.running(view) else { return Vec::new() };
+            let is_pace = |node| matches!(plan.node(node).operation, Operation::Pace { .. });
+            vec![GraphEdit::Release(network.stateful(view).iter().filter(|it| is_pace(it.0)).map(|it| it.1).collect())]
+        });
     }
 
     pub fn remove(&mut self, view: RelationId) {

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! * A connection's side: `session`, `script`, `prepared`, `transaction`, `savepoint`, then `write`, `table`, `keys`,
-//!   `copy`, `ddl`, `alter`, `index`, `replace`, `function`, `query`, `explain`, `listing`, `subscription`, `cursor` and `system` for
+//!   `copy`, `ddl`, `alter`, `index`, `replace`, `erasure`, `function`, `query`, `explain`, `listing`, `subscription`, `cursor` and `system` for
 //!   each kind of statement.
 //! * Logins, and keeping a session to its rights: `access`.
 //! * The path of a commit: `locks`, `sequencer`, `stamp`, `record`, `engine`, `publisher`.
@@ -32,6 +32,7 @@ mod ddl;
 mod debt;
 mod difference;
 mod engine;
+mod erasure;
 mod expiry;
 mod explain;
 mod flow;

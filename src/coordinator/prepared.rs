@@ -77,9 +77,10 @@ impl Work {
             }
             Statement::Explain { target: ExplainTarget::Write(write), .. } => match Self::new(write, namespace, types)?
             {
-                Self::Write(Write { action: Action::Update { rows, .. } | Action::Delete(rows), .. }) => {
-                    Self::Query(rows.bound)
-                }
+                Self::Write(Write {
+                    action: Action::Update { rows, .. } | Action::Delete(rows) | Action::Erase(rows),
+                    ..
+                }) => Self::Query(rows.bound),
                 _ => return Err(Error::internal("a statement finds no rows")),
             },
             Statement::CopyTo { rows, .. } | Statement::Declare { rows, .. } => Self::new(rows, namespace, types)?,

@@ -47,6 +47,8 @@ struct Sample {
 struct Replacement<C> {
     draft: Arc<Relation>,
     changes: C,
+    /// The view is to get the history of the draft too.
+    erases: bool,
     /// Until then the history may be all the contents that there are.
     _hold: Hold,
 }
@@ -125,8 +127,12 @@ impl ViewUpdate {
         let Self { entry, delta, loose, failures, late_rows, sample, broken, replacement } = self;
         let loose = net(loose.unwrap_or_default().0);
         let (broken, loose) = (broken.or(loose.as_ref().err().cloned()), loose.unwrap_or_default());
-        let replacement =
-            replacement.map(|it| Replacement { draft: it.draft, changes: it.changes.finish(), _hold: it._hold });
+        let replacement = replacement.map(|it| Replacement {
+            draft: it.draft,
+            changes: it.changes.finish(),
+            erases: it.erases,
+            _hold: it._hold,
+        });
         Finished {
             entry,
             rows: broken.map_or_else(|| delta.finish(), Err),
@@ -175,6 +181,16 @@ impl Finished {
                 tracing::error!("view {} is no longer maintained: {error}", definition.name);
                 status.broken = Some((error.state, error.message.clone()));
             }
+        }
+        if let Some(Replacement { draft, changes, erases: true, .. }) = &self.replacement {
+            match changes {
+                Ok(rows) if definition.shape().indexes.is_empty() && !definition.is_transient() => {
+                    let commit = Commit { position, time_us, rows: rows.count(), event: None };
+                    (commit.rows > 0).then(|| draft.history.append(&commit, rows));
+                }
+                _ => _ = draft.history.expire_through(position),
+            }
+            relation.history.supersede(&draft.history, position);
         }
     }
 }
@@ -287,16 +303,26 @@ impl Publisher {
         self.updates.lock().insert(view.definition.id, update);
     }
 
-    /// At the next position, `view` gets the contents of `draft`, and its history gets the `difference`.
-    pub fn replace(&self, view: Entry, draft: &Arc<Relation>, difference: &Rows) -> Result<()> {
+    /// At the next position, `view` gets the contents of `draft`, and its history gets the `difference`. If this
+    /// `erases`, that history ends there.
+    pub fn replace(&self, view: Entry, draft: &Arc<Relation>, difference: &[Chunk], erases: bool) -> Result<()> {
         let (shape, _hold) = (view.definition.shape().clone(), view.relation.history.hold(0));
-        let mut update = ViewUpdate::new(view, &self.pool);
-        difference.chunks().iter().try_for_each(|chunk| update.delta.push(chunk.load_all(&shape)?, &shape))?;
+        let mut update =
+            ViewUpdate { delta: Delta::new(&shape, false, &self.pool), ..ViewUpdate::new(view, &self.pool) };
+        difference.iter().try_for_each(|chunk| update.delta.push(chunk.load_all(&shape)?, &shape))?;
         update.failures = Some(draft.status.lock().failures.clone());
         update.replacement =
-            Some(Replacement { draft: draft.clone(), changes: Delta::new(&shape, false, &self.pool), _hold });
+            Some(Replacement { draft: draft.clone(), changes: Delta::new(&shape, false, &self.pool), erases, _hold });
         self.updates.lock().insert(update.entry.definition.id, update);
         Ok(())
+    }
+
+    /// Takes back the changes that `view` has been given for the next position.
+    pub fn take_unpublished(&self, view: RelationId) -> Result<Vec<Chunk>> {
+        let Some(update) = self.updates.lock().remove(&view) else { return Ok(Vec::new()) };
+        let Finished { entry, rows, loose, .. } = update.finish();
+        let chunk = |it: Changes| Chunk::new(Arc::new([Commit::pending(&it, entry.definition.shape())]), it);
+        Ok(rows?.chunks().iter().cloned().chain(loose.into_iter().map(chunk)).collect())
     }
 
     /// How long the oldest commit that views do not show yet has waited.

@@ -72,8 +72,8 @@ impl Source {
         match indexes.first() {
             Some(contents) => Self::Contents(contents.scan(Vec::new())),
             None => {
-                let scan = relation.history.scan_retained(0, position, shape).0;
-                Self::History { history: relation.history.clone(), scan, own, shape: shape.clone() }
+                let (history, scan) = relation.history.rows_at(position, shape);
+                Self::History { history, scan, own, shape: shape.clone() }
             }
         }
     }
@@ -92,8 +92,12 @@ impl Source {
             Self::Nothing => Box::new(std::iter::empty()),
             Self::Contents(scan) => Box::new(scan.with_fields(fields)),
             Self::History { scan, own, shape, .. } => {
-                let (chunks, mut next) = (scan.chain(own.into_iter().map(Ok)), 0);
-                Box::new(chunks.map(move |chunk| chunk?.numbered(&mut next).load(&shape, &fields)))
+                let (chunks, mut next, mut end) = (scan.chain(own.into_iter().map(Ok)), 0, (0, 0));
+                Box::new(chunks.map(move |chunk| {
+                    let mut chunk = chunk?.numbered(&mut next);
+                    chunk.number_after(&mut end);
+                    chunk.load(&shape, &fields)
+                }))
             }
             Self::Rows(changes) => projected(Box::new([Ok(changes)].into_iter()), &fields),
             Self::Generated(generate) => projected(generate(), &fields),

@@ -74,6 +74,8 @@ pub struct Repair {
     view: Entry,
     pub mend: Mend,
     outcome: Outcome,
+    /// The view's last erasure, before any of this was worked out.
+    erased_at: u64,
     _holds: Vec<Hold>,
 }
 
@@ -146,6 +148,7 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
     if let Some((state, reason)) = view.relation.status.lock().broken.clone() {
         return Err(Error::new(state, reason));
     }
+    let erased_at = view.relation.history.erased_at();
     let Some((mend, gaps_end)) = next(engine, &view, notes, is_asked_for)? else { return Ok(false) };
     let mut repair = match prepare(engine, &view, mend, (notes, progress)) {
         Err(error) if error.state == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
@@ -180,7 +183,10 @@ fn piece(engine: &Arc<Engine>, id: RelationId, is_asked_for: bool, progress: &Ar
     if corrections > CORRECTIONS {
         repair.mend = Mend::InPieces(Box::new(repair.mend), corrections.div_ceil(CORRECTIONS) as u32);
     }
-    engine.commit_and_show(Request { repair: Some(repair), ..Request::default() }, &engine.lanes.priority)?;
+    engine.commit_and_show(
+        Request { repair: Some(Repair { erased_at, ..repair }), ..Request::default() },
+        &engine.lanes.priority,
+    )?;
     Ok(true)
 }
 
@@ -304,7 +310,7 @@ fn prepare(
         _ => return Err(Error::internal("this repair does not fit the view")),
     };
     engine.debt.add_work(started.elapsed());
-    Ok(Repair { view: view.clone(), mend, outcome, _holds })
+    Ok(Repair { view: view.clone(), mend, outcome, erased_at: view.relation.history.erased_at(), _holds })
 }
 
 fn skipped_rows(
@@ -400,13 +406,15 @@ impl Repair {
         let is_same = |now: Entry| {
             now.definition.shedding().zip(self.view.definition.shedding()).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
         };
-        now.is_some_and(is_same).then_some(()).ok_or_else(changed_concurrently)
+        (now.is_some_and(is_same) && self.view.relation.history.erased_at() == self.erased_at)
+            .then_some(())
+            .ok_or_else(changed_concurrently)
     }
 
     /// Carries out a repair that has been committed at a position and its time, which the lanes have not been given yet.
     /// Returns what the view is to be told at it.
     pub fn install(self, engine: &Engine, (position, time_us): (u64, i64)) -> Option<Directive> {
-        let (Self { view, mend, outcome, _holds }, track) = (self, &engine.lanes.priority);
+        let (Self { view, mend, outcome, _holds, .. }, track) = (self, &engine.lanes.priority);
         let (id, shedding, mut ledgers) =
             (view.definition.id, view.definition.shedding()?.clone(), engine.ledgers.lock());
         let ledger = ledgers.entry(id).or_default();

@@ -179,7 +179,7 @@ impl Swap {
             let Some((old, draft)) = old.zip(draft.and_then(|draft| self.registry.get(draft))) else { continue };
             let rows = difference(&old, &draft, i64::MIN..i64::MAX, &self.pool)?;
             differences.push(Input { relation: view.id, shape: view.shape().clone(), chunks: rows.chunks().to_vec() });
-            self.publisher.replace(Entry { definition: view.clone(), ..old }, &draft.relation, &rows)?;
+            self.publisher.replace(Entry { definition: view.clone(), ..old }, &draft.relation, rows.chunks(), false)?;
             editor.remove(view.id);
         }
         for mut step in Step::cut(self.at.0, self.at.1, differences, false) {

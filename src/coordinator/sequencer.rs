@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::engine::{Engine, Uncommitted, now_us, shutting_down};
+use super::erasure::Erasure;
 use super::index::NewTree;
 use super::lanes::Room;
 use super::locks::{InFlight, SessionId, TableLock};
@@ -43,6 +44,8 @@ pub struct Request {
     pub arrived: Instant,
     pub room: Room,
     pub repair: Option<Repair>,
+    /// For an edit that erases.
+    pub erasure: Option<Box<Erasure>>,
     pub taken: Vec<Taken>,
     /// For each write whose rows are only passing.
     pub ranges: Vec<Ranges>,
@@ -50,8 +53,21 @@ pub struct Request {
 
 impl Default for Request {
     fn default() -> Self {
-        let (edits, created, trees, locks, writes, beneath, room, repair, taken, ranges) = Default::default();
-        Self { edits, created, trees, locks, writes, beneath, arrived: Instant::now(), room, repair, taken, ranges }
+        let (edits, created, trees, locks, writes, beneath, room, repair, erasure, taken, ranges) = Default::default();
+        Self {
+            edits,
+            created,
+            trees,
+            locks,
+            writes,
+            beneath,
+            arrived: Instant::now(),
+            room,
+            repair,
+            erasure,
+            taken,
+            ranges,
+        }
     }
 }
 
@@ -110,7 +126,8 @@ impl Request {
         self.writes.iter().map(|write| write.rows.bytes()).sum()
     }
 
-    fn check(&self, engine: &Engine, catalog: &Catalog) -> Result<()> {
+    fn check(&mut self, engine: &Engine, catalog: &Catalog) -> Result<()> {
+        self.erasure.iter_mut().try_for_each(|erasure| erasure.finish(engine))?;
         self.repair.iter().try_for_each(|repair| repair.check(engine))?;
         self.taken.iter().try_for_each(|taken| taken.check(catalog))?;
         self.ranges.iter().try_for_each(|ranges| ranges.check(&engine.registry))?;
@@ -205,7 +222,7 @@ impl Sequencer {
         };
         let mut catalog = engine.catalog();
         let mut group = Vec::new();
-        for waiting in self.next_group() {
+        for mut waiting in self.next_group() {
             let edits = &waiting.0.edits;
             let edited = if edits.is_empty() { Ok(catalog.clone()) } else { catalog.with(edits).map(Arc::new) };
             match edited.and_then(|edited| waiting.0.check(engine, &edited).map(|()| edited)) {
@@ -230,8 +247,8 @@ impl Sequencer {
             Ok((epoch, receipts)) => {
                 let acknowledge =
                     |((request, reply), receipt): (Waiting, Receipt)| (reply.send(Ok(receipt)), request.room).1;
-                let repair = group[0].0.repair.take();
-                engine.install(epoch, repair, arrived, || group.into_iter().zip(receipts).map(acknowledge).collect());
+                let prepared = (group[0].0.repair.take(), group[0].0.erasure.take());
+                engine.install(epoch, prepared, arrived, || group.into_iter().zip(receipts).map(acknowledge).collect());
             }
         }
     }

@@ -19,7 +19,7 @@ use super::prepared::{Planned, Work, subscription_columns};
 use super::read::{Access, Reader, Source, Watch};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
-use super::{Batch, Rows, RowsTag, Session, expiry};
+use super::{Batch, Notice, Rows, RowsTag, Session, expiry};
 use crate::catalog::{Definition, ObjectKind, RoleId};
 use crate::data::{batch_of, schema_of};
 use crate::error::{Error, Result, SqlState};
@@ -70,6 +70,8 @@ struct Subscription {
     temporary: Option<Uncommitted>,
     watch: Watch,
 
+    /// It knows the relation without the rows that had been erased by this position.
+    began: u64,
     /// Changes up to here have been taken from the history.
     after: u64,
     /// Up to here they are the snapshot, and are all shown at this position.
@@ -141,20 +143,23 @@ impl Session {
         };
         let wants_snapshot = statement.after.is_none() && snapshot != Some(false) && statement.limit != Some(0);
         let has_contents = !definition.shape().indexes.is_empty();
-        let entry = self.engine.registry.entry_of(&definition)?;
+        // A query that has been ended already knows why.
+        let entry =
+            temporary.as_ref().map_or_else(|| self.engine.registry.entry_of(&definition), |it| Ok(it.entry.clone()))?;
         let access = if wants_snapshot && has_contents { Access::Scan } else { Access::Nothing };
         let (position, mut sources) =
             self.pin_committed(&entry, &definition, access, statement.after.is_some()).await?;
 
         let up_to = statement.up_to.unwrap_or(u64::MAX);
         let (mut after, mut round) = (statement.after.unwrap_or(position), None);
+        let began = self.beginning(&entry, statement.after.unwrap_or(position.min(up_to)), statement.after);
         if let Some(resumed) = statement.after {
             if resumed > position.max(self.engine.head.position()) {
                 let message = format!("position {resumed} is in the future: the newest is {position}");
                 return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
             }
             self.engine.backups.check_resumable(resumed)?;
-            expiry::check_resumable(&entry, resumed)?;
+            expiry::check_resumable(&entry, began, resumed)?;
         } else if wants_snapshot && has_contents {
             after = position.min(up_to);
             let (engine, entry, definition, source) =
@@ -164,7 +169,7 @@ impl Session {
                 true,
             ));
         } else if wants_snapshot {
-            after = entry.relation.history.expired_through();
+            after = entry.relation.history.seen_at(began).expired_through();
         }
         if temporary.is_some() {
             // Nobody will read its contents again.
@@ -196,6 +201,7 @@ impl Session {
             id,
             definition,
             temporary,
+            began,
             after,
             up_to,
             round,
@@ -206,6 +212,20 @@ impl Session {
                 |mut it| async move { Ok(it.next().await?.map(|batch| (batch, it))) },
             );
         Ok(Rows { columns, batches: batches.boxed(), tag: RowsTag::Counted("SELECT") })
+    }
+
+    /// A stream can be read from any `position`, but once an erasure has been purged, only as it is without those rows.
+    fn beginning(&self, Entry { definition, relation, .. }: &Entry, position: u64, resumed: Option<u64>) -> u64 {
+        let purged = relation.history.purged_through();
+        if definition.object_kind() != ObjectKind::Stream || purged <= position {
+            return position;
+        }
+        if resumed.is_some_and(|after| after > 0) {
+            let message = format!("rows were deleted from \"{}\" up to position {purged}", definition.name);
+            let detail = "Any of them that were sent before will not be taken back.";
+            self.notify(Notice::Warning(Error::new(SqlState::WARNING, message).with_detail(detail)));
+        }
+        purged
     }
 }
 
@@ -221,7 +241,7 @@ pub fn contents_at(
     let shape = definition.shape();
     let mut contents = Delta::new(shape, positions.is_empty(), &engine.pool);
     source.scan(shape.stored_fields()).try_for_each(|changes| contents.push(changes?, shape))?;
-    for chunk in entry.relation.history.scan(positions.start, positions.end, shape)? {
+    for chunk in entry.relation.history.follow(positions.start, positions.start, positions.end, shape)? {
         contents.push(chunk?.load_all(shape)?.negated(), shape)?;
     }
     Ok(Box::new(contents.finish()?.chunks().to_vec().into_iter().map(Ok)))
@@ -276,7 +296,8 @@ impl Subscription {
         if end <= self.after && self.snapshot_at.is_none() {
             return Ok(false);
         }
-        let (scan, until) = relation.history.scan(self.after, end, self.definition.shape())?.at_most(ROUND_PIECES);
+        let (scan, until) =
+            relation.history.follow(self.began, self.after, end, self.definition.shape())?.at_most(ROUND_PIECES);
         (self.round, self.after, self.caught_up) =
             (Some((Box::new(scan) as Chunks, false)), until, until == end && self.snapshot_at.is_none());
         Ok(true)
@@ -358,7 +379,13 @@ impl Subscription {
             && chunk.is_whole()
             && chunk.commits.len() <= SHARED_COMMITS_MAX
             && chunk.rows() <= SHARED_ROWS_MAX;
-        if !is_small || self.snapshot_at.is_some() || self.shown.entry.relation.subscribers() < 2 {
+        // Readers differ on what a position had before an erasure.
+        let relation = &self.shown.entry.relation;
+        if !is_small
+            || self.snapshot_at.is_some()
+            || relation.subscribers() < 2
+            || chunk.first().position <= relation.history.erased_at()
+        {
             return self.batch(&chunk).map(|rows| self.ready.extend((rows.num_rows() > 0).then(|| rows.into())));
         }
         loop {

@@ -134,6 +134,7 @@ fn streams(engine: &Engine, streams: &[Listed]) -> Vec<ArrayRef> {
                 .max()
                 .unwrap_or_default())
         }),
+        times(streams, |(stream, _)| engine.purger.due_for(engine, stream.id)),
     ]
 }
 
@@ -361,7 +362,7 @@ fn subscriptions(engine: &Engine, sight: &Sight) -> Result<Vec<ArrayRef>> {
         let (position, newest) = (subscriber.position.load(Relaxed), engine.lanes.position_of(&subscriber.entry));
         let (lag_ms, history) = (entry.lag_ms(position, newest)?, &entry.relation.history);
         let status = match lag_ms {
-            _ if history.expired_through() > position => "expired",
+            _ if history.seen_at(position).expired_through() > position => "expired",
             Some(_) => "behind",
             None => "running",
         };

@@ -83,6 +83,8 @@ impl Session {
             Action::Insert { rows: NewRows::Query(query, columns), conflict } => {
                 let mut batches = self.select(query, parameters, environment).await?;
                 while let Some(batch) = batches.next().await.transpose()? {
+                    // The text of rows that the query left out must not be stored here, where no erasure would find it.
+                    let batch = Changes::inserts(batch).alone()?.rows;
                     let given = columns.iter().copied().zip(batch.columns().iter().cloned()).collect();
                     self.insert(&mut run, given, batch.num_rows(), conflict.as_ref())?;
                     tokio::task::consume_budget().await;
@@ -120,6 +122,14 @@ impl Session {
                     run.affected(&old)?;
                     self.table(table)?.remove(table, old)?;
                 }
+                "DELETE"
+            }
+            Action::Erase(rows) => {
+                let found = |batch: &RecordBatch| match write.returning {
+                    Some(_) => run.affected(&run.old_rows(batch)?),
+                    None => run.affected(batch),
+                };
+                Box::pin(self.erase((table, rows), (parameters, environment), found)).await?;
                 "DELETE"
             }
         };

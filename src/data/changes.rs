@@ -35,7 +35,10 @@ pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
 /// Copies a view array's text out of buffers that are mostly about other rows, so that keeping or
 /// writing it costs what it holds.
 pub fn compacted(array: &ArrayRef) -> ArrayRef {
-    let wasteful = |held: usize, used: usize| held > used + used / 4;
+    copied_if(array, |held, used| held > used + used / 4)
+}
+
+fn copied_if(array: &ArrayRef, wasteful: fn(usize, usize) -> bool) -> ArrayRef {
     let held = |buffers: &[arrow::buffer::Buffer]| buffers.iter().map(|buffer| buffer.len()).sum();
     match array.data_type() {
         DataType::Utf8View => match array.as_string_view() {
@@ -51,7 +54,7 @@ pub fn compacted(array: &ArrayRef) -> ArrayRef {
             let (field, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             let (first, last) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
             let offsets = arrow::buffer::OffsetBuffer::from_lengths(offsets.lengths());
-            let values = compacted(&values.slice(first, last - first));
+            let values = copied_if(&values.slice(first, last - first), wasteful);
             Arc::new(arrow::array::ListArray::new(field, offsets, values, nulls))
         }
         _ => array.clone(),
@@ -143,6 +146,12 @@ impl Changes {
     /// The same changes, holding no more text than they use.
     pub fn compacted(&self) -> Result<Self> {
         let columns = self.rows.columns().iter().map(compacted).collect();
+        Ok(self.with_rows(batch_of(self.rows.schema_ref(), columns, self.len())?))
+    }
+
+    /// The same, with no byte of any other row left in its buffers.
+    pub fn alone(&self) -> Result<Self> {
+        let columns = self.rows.columns().iter().map(|column| copied_if(column, |_, _| true)).collect();
         Ok(self.with_rows(batch_of(self.rows.schema_ref(), columns, self.len())?))
     }
 

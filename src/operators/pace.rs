@@ -53,6 +53,13 @@ impl Operator for Pace {
         Ok(())
     }
 
+    fn drain(&mut self, out: &mut Output) -> Result<()> {
+        while let Some((changes, _)) = self.agenda.take_due(i64::MAX - 1)? {
+            out.push(changes);
+        }
+        Ok(())
+    }
+
     fn stores(&self) -> Vec<&Store> {
         vec![&self.agenda.store]
     }

@@ -172,6 +172,10 @@ pub enum GraphEdit {
     Output(RelationId, Option<VertexId>),
     /// The order in which a vertex tries its conditions.
     Reorder(VertexId, Vec<usize>),
+    /// These vertices pass on what they hold back to a pace.
+    Release(Vec<VertexId>),
+    /// Vertices that are added from now on start at this watermark of a stream, which may be earlier than the last.
+    Rewind(RelationId, i64),
 }
 
 /// What a vertex has done.

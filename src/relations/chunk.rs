@@ -149,10 +149,13 @@ impl Chunk {
     /// `chunks` are whole positions of one relation, in order.
     pub fn number_rows(chunks: &mut [Self]) {
         let mut end = (0, 0);
-        for chunk in chunks {
-            chunk.rows_before = if end.0 == chunk.first().position { end.1 as usize } else { 0 };
-            end = chunk.places().end;
-        }
+        chunks.iter_mut().for_each(|chunk| chunk.number_after(&mut end));
+    }
+
+    /// The same for the chunk after one whose places had this `end`.
+    pub fn number_after(&mut self, end: &mut RowPlace) {
+        self.rows_before = if end.0 == self.first().position { end.1 as usize } else { 0 };
+        *end = self.places().end;
     }
 
     pub fn places(&self) -> std::ops::Range<RowPlace> {

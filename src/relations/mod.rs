@@ -13,6 +13,7 @@ mod delta;
 mod failures;
 mod history;
 mod intake;
+mod peaks;
 mod scan;
 mod seek;
 mod shape;
@@ -30,8 +31,9 @@ pub use self::chunk::{Chunk, Commit, EventTimes};
 pub use self::contents::{Contents, ContentsScan};
 pub use self::delta::{Delta, net};
 pub use self::failures::{FailedRow, Failures};
-pub use self::history::{History, Hold, Parked, SavedHistory, Sealing, too_old};
+pub use self::history::{History, Hold, Parked, Rewriting, SavedHistory, Sealing, too_old};
 pub use self::intake::{Advance, Delivery, Intake, Progress, REJECTIONS_KEPT, Rejection};
+pub use self::peaks::Peaks;
 pub use self::scan::HistoryScan;
 pub use self::seek::Sought;
 pub use self::shape::{IndexShape, Shape};
@@ -74,11 +76,13 @@ pub struct Status {
     pub shed_by_gap: Arc<BTreeMap<i64, u64>>,
     #[serde(default, skip_serializing_if = "Intake::is_unused")]
     pub intake: Arc<Intake>,
+    #[serde(default, skip_serializing_if = "Peaks::is_empty")]
+    pub peaks: Peaks,
 }
 
 impl Default for Status {
     fn default() -> Self {
-        let (failures, broken, rows_shed, shed_by_gap, intake) = Default::default();
+        let (failures, broken, rows_shed, shed_by_gap, intake, peaks) = Default::default();
         Self {
             rows_in: 0,
             rows_late: 0,
@@ -89,6 +93,7 @@ impl Default for Status {
             rows_shed,
             shed_by_gap,
             intake,
+            peaks,
         }
     }
 }

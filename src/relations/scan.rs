@@ -20,6 +20,8 @@ pub struct HistoryScan {
     reindexing: bool,
     shape: Arc<Shape>,
     storage: Arc<Storage>,
+    /// Of the next era.
+    then: Option<Box<Self>>,
 }
 
 impl HistoryScan {
@@ -30,7 +32,11 @@ impl HistoryScan {
         shape: Arc<Shape>,
         storage: Arc<Storage>,
     ) -> Self {
-        Self { pieces, reading: None, after, up_to, late_only: false, reindexing: false, shape, storage }
+        Self { pieces, reading: None, after, up_to, late_only: false, reindexing: false, shape, storage, then: None }
+    }
+
+    pub(super) fn then(self, next: Self) -> Self {
+        Self { then: Some(Box::new(next)), ..self }
     }
 
     /// Passes over chunks in which no row is behind its watermark.
@@ -40,6 +46,7 @@ impl HistoryScan {
 
     /// Cuts a scan that has not begun down to a few pieces, and returns the position that it then reaches.
     pub fn at_most(mut self, pieces: usize) -> (Self, u64) {
+        self.then = None;
         if self.pieces.len() > pieces {
             self.pieces.truncate(pieces);
             self.up_to = self.pieces[pieces - 1].last().position;
@@ -105,6 +112,11 @@ impl Iterator for HistoryScan {
     type Item = Result<Chunk>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_chunk().transpose()
+        loop {
+            if let Some(chunk) = self.next_chunk().transpose() {
+                return Some(chunk);
+            }
+            *self = *self.then.take()?;
+        }
     }
 }

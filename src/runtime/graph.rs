@@ -136,6 +136,7 @@ impl Graph {
                     operator.sieve().into_iter().for_each(|sieve| sieve.reorder(order));
                 }
             }
+            GraphEdit::Release(_) | GraphEdit::Rewind(..) => {}
         }
         Ok(())
     }

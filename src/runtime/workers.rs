@@ -36,6 +36,13 @@ impl<'a> Workers<'a> {
     pub fn edit(&mut self, edits: &[GraphEdit], stores: Option<&Stores>, pool: &Arc<Pool>) -> Result<()> {
         let removed = edits.iter().filter_map(|edit| if let GraphEdit::Remove(id) = edit { Some(*id) } else { None });
         self.drain(removed);
+        for edit in edits {
+            match edit {
+                GraphEdit::Release(vertices) => self.release(vertices),
+                GraphEdit::Rewind(stream, watermark_us) => drop(self.watermarks.insert(*stream, *watermark_us)),
+                _ => {}
+            }
+        }
         let (resumed_at, mut outcome) = (stores.map(|_| &*self.watermarks), Ok(()));
         for (worker, graph) in self.graphs.iter_mut().enumerate() {
             // The operator that had the store may go on working for another view.
@@ -52,10 +59,14 @@ impl<'a> Workers<'a> {
     pub fn drain(&mut self, vertices: impl Iterator<Item = VertexId>) {
         let holds = |id: &VertexId| matches!(self.graphs[0].nodes[id].vertex.operation, Operation::Family(_));
         let holding: Vec<VertexId> = vertices.filter(holds).collect();
+        self.release(&holding);
+    }
+
+    fn release(&mut self, holding: &[VertexId]) {
         if holding.is_empty() {
             return;
         }
-        self.graphs.iter_mut().for_each(|graph| graph.draining.clone_from(&holding));
+        self.graphs.iter_mut().for_each(|graph| graph.draining = holding.to_vec());
         self.run(&Step::moving(Watermarks::new()));
     }
 

@@ -25,6 +25,8 @@ use crate::plan::{self, RelationId};
 /// Views may read a view twice each, so their number, and not only their depth, is limited.
 const VIEW_EXPANSIONS_MAX: usize = 500;
 const VIEW_DEPTH_MAX: usize = 32;
+/// The hidden column of [`Scanned::with_ordinal`].
+pub const ORDINAL: &str = "ordinal#";
 
 #[derive(Clone)]
 pub struct Namespace {
@@ -77,6 +79,7 @@ impl Scanned {
                 Some("_pos") => plan::Field::Position,
                 Some("_time") => plan::Field::Time,
                 Some(ARRIVAL) => plan::Field::Arrival,
+                Some(ORDINAL) => plan::Field::Ordinal,
                 Some(_) => plan::Field::Stored(index),
             };
         scan.source.schema().fields().iter().enumerate().map(field).collect()
@@ -88,6 +91,12 @@ impl Scanned {
         let scanned = Some(Self::of(scan).filter(is_stream)?.clone());
         let schema = with_hidden(&scan.source.schema(), [(ARRIVAL, SqlType::BigInt)]);
         Some(Arc::new(Source { schema, scanned, plan: None }))
+    }
+
+    /// A stream with one more column, each row's number within its commit.
+    pub fn with_ordinal(stream: &dyn TableSource) -> Arc<dyn TableSource> {
+        let scanned = (stream as &dyn Any).downcast_ref::<Source>().and_then(|it| it.scanned.clone());
+        Arc::new(Source { schema: with_hidden(&stream.schema(), [(ORDINAL, SqlType::BigInt)]), scanned, plan: None })
     }
 }
 

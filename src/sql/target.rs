@@ -91,7 +91,7 @@ impl Target {
         if self.definition.object_kind() == ObjectKind::Table {
             return Ok(());
         }
-        let hint = "A stream is an append-only log. Use a table for rows that change.";
+        let hint = "A stream is a log, from which DELETE can erase rows. Use a table for rows that change.";
         Err(Error::unsupported(format!("{verb} on a stream"), hint).at(span))
     }
 

@@ -13,14 +13,14 @@ use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, TableWithJoins}
 
 use super::Namespace;
 use super::define::column_indexes;
-use super::namespace::Resolver;
+use super::namespace::{ORDINAL, Resolver, Scanned};
 use super::parser::{parse_query, quote_name};
 use super::query::{Bound, Relations, bind, bind_into};
 use super::select::{Direct, Select};
 use super::statement::{Assignment, ConflictTarget, Delete, Insert, InsertSource, Name, OnConflict, Update, Word};
 use super::target::Target;
 use super::values::Values;
-use crate::catalog::Definition;
+use crate::catalog::{Definition, ObjectKind};
 use crate::data::{Column, SqlType, Zone};
 use crate::error::{Error, Result, SqlState};
 
@@ -43,6 +43,8 @@ pub enum Action {
         joined: bool,
     },
     Delete(Select),
+    /// From a stream. Each row ends in its position and its number there, and is only that unless it is returned.
+    Erase(Select),
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for a statement, behind an Arc")]
@@ -153,7 +155,7 @@ fn named(definition: &Definition, relation: &str, name: &str) -> Result<(Vec<Sel
     }
 }
 
-/// Lets `excluded` name a second copy of the table.
+/// Lets `excluded` name a second copy of a table, and numbers the rows of a stream.
 struct WithExcluded<'a>(Resolver<'a>, &'a Definition);
 
 impl Relations for WithExcluded<'_> {
@@ -170,8 +172,10 @@ impl Relations for WithExcluded<'_> {
     }
 
     fn source(&self, schema: Option<&str>, name: &str) -> Result<Arc<dyn TableSource>> {
+        let (own, is_stream) = ((Some(&*self.1.schema), &*self.1.name), self.1.object_kind() == ObjectKind::Stream);
         match (schema, name) {
-            (None, "excluded") => self.0.source(Some(&self.1.schema), &self.1.name),
+            (None, "excluded") if !is_stream => self.0.source(own.0, own.1),
+            named if is_stream && named == own => Ok(Scanned::with_ordinal(&*self.0.source(schema, name)?)),
             _ => self.0.source(schema, name),
         }
     }
@@ -306,7 +310,6 @@ impl Write {
 
     pub fn delete(delete: &Delete, namespace: &Namespace, types: &[Option<SqlType>]) -> Result<Self> {
         let target = Target::new(&delete.relation, namespace)?;
-        target.require_table("DELETE or TRUNCATE", delete.relation.span)?;
         let mut subject = Subject::new(namespace, &target, delete.alias.as_ref(), Parameters(types.to_vec()))?;
         let mut condition = delete.condition.clone();
         if !delete.using.is_empty() {
@@ -316,10 +319,23 @@ impl Write {
                 negated: false,
             });
         }
-        let query = select(subject.all_columns.clone(), vec![subject.from.clone()], condition)?;
-        let rows = Select::new(subject.parameters.bind(&query, &namespace.resolver(), namespace.zone, None)?);
+        let action = if target.definition.object_kind() == ObjectKind::Stream {
+            let name = delete.alias.as_ref().map_or(&target.definition.name, |alias| &alias.text);
+            let (mut outputs, from) = (subject.all_columns.clone(), subject.from.clone());
+            outputs.retain(|_| !delete.returning.is_empty());
+            let column = |column| {
+                ast::Expr::CompoundIdentifier([name.as_str(), column].map(|it| ast::Ident::with_quote('"', it)).into())
+            };
+            outputs.extend(["_pos", ORDINAL].map(|it| SelectItem::UnnamedExpr(column(it))));
+            let (query, relations) =
+                (select(outputs, vec![from], condition)?, WithExcluded(namespace.resolver(), &target.definition));
+            Action::Erase(Select::new(subject.parameters.bind(&query, &relations, namespace.zone, None)?))
+        } else {
+            let query = select(subject.all_columns.clone(), vec![subject.from.clone()], condition)?;
+            Action::Delete(Select::new(subject.parameters.bind(&query, &namespace.resolver(), namespace.zone, None)?))
+        };
         let (returning, parameters) = (subject.returning(&delete.returning)?, subject.parameters.finish());
-        Ok(Self { target, action: Action::Delete(rows), returning, parameters })
+        Ok(Self { target, action, returning, parameters })
     }
 
     /// Gives a column its default in every row.
@@ -334,6 +350,7 @@ impl Write {
     }
 
     pub fn truncate(relation: &Name, namespace: &Namespace) -> Result<Self> {
+        Target::new(relation, namespace)?.require_table("TRUNCATE", relation.span)?;
         let (alias, using, condition, returning) = Default::default();
         Self::delete(&Delete { relation: relation.clone(), alias, using, condition, returning }, namespace, &[])
     }

@@ -9,13 +9,14 @@
 //! * `layers`: the shards of a store, and its runs. A snapshot is a clone of this.
 //! * `dirty`: what a checkpoint or a spill has to write. `run`: the file format. `merge`: reading several runs as one.
 //! * `store`: the shared handle; writing dirty entries out, and merging runs.
-//! * `pool`: the memory budget of all stores, and eviction.
+//! * `pool`: the memory budget of all stores, and eviction. `moving`: emptying segments that stores share.
 //! * `bags`: many sorted items under one key, on top of all that.
 
 mod bags;
 mod dirty;
 mod layers;
 mod merge;
+mod moving;
 mod pool;
 mod run;
 mod shard;

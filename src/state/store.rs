@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use super::dirty::Dirty;
@@ -33,6 +33,8 @@ pub(super) struct Shared {
     counted_bytes: AtomicUsize,
     /// Only a store that has grown past a trifle is known to the pool.
     pub(super) listed: AtomicBool,
+    /// Held while some of its runs are being replaced.
+    pub(super) merging: Mutex<()>,
 }
 
 /// A store as the manifest records it.
@@ -69,8 +71,8 @@ impl Store {
     }
 
     fn from_layers(pool: &Arc<Pool>, layers: Layers) -> Self {
-        let (counted_bytes, listed) = Default::default();
-        Self(Arc::new(Shared { layers: RwLock::new(layers), pool: pool.clone(), counted_bytes, listed }))
+        let (counted_bytes, listed, merging) = Default::default();
+        Self(Arc::new(Shared { layers: RwLock::new(layers), pool: pool.clone(), counted_bytes, listed, merging }))
     }
 
     /// Another store with the same entries. Nothing is copied until one of the two is written.
@@ -107,7 +109,7 @@ impl Store {
         result
     }
 
-    fn write_within_budget<T>(&self, change: impl FnOnce(&mut Layers) -> T) -> T {
+    pub(super) fn write_within_budget<T>(&self, change: impl FnOnce(&mut Layers) -> T) -> T {
         let mut layers = self.0.layers.write();
         let result = change(&mut layers);
         let bytes = layers.memory_bytes();
@@ -152,6 +154,7 @@ impl Store {
 
     /// Does one merge, if one is due, unless `abandon` says to stop.
     pub(super) fn compact(&self, abandon: &dyn Fn() -> bool) -> Result<bool> {
+        let _merging = self.0.merging.lock();
         let Some((runs, includes_oldest)) = self.runs_to_merge() else { return Ok(false) };
         let floor = self.read().floor();
         let mut segment = self.0.pool.segments.create()?;

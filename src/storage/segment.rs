@@ -173,6 +173,11 @@ pub struct SegmentReader {
 }
 
 impl SegmentReader {
+    /// The size of all its frames.
+    pub fn frame_bytes(&self) -> Result<u64> {
+        Ok(self.file.size().at(&self.segment.path, "read")?.saturating_sub(FILE_HEADER_BYTES as u64))
+    }
+
     /// The payload of the frame at `offset`.
     pub fn frame(&self, offset: u64) -> Result<Buffer> {
         let mut header = [0; FRAME_HEADER_BYTES];

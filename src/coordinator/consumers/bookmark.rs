@@ -114,6 +114,17 @@ impl Bookmark {
         self.control.borrow().definition.clone()
     }
 
+    /// See [`History::follow`](crate::relations::History::follow). A sink that can take no removals has no use for what
+    /// a stream was before an erasure.
+    pub fn began(&self, Entry { definition: followed, .. }: &Entry) -> u64 {
+        let only_adds = self.definition().destination().is_some_and(|to| !to.takes_removals(followed));
+        if only_adds && followed.object_kind() == ObjectKind::Stream {
+            u64::MAX
+        } else {
+            self.read(|place| place.start)
+        }
+    }
+
     pub fn place(&self) -> Place {
         self.read(Place::clone)
     }

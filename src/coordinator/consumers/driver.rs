@@ -16,6 +16,7 @@ use crate::catalog::{Destination, SinkMode};
 use crate::connectors::Sink;
 use crate::coordinator::engine::Engine;
 use crate::coordinator::read::Reader;
+use crate::coordinator::registry::Entry;
 use crate::coordinator::subscription::Chunks;
 use crate::data::Changes;
 use crate::error::{Error, Result, SqlState};
@@ -189,6 +190,13 @@ impl Driver<'_> {
     }
 
     fn checked(&self, changes: Changes) -> Result<Changes> {
+        let Entry { definition, relation, .. } = &self.feed.entry;
+        if changes.weights.is_some()
+            && relation.history.erased_at() > self.read
+            && !self.destination.takes_removals(definition)
+        {
+            return without_removals(changes);
+        }
         if self.destination.mode == SinkMode::Append && changes.weights.iter().flatten().any(|weight| *weight < 0) {
             let (state, why) =
                 (SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, "it only appends, and a row was taken back");

@@ -24,6 +24,7 @@ pub struct Feed {
     /// The consumer's columns, which are the first of the relation's.
     pub schema: SchemaRef,
     pub watch: Watch,
+    began: u64,
 }
 
 impl Feed {
@@ -32,7 +33,7 @@ impl Feed {
         let entry = engine.registry.get(bookmark.followed.id).ok_or_else(changed_concurrently)?;
         reach(engine, &entry, bookmark.read(|place| place.through)).await?;
         let schema = schema_of(&bookmark.definition().plain_columns());
-        Ok(Self { engine: engine.clone(), entry, schema, watch: Watch::new(reader) })
+        Ok(Self { engine: engine.clone(), began: bookmark.began(&entry), entry, schema, watch: Watch::new(reader) })
     }
 
     /// The position up to which it may read now, and the failure that comes after that, if one does.
@@ -66,7 +67,7 @@ impl Feed {
     }
 
     pub fn scan(&self, after: u64, up_to: u64) -> Result<HistoryScan> {
-        self.entry.relation.history.scan(after, up_to, self.entry.definition.shape())
+        self.entry.relation.history.follow(self.began, after, up_to, self.entry.definition.shape())
     }
 
     /// What `changes` come to, once all that cancels out has.
@@ -94,7 +95,7 @@ impl Feed {
     pub async fn snapshot(&self, position: u64) -> Result<Chunks> {
         let (engine, entry) = (self.engine.clone(), self.entry.clone());
         if entry.definition.shape().indexes.is_empty() {
-            let (scan, _) = entry.relation.history.scan_retained(0, position, entry.definition.shape());
+            let (_, scan) = entry.relation.history.rows_at(position, entry.definition.shape());
             if entry.definition.traits().append_only {
                 return Ok(Box::new(scan));
             }

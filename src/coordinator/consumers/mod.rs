@@ -9,6 +9,7 @@
 mod bookmark;
 mod delivery;
 mod driver;
+mod erasure;
 mod feed;
 mod keeper;
 mod lease;

@@ -92,6 +92,11 @@ impl Queue {
         }
     }
 
+    /// Lets go of the history that it is in the middle of.
+    pub fn close_reader(&mut self) {
+        self.reader = None;
+    }
+
     pub fn give_back(&mut self, bookmark: &Bookmark, positions: impl Iterator<Item = u64>) {
         let before = self.returned.len();
         bookmark.read(|place| self.returned.extend(positions.filter(|it| place.unacknowledged.contains(it))));

@@ -4,6 +4,8 @@
 //! appending them to a segment, and then the log can let go of them. A bulk commit is in a segment of
 //! its own from the start. Each relation has its own segments, so expiring one touches no other.
 
+mod eras;
+mod rewriting;
 mod sealing;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -13,6 +15,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::eras::{Era, SavedEra};
+pub use self::rewriting::Rewriting;
 pub use self::sealing::{Parked, Sealing};
 use super::{Chunk, Commit, HistoryScan, Rows, Shape};
 use crate::data::{BATCH_ROWS, Changes};
@@ -42,6 +46,8 @@ struct Inner {
     holds: BTreeMap<u64, usize>,
     /// A piece that is on disk has expired since this was last asked.
     has_freed_disk: bool,
+    /// What it was before each erasure, oldest first.
+    eras: Vec<Era>,
 }
 
 #[derive(Clone)]
@@ -68,12 +74,27 @@ pub(super) struct StoredPiece {
 pub struct SavedHistory {
     pieces: Vec<StoredPiece>,
     expired_through: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    eras: Vec<SavedEra>,
+}
+
+impl StoredPiece {
+    /// Takes in the `next` piece, if that lies right after it.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let is_adjacent = self.segment == next.segment && self.bytes.end == next.bytes.start;
+        if is_adjacent {
+            (self.bytes.end, self.last) = (next.bytes.end, next.last);
+            self.has_late_rows |= next.has_late_rows;
+        }
+        is_adjacent
+    }
 }
 
 impl SavedHistory {
     /// Each segment that it has changes in, and where those end.
     pub fn extents(&self) -> impl Iterator<Item = (SegmentId, u64)> {
-        self.pieces.iter().map(|piece| (piece.segment, piece.bytes.end))
+        let all = self.eras.iter().map(|era| &era.history).chain([self]);
+        all.flat_map(|history| &history.pieces).map(|piece| (piece.segment, piece.bytes.end))
     }
 }
 
@@ -158,6 +179,10 @@ impl Inner {
         self.pieces.len() < before
     }
 
+    fn held_after(&self) -> u64 {
+        self.holds.keys().next().copied().unwrap_or(u64::MAX)
+    }
+
     fn between(&self, after: u64, up_to: u64) -> VecDeque<Piece> {
         let start = self.pieces.partition_point(|piece| piece.last().position <= after);
         self.pieces.range(start..).take_while(|piece| piece.first().position <= up_to).cloned().collect()
@@ -173,6 +198,9 @@ impl History {
         let mut inner = Inner { expired_through: saved.expired_through, ..Inner::default() };
         for piece in &saved.pieces {
             inner.push(Piece::Stored(storage.segments.get(piece.segment, piece.bytes.end)?, piece.clone()));
+        }
+        for era in &saved.eras {
+            inner.eras.push(era.with(Self::open(&era.history, storage)?));
         }
         Ok(Self { inner: Arc::new(Mutex::new(inner)), storage: storage.clone() })
     }
@@ -221,7 +249,10 @@ impl History {
 
     /// The same of what is retained, and the position after which that starts.
     pub fn scan_retained(&self, after: u64, up_to: u64, shape: &Arc<Shape>) -> (HistoryScan, u64) {
-        let inner = self.inner.lock();
+        self.scan_in(&self.inner.lock(), after, up_to, shape)
+    }
+
+    fn scan_in(&self, inner: &Inner, after: u64, up_to: u64, shape: &Arc<Shape>) -> (HistoryScan, u64) {
         let after = after.max(inner.expired_through);
         (HistoryScan::new(inner.between(after, up_to), after, up_to, shape.clone(), self.storage.clone()), after)
     }
@@ -267,9 +298,13 @@ impl History {
     /// Forgets what is at or before `position` and not held. Says whether that let go of anything.
     pub fn expire_through(&self, position: u64) -> bool {
         let mut inner = self.inner.lock();
-        let held = inner.holds.keys().next().copied().unwrap_or(u64::MAX);
-        inner.expired_through = inner.expired_through.max(position.min(held));
+        inner.expired_through = inner.expired_through.max(position.min(inner.held_after()));
         inner.drop_expired()
+    }
+
+    /// No more than up to here can expire for now.
+    pub fn held_after(&self) -> u64 {
+        self.inner.lock().held_after()
     }
 
     pub fn expired_through(&self) -> u64 {
@@ -309,14 +344,18 @@ impl History {
 
     pub fn segments(&self) -> Vec<Arc<Segment>> {
         let segment = |piece: &Piece| if let Piece::Stored(segment, _) = piece { Some(segment.clone()) } else { None };
-        self.inner.lock().pieces.iter().filter_map(segment).collect()
+        let inner = self.inner.lock();
+        let (own, parked) = (inner.pieces.iter().filter_map(segment), inner.parked.iter().map(|it| it.0.clone()));
+        own.chain(parked).chain(inner.eras.iter().flat_map(|era| era.history.segments())).collect()
     }
 }
 
 pub fn too_old(after: u64, oldest: u64) -> Error {
     Error::new(SqlState::SNAPSHOT_TOO_OLD, format!("the changes after position {after} are no longer in the history"))
         .with_detail(format!("It starts after position {oldest}."))
-        .with_hint("Subscribe again for a new snapshot. The options history and retention say how much is kept.")
+        .with_hint(
+            "Subscribe again for a new snapshot. The options history, retention and erase_within say how much is kept.",
+        )
 }
 
 pub struct Hold {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::eras::Era;
 use super::{History, Piece, SavedHistory, StoredPiece, join, joinable};
 use crate::error::Result;
 use crate::relations::{Chunk, Commit};
@@ -12,7 +13,7 @@ use crate::storage::{Segment, SegmentWriter};
 
 const PARKED_PIECES_MAX: usize = 32;
 const PARKED_BYTES_MAX: u64 = 64 << 10;
-const SEGMENT_BYTES_MAX: u64 = 64 << 20;
+pub(super) const SEGMENT_BYTES_MAX: u64 = 64 << 20;
 
 pub struct Sealing {
     history: History,
@@ -20,6 +21,9 @@ pub struct Sealing {
     parked: Vec<(Arc<Segment>, StoredPiece)>,
     position: u64,
     expired_through: u64,
+    eras: Vec<Era<Sealing>>,
+    /// If there is another erasure meanwhile, these pieces are no longer the history's.
+    erased_at: u64,
 }
 
 impl History {
@@ -28,7 +32,9 @@ impl History {
         let mut inner = self.inner.lock();
         inner.sealing_through = position;
         let (pieces, expired_through) = (inner.pieces.iter().cloned().collect(), inner.expired_through);
-        Sealing { history: self.clone(), pieces, parked: inner.parked.clone(), position, expired_through }
+        let (parked, erased_at) = (inner.parked.clone(), inner.erased_at());
+        let eras = inner.eras.iter().map(|era| era.with(era.history.cut(era.through))).collect();
+        Sealing { history: self.clone(), pieces, parked, position, expired_through, eras, erased_at }
     }
 }
 
@@ -36,7 +42,7 @@ impl History {
 pub type Sealed = (SavedHistory, Vec<Arc<Segment>>, u64);
 
 /// Appends a chunk that is in memory, and says where it is.
-fn write(chunk: &Chunk, writer: &mut SegmentWriter) -> Result<StoredPiece> {
+pub(super) fn write(chunk: &Chunk, writer: &mut SegmentWriter) -> Result<StoredPiece> {
     let frames = Chunk::encode(&chunk.commits, chunk.in_memory().expect("joined in memory"))?;
     let bytes = writer.append(&frames.each_ref().map(Vec::as_slice))?..writer.end();
     let (first, last, has_late_rows) = (*chunk.first(), *chunk.last(), chunk.commits.iter().any(Commit::has_late_rows));
@@ -46,7 +52,8 @@ fn write(chunk: &Chunk, writer: &mut SegmentWriter) -> Result<StoredPiece> {
 impl Sealing {
     /// Leaves out what has expired since the cut. That is only for a history that a replay of the log does not read.
     pub fn skip_expired(&mut self) {
-        let through = self.history.expired_through().min(self.position);
+        let inner = self.history.inner.lock();
+        let through = if inner.erased_at() == self.erased_at { inner.expired_through.min(self.position) } else { 0 };
         self.pieces.retain(|piece| piece.last().position > through);
         self.parked.retain(|(_, piece)| piece.last.position > through);
         self.expired_through = self.expired_through.max(through);
@@ -61,7 +68,7 @@ impl Sealing {
 
     /// In place of [`Self::seal`]. Once `shared` is synced, the result has to be given to [`Parked::install`].
     pub fn park(self, shared: &mut Option<SegmentWriter>) -> Result<Parked> {
-        let Self { history, pieces, mut parked, expired_through, .. } = self;
+        let Self { history, pieces, mut parked, expired_through, eras, erased_at, .. } = self;
         let (through, mut written_bytes) = (parked.last().map_or(0, |(_, piece)| piece.last.position), 0);
         let mut rest = &pieces[pieces.partition_point(|it| it.changes().is_none() || it.last().position <= through)..];
         while !rest.is_empty() {
@@ -77,13 +84,14 @@ impl Sealing {
         }
         let stored = |piece| if let Piece::Stored(segment, piece) = piece { Some((segment, piece)) } else { None };
         let (segments, pieces) = pieces.into_iter().map_while(stored).chain(parked.iter().cloned()).unzip();
-        Ok(Parked { history, parked, sealed: (SavedHistory { pieces, expired_through }, segments, written_bytes) })
+        let sealed = with_eras((pieces, expired_through), segments, written_bytes, eras)?;
+        Ok(Parked { history, parked, sealed, erased_at })
     }
 
     /// Writes out what is in memory. A segment takes nothing more once it spans `span_us`, so that it can be deleted
     /// soon after it expires.
     pub fn seal(self, span_us: i64) -> Result<Sealed> {
-        let Self { history, pieces, position, expired_through, .. } = self;
+        let Self { history, pieces, position, expired_through, eras, erased_at, .. } = self;
         let storage = &history.storage;
         let (mut sealed, mut shortcuts) = (Vec::<(Arc<Segment>, StoredPiece)>::new(), Vec::new());
         let (mut writer, mut written_bytes) = (None, 0);
@@ -107,12 +115,8 @@ impl Sealing {
             let new = write(&chunk, writer)?;
             written_bytes += new.bytes.end - new.bytes.start;
             shortcuts.push((new.segment, new.bytes.end, new.last));
-            match sealed.last_mut() {
-                Some((_, piece)) if piece.segment == new.segment && piece.bytes.end == new.bytes.start => {
-                    (piece.bytes.end, piece.last) = (new.bytes.end, new.last);
-                    piece.has_late_rows |= new.has_late_rows;
-                }
-                _ => sealed.push((writer.segment().clone(), new)),
+            if !sealed.last_mut().is_some_and(|(_, last)| last.absorb(&new)) {
+                sealed.push((writer.segment().clone(), new));
             }
         }
         if let Some(writer) = &mut writer {
@@ -121,28 +125,50 @@ impl Sealing {
                 storage.index.record(segment, offset, last.position, last.time_us);
             }
             let mut inner = history.inner.lock();
-            let later: Vec<Piece> = inner.pieces.drain(..).filter(|piece| piece.first().position > position).collect();
-            (inner.bytes, inner.parked) = (0, Vec::new());
-            let stored = sealed.iter().map(|(segment, piece)| Piece::Stored(segment.clone(), piece.clone()));
-            stored.chain(later).for_each(|piece| inner.push(piece));
-            inner.drop_expired();
+            if inner.erased_at() == erased_at {
+                let later = Vec::from_iter(inner.pieces.drain(..).filter(|piece| piece.first().position > position));
+                (inner.bytes, inner.parked) = (0, Vec::new());
+                let stored = sealed.iter().map(|(segment, piece)| Piece::Stored(segment.clone(), piece.clone()));
+                stored.chain(later).for_each(|piece| inner.push(piece));
+                inner.drop_expired();
+            }
         }
         let (segments, pieces) = sealed.into_iter().unzip();
-        Ok((SavedHistory { pieces, expired_through }, segments, written_bytes))
+        with_eras((pieces, expired_through), segments, written_bytes, eras)
     }
+}
+
+fn with_eras(
+    (pieces, expired_through): (Vec<StoredPiece>, u64),
+    mut segments: Vec<Arc<Segment>>,
+    mut written_bytes: u64,
+    eras: Vec<Era<Sealing>>,
+) -> Result<Sealed> {
+    let mut saved = SavedHistory { pieces, expired_through, eras: Vec::new() };
+    for Era { through, is_purged, history } in eras {
+        // In a new segment, as a checkpoint may have added to its last one while it ended.
+        let (history, held, bytes) = history.seal(i64::MIN)?;
+        saved.eras.push(Era { through, is_purged, history });
+        segments.extend(held);
+        written_bytes += bytes;
+    }
+    Ok((saved, segments, written_bytes))
 }
 
 pub struct Parked {
     history: History,
     parked: Vec<(Arc<Segment>, StoredPiece)>,
     sealed: Sealed,
+    erased_at: u64,
 }
 
 impl Parked {
     pub fn install(self) -> Sealed {
         let mut inner = self.history.inner.lock();
-        inner.parked = self.parked;
-        inner.drop_expired();
+        if inner.erased_at() == self.erased_at {
+            inner.parked = self.parked;
+            inner.drop_expired();
+        }
         self.sealed
     }
 }
