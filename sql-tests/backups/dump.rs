@@ -1,5 +1,7 @@
 //! What `weir dump` prints makes the same definitions again.
 
+use std::collections::BTreeSet;
+
 use super::{of_server, serve, succeeds};
 use crate::formats::script;
 use crate::harness::{Server, weir};
@@ -62,4 +64,43 @@ fn a_secret_is_not_printed() {
     let [script, warning] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     assert!(script.contains("CREATE SINK hook") && !script.contains("hunter2"), "{script}");
     assert!(warning.contains("secrets are shown as ********"), "{warning}");
+}
+
+#[test]
+fn roles_owners_and_grants_are_made_again_without_passwords_or_secrets() {
+    let (original, copy) = (Server::start(), Server::start());
+    original.connect().run(
+        r#"CREATE ROLE "Sales team" CREATEROLE PASSWORD 'hunter2' VALID UNTIL '2900-01-01 10:00+02';
+           CREATE ROLE analyst NOINHERIT; CREATE ROLE readers ADMIN analyst; CREATE ROLE "user" SUPERUSER;
+           GRANT pg_monitor TO readers; GRANT CREATE ON DATABASE weir TO readers; REVOKE CONNECT ON DATABASE weir FROM PUBLIC;
+           REVOKE USAGE ON SCHEMA public FROM PUBLIC; GRANT USAGE ON CONNECTOR webhook TO "Sales team";
+           CREATE SCHEMA sales AUTHORIZATION "Sales team"; SET ROLE "Sales team"; SET search_path = sales;
+           CREATE STREAM s (n int); CREATE FUNCTION "F"(n int, t text) RETURNS int RETURN n; CREATE SECRET token AS 'hunter2';
+           CREATE SINK hook FROM s WITH (connector = 'webhook', url = 'http://127.0.0.1:0', snapshot = true, check = false,
+                                         authorization = SECRET token);
+           ALTER DEFAULT PRIVILEGES IN SCHEMA sales GRANT SELECT ON TABLES TO readers;
+           ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+           CREATE MATERIALIZED VIEW total AS SELECT sum(n) FROM s; CREATE SUBSCRIPTION queue ON s;
+           REVOKE EXECUTE ON FUNCTION "F" FROM PUBLIC; REVOKE TRUNCATE ON s FROM "Sales team";
+           GRANT USAGE ON SECRET token TO readers; GRANT SELECT ON SUBSCRIPTION queue TO readers;
+           GRANT INSERT, SELECT ON s TO analyst; GRANT SELECT ON s TO analyst WITH GRANT OPTION; RESET ROLE;
+           GRANT SELECT ON s TO readers GRANTED BY analyst;
+           ALTER MATERIALIZED VIEW total OWNER TO pg_checkpoint"#,
+    );
+    let script = copy_to(&copy, &original);
+    assert!(!script.contains("hunter") && !script.contains("SCRAM"), "{script}");
+    for query in [
+        "SELECT rolname, rolsuper, rolinherit, rolcreaterole, rolvaliduntil FROM pg_roles",
+        "SELECT roleid::regrole, member::regrole, admin_option FROM pg_auth_members",
+        "SELECT defaclrole::regrole, defaclnamespace::regnamespace, defaclacl FROM pg_default_acl",
+        "SELECT name, status FROM weir.views",
+        "SHOW PRIVILEGES",
+    ] {
+        // The grants on one object may come in another order.
+        let parts = |line: &String| BTreeSet::from_iter(line.split([',', '|']).map(|it| it.trim().to_owned()));
+        let [expected, found] =
+            [&original, &copy].map(|it| Vec::from_iter(it.connect().sorted(query).iter().map(parts)));
+        assert!(!expected.is_empty());
+        assert_eq!(found, expected, "{query}");
+    }
 }
