@@ -180,9 +180,19 @@ impl Error {
         Self::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{what} is not supported")).with_hint(hint)
     }
 
+    pub fn out_of_memory(why: impl fmt::Display) -> Self {
+        Self::new(SqlState::OUT_OF_MEMORY, format!("out of memory: {why}"))
+            .with_hint("Work on fewer or smaller rows at a time, or start the server with a higher --memory-limit.")
+    }
+
     /// A bug of ours, rather than a mistake of the user's.
     pub fn internal(what: impl fmt::Display) -> Self {
         Self::new(SqlState::INTERNAL_ERROR, format!("internal error: {what}"))
+    }
+
+    /// Whether the work was too large, rather than wrong or unlucky.
+    pub fn is_past_a_limit(&self) -> bool {
+        [SqlState::OUT_OF_MEMORY, SqlState::PROGRAM_LIMIT_EXCEEDED].contains(&self.state)
     }
 
     pub fn with_message(mut self, message: impl Into<String>) -> Self {
@@ -306,9 +316,7 @@ impl From<DataFusionError> for Error {
 fn translate(error: &DataFusionError) -> Error {
     let message = error.message();
     match error {
-        DataFusionError::ResourcesExhausted(_) => Error::new(SqlState::OUT_OF_MEMORY, "out of memory")
-            .with_detail(message)
-            .with_hint("Select fewer rows, or start the server with a higher --memory-limit."),
+        DataFusionError::ResourcesExhausted(_) => Error::out_of_memory(message),
         DataFusionError::NotImplemented(_) | DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => {
             Error::unsupported("this form of query", "Rewrite it; a correlated subquery can often be a join.")
                 .with_detail(message)

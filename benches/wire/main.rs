@@ -29,6 +29,7 @@ mod joins;
 mod kafka;
 mod keys;
 mod latency;
+mod limits;
 mod measure;
 mod nexmark;
 mod overload;
@@ -68,6 +69,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("connect", reading::connect),
     ("connections", ports::idle),
     ("tls", ports::tls),
+    ("limits", limits::growth),
+    ("explosions", limits::explosions),
     #[cfg(feature = "kafka")]
     ("kafka", kafka::run),
     ("replicated", replication::latency),

@@ -18,7 +18,7 @@ pub use certificate::make_certificate;
 pub use client::{Client, Message, Reply, Report, cstring};
 pub use drivers::{driver_program, printed_by};
 pub use postgres::{Postgres, tool};
-pub use server::{Server, weir, weir_at};
+pub use server::{Server, capped, weir, weir_at};
 
 /// How long anything may take before it counts as hung.
 pub const PATIENCE: Duration = Duration::from_secs(120);

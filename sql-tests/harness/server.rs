@@ -27,6 +27,22 @@ pub fn weir_at(program: &Path, subcommand: &str) -> Command {
     command
 }
 
+/// A server with a memory limit. Should it pay no heed to that, the system stops it before the machine suffers.
+pub fn capped(data: &Path, limit_bytes: usize, workers: usize) -> Server {
+    let (limit, workers) = (limit_bytes.to_string(), workers.to_string());
+    let server =
+        Server::launch(weir("serve").args(["--memory-limit", &limit, "--workers", &workers, "--data"]).arg(data));
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Resource, Rlimit, prlimit};
+        // Stacks count in full, though little of them is used.
+        let bytes = Some((4 << 30) + 2 * limit_bytes as u64);
+        prlimit(Some(Pid::from_child(&server.process)), Resource::Data, Rlimit { current: bytes, maximum: bytes })
+            .unwrap();
+    }
+    server
+}
+
 pub struct Server {
     process: Child,
     port: u16,

@@ -47,8 +47,8 @@ pub async fn post(
     let (Query(options), (body, _place)) = (options?, room.read(body, false).await?);
     let text = str::from_utf8(&body).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| Error::new(SqlState::CHARACTER_NOT_IN_REPERTOIRE, "the body is not UTF-8 text"))?;
-    let statements = crate::sql::parse(text)?;
     let (session, notices) = caller.session();
+    let statements = session.parse(text)?;
     Ok(streamed("application/x-ndjson", move |outlet| async move {
         let mut script = Script { session, options, outlet: outlet.clone(), notices };
         let outcome = tokio::select! {

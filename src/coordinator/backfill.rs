@@ -172,6 +172,17 @@ pub fn build(engine: &Arc<Engine>, view: &Entry, progress: Arc<Progress>) -> Res
     })
 }
 
+/// The same for a view whose CREATE is in the log. If it explodes it is kept, as failed.
+pub fn build_committed(engine: &Arc<Engine>, view: &Entry) -> Result<()> {
+    let why = match build(engine, view, Arc::default()) {
+        Err(why) if why.is_past_a_limit() => why,
+        outcome => return outcome,
+    };
+    let (id, running) = (view.definition.id, planned(engine, &view.definition)?);
+    let package = Package { running, stores: Vec::new(), halted: Some(why) };
+    engine.lanes.of(view).flow.edit(move |editor| editor.adopt(id, package)).recv().map_err(|_| shutting_down())?
+}
+
 /// Builds the operators of a view again by a `new` plan, and puts them in the place of those of the `old` one.
 pub fn rebuild(
     engine: &Arc<Engine>,
@@ -384,7 +395,7 @@ impl Backfill {
         let time_us = track.publisher.published.lock().1;
         let priority = Priority::Background { beside_urgent: engine.lanes.exact.flow.lane.has_given_way() };
         let collector = Arc::new(Collector { members, pool: engine.pool.clone() });
-        let lane = Lane::start(engine.lanes.workers(), priority, collector.clone(), Arc::default())?;
+        let lane = Lane::start(engine.lanes.exact.flow.lane.size(), priority, collector.clone(), Arc::default())?;
         let flow = Flow::new(lane, Network::default(), engine.registry.clone(), engine.pool.clone());
         let started = flow.edit(|editor| views.into_iter().try_for_each(|(view, running)| editor.start(view, running)));
         started.recv().map_err(|_| shutting_down())??;

@@ -151,6 +151,8 @@ struct Cuts {
 
 impl Cuts {
     fn add(&mut self, entry: Entry, position: u64, package: Option<Package>) {
+        // A view that is being dropped has stopped short of the position, and nothing must come to share its state.
+        let halted = package.as_ref().and_then(|it| it.halted.as_ref()).map(|why| (why.state, why.message.clone()));
         let (relation, (running, nodes)) = (&entry.relation, package.map(|it| (it.running, it.stores)).unzip());
         let nodes = nodes.into_iter().flatten().flatten().map(|(node, store)| (Owner::Node(node), store));
         let mut cut = |store: Store| {
@@ -163,6 +165,7 @@ impl Cuts {
         let stores = stores.inspect(|(_, store)| drop(self.all.insert(store.identity(), store.clone())));
         let stores = stores.filter(|_| entry.life != Life::Temporary).map(|(node, store)| (node, cut(store))).collect();
         let (status, history) = (relation.status.lock().clone(), relation.history.cut(position));
+        let status = Status { broken: status.broken.or(halted), ..status };
         self.relations.push(RelationCut { entry, status, history, running, stores });
     }
 }

@@ -18,6 +18,8 @@ use crate::data::Column;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::{Setting, Word};
 
+const OPEN_MAX: usize = 1000;
+
 #[derive(Default)]
 pub struct Cursors {
     open: HashMap<String, Cursor>,
@@ -68,6 +70,10 @@ impl Cursors {
         if self.open.contains_key(&name.text) {
             return Err(Error::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{}\" already exists", name.text))
                 .at(name.span));
+        }
+        if self.open.len() == OPEN_MAX {
+            let message = format!("a session can have at most {OPEN_MAX} open cursors");
+            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("CLOSE some."));
         }
         let unread = Arc::new(Mutex::new(Unread { batches: rows.batches.fuse(), next: None }));
         self.declared += 1;

@@ -29,6 +29,7 @@ use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
 use crate::connectors::Connectors;
 use crate::data::key_groups_of;
 use crate::error::{Error, Result};
+use crate::functions::allowance;
 use crate::operators::Watermarks;
 use crate::optimizer;
 use crate::plan::{CLOCK, Origin};
@@ -42,6 +43,10 @@ const REPLAY_BATCH: u64 = 1024;
 
 /// How long a stop waits for connectors that are blocking a thread.
 const CONNECTORS_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Under any memory limit, there is room to build the largest value.
+const PASSING_BYTES_MIN: usize = 128 << 20;
+const WORKER_BYTES_MIN: usize = 96 << 20;
 
 type Background = Box<dyn FnOnce(&Arc<Engine>) + Send>;
 
@@ -180,13 +185,15 @@ impl Drop for Running {
 fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, background: Handle) -> Result<Engine> {
     let memory_bytes = config.memory_limit_bytes as usize;
     let transit_bytes = (memory_bytes / 32).clamp(1 << 20, 64 << 20);
+    let passing_bytes = (memory_bytes / 4).max(PASSING_BYTES_MIN);
+    allowance::set_default(passing_bytes);
     let lane_room_bytes = (transit_bytes / 2).min(16 << 20);
     let pool = Pool::new(storage.segments.clone(), memory_bytes / 5 * 2);
     let (registry, debt) = (Arc::<Registry>::default(), Arc::new(Debt::new(transit_bytes)));
     let (at, rooms) = ((manifest.position, manifest.time_us), (lane_room_bytes, memory_bytes / 8));
     let committed = manifest.relations.iter().filter(|saved| saved.committed).map(|saved| saved.definition.clone());
     Ok(Engine {
-        executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20)),
+        executor: Executor::new(config.workers, (memory_bytes / 4).max(64 << 20), passing_bytes),
         catalog: RwLock::new(Arc::new(Catalog::restore(manifest.schemas.clone(), manifest.rights.clone(), committed)?)),
         warden: Default::default(),
         directories: Default::default(),
@@ -194,7 +201,12 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         next_session: 1.into(),
         head: Gate::new(manifest.position),
         head_time_us: manifest.time_us.into(),
-        lanes: Lanes::start(config.workers, at, rooms, (&registry, &pool, &debt))?,
+        lanes: Lanes::start(
+            (config.workers, (memory_bytes / 4 / config.workers).max(WORKER_BYTES_MIN)),
+            at,
+            rooms,
+            (&registry, &pool, &debt),
+        )?,
         consumers: Consumers::open(&storage, &config.data, manifest)?,
         tuner: Default::default(),
         ledgers: Mutex::new(manifest.ledgers.clone()),
@@ -208,6 +220,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         connectors: config.connectors.clone(),
         sources: Sources::new(manifest.dropped.clone()),
         unsound: Mutex::default(),
+        passing_bytes,
         background,
         storage,
         pool,
@@ -268,7 +281,8 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
             ),
         };
         let running = optimizer::Running { plan: plan.unwrap_or(&view.plan).clone(), origins, is_private, sizes };
-        flow.edit(move |editor| editor.adopt(id, Package { running, stores: by_worker }))
+        let halted = status.broken.clone().map(|(state, why)| Error::new(state, why));
+        flow.edit(move |editor| editor.adopt(id, Package { running, stores: by_worker, halted }))
             .recv()
             .map_err(|_| shutting_down())??;
     }
@@ -288,7 +302,7 @@ fn replay(engine: &Arc<Engine>, manifest: &Manifest) -> Result<()> {
             if engine.registry.get(definition.id).is_none() {
                 let relation = engine.add(definition.clone(), Life::Provisional)?;
                 if definition.materialized().is_some() {
-                    backfill::build(engine, &relation.entry, Arc::default())?;
+                    backfill::build_committed(engine, &relation.entry)?;
                 }
                 created.push(relation);
             }

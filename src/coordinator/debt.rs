@@ -58,6 +58,11 @@ impl Debt {
         self.add(&self.work_us, work.as_micros() as u64, WORK_US_MAX);
     }
 
+    /// Makes a checkpoint due, for work that a restart had better not do again.
+    pub fn call_in(&self) {
+        self.add(&self.work_us, WORK_US_MAX, WORK_US_MAX);
+    }
+
     fn add(&self, counter: &AtomicU64, amount: u64, max: u64) {
         let before = counter.fetch_add(amount, Relaxed);
         if before < max && before + amount >= max {

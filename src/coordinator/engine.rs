@@ -37,6 +37,8 @@ pub struct Engine {
     pub storage: Arc<Storage>,
     pub pool: Arc<Pool>,
     pub executor: Executor,
+    /// What one statement may take beside the memory of its sorts and joins.
+    pub passing_bytes: usize,
     pub catalog: RwLock<Arc<Catalog>>,
     pub warden: Warden,
     pub directories: crate::sql::pg_catalog::Directories,
@@ -146,6 +148,9 @@ impl Engine {
         let views = self.registry.remove(id, None);
         self.ledgers.lock().remove(&id);
         for (track, views) in self.lanes.both().into_iter().zip([views.clone(), views]) {
+            // The edit comes after the work that is queued, which may be what the view is dropped for.
+            let why = Error::new(SqlState::UNDEFINED_TABLE, "it was dropped");
+            views.iter().for_each(|view| track.flow.lane.halts.halt(*view, &why));
             track.flow.edit(move |editor| {
                 views.into_iter().rev().for_each(|view| editor.remove(view));
                 editor.workers.watermarks.remove(&id);

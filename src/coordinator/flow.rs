@@ -10,7 +10,7 @@ use std::time::Instant;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::registry::Registry;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::optimizer::{Network, Running};
 use crate::plan::{GraphEdit, Operation, RelationId};
 use crate::runtime::{Graph, Lane, Stores, Workers, store_id};
@@ -36,6 +36,8 @@ struct Shared {
 pub struct Package {
     pub running: Running,
     pub stores: Stores,
+    /// If so, the stores cannot be trusted, and it is halted wherever it goes.
+    pub halted: Option<Error>,
 }
 
 pub struct Editor<'a, 'w> {
@@ -132,7 +134,8 @@ impl Editor<'_, '_> {
         let shared = self.shared;
         let sound = |view| !shared.registry.is_broken(view);
         let (mut next, mut pending) = (Some((view, package)), BTreeSet::new());
-        while let Some((view, Package { running, stores })) = next {
+        while let Some((view, Package { running, stores, halted })) = next {
+            halted.inspect(|why| self.workers.halts().halt(view, why));
             let before = self.network().place_of(view);
             self.apply(Some(&stores), |network| network.attach(view, running, &sound))?;
             // Its readers have to come after it.
@@ -148,8 +151,8 @@ impl Editor<'_, '_> {
     pub fn share_indexes_of(&mut self, view: RelationId) -> Result<()> {
         let moves = self.network().moves_to_indexes_of(view);
         for (other, plan) in moves {
-            if let Some(Package { running, stores }) = self.package(other) {
-                self.adopt(other, Package { running: Running { plan, ..running }, stores })?;
+            if let Some(package) = self.package(other) {
+                self.adopt(other, Package { running: Running { plan, ..package.running }, ..package })?;
             }
         }
         Ok(())
@@ -166,6 +169,7 @@ impl Editor<'_, '_> {
 
     pub fn remove(&mut self, view: RelationId) {
         self.tune(|network| network.detach(view));
+        self.workers.halts().forget(view);
     }
 
     /// The stores are the operators' own, and go on changing with them.
@@ -182,6 +186,8 @@ impl Editor<'_, '_> {
             });
             stores.collect()
         };
-        Some(Package { running: network.running(view)?, stores: self.workers.graphs.iter().map(of_worker).collect() })
+        let (stores, halted) =
+            (self.workers.graphs.iter().map(of_worker).collect(), self.workers.halts().of_all([&view]));
+        Some(Package { running: network.running(view)?, stores, halted })
     }
 }

@@ -60,7 +60,7 @@ pub struct Room([Option<OwnedSemaphorePermit>; 2]);
 
 impl Lanes {
     pub fn start(
-        workers: usize,
+        size: (usize, usize),
         at: (u64, i64),
         (room_bytes, backlog_bytes): (usize, usize),
         (registry, pool, debt): (&Arc<Registry>, &Arc<Pool>, &Arc<Debt>),
@@ -68,7 +68,7 @@ impl Lanes {
         let (bell, controller) = (Arc::<Bell>::default(), Arc::<Mutex<Controller>>::default());
         let track = |priority, network, lead| -> Result<Track> {
             let publisher = Arc::new(Publisher::new(at, registry.clone(), pool.clone(), debt.clone(), lead));
-            let lane = Lane::start(workers, priority, publisher.clone(), bell.clone())?;
+            let lane = Lane::start(size, priority, publisher.clone(), bell.clone())?;
             Ok(Track { flow: Flow::new(lane, network, registry.clone(), pool.clone()), publisher })
         };
         let exact = track(Priority::Normal, Network::default(), None)?;

@@ -36,7 +36,7 @@ impl Owed {
 
     /// What a running view is still owed.
     pub fn to(view: RelationId, shape: &Shape, editor: &mut Editor) -> Result<Self> {
-        let Package { running, stores } = editor.package(view).ok_or_else(changed_concurrently)?;
+        let Package { running, stores, .. } = editor.package(view).ok_or_else(changed_concurrently)?;
         let last = Some(running.plan.output()).filter(|node| matches!(node.operation, Operation::Arrears { .. }));
         Ok(Self::in_stores(stores.into_iter().filter_map(|mut own| own.remove(&store_id(last?.id, 0))), shape))
     }

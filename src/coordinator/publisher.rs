@@ -90,8 +90,12 @@ impl ViewUpdate {
 
     /// `parts` is all that the workers produced in one step.
     pub fn add(&mut self, parts: impl Iterator<Item = Produced>, position: u64) {
-        let mut failed_rows = Vec::new();
-        for Produced { changes, mut failures, late_rows, broken, kept_rows, mut shed_rows, .. } in parts {
+        let (mut parts, mut failed_rows) = (Vec::from_iter(parts), Vec::new());
+        self.broken = self.broken.take().or_else(|| parts.iter_mut().find_map(|part| part.broken.take()));
+        if self.broken.is_some() {
+            return;
+        }
+        for Produced { changes, mut failures, late_rows, kept_rows, mut shed_rows, .. } in parts {
             self.sample.kept_rows += kept_rows;
             self.sample.shed_rows.append(&mut shed_rows);
             let shape = self.entry.definition.shape();
@@ -106,7 +110,7 @@ impl ViewUpdate {
                 self.loose = Some((loose, room_bytes));
                 Ok(())
             });
-            self.broken = self.broken.take().or(broken).or(pushed.err());
+            self.broken = self.broken.take().or(pushed.err());
             self.late_rows += late_rows;
             failed_rows.append(&mut failures);
         }
@@ -180,6 +184,9 @@ impl Finished {
             Err(error) => {
                 tracing::error!("view {} is no longer maintained: {error}", definition.name);
                 status.broken = Some((error.state, error.message.clone()));
+                if error.is_past_a_limit() {
+                    debt.call_in();
+                }
             }
         }
         if let Some(Replacement { draft, changes, erases: true, .. }) = &self.replacement {

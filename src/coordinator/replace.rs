@@ -189,12 +189,12 @@ impl Swap {
 
         let renamed = |id: RelationId| drafts.get(&id).copied().unwrap_or(id);
         for (view, draft) in views.iter().filter_map(|(view, draft)| Some((view.id, (*draft)?))) {
-            let Package { mut running, stores } =
+            let Package { mut running, stores, halted } =
                 editor.package(draft).ok_or_else(|| Error::internal("a draft is not running"))?;
             running.plan = Arc::new(running.plan.reading(&renamed));
             running.origins =
                 running.origins.into_iter().map(|(relation, origin)| (renamed(relation), origin)).collect();
-            editor.adopt(view, Package { running, stores })?;
+            editor.adopt(view, Package { running, stores, halted })?;
         }
         drafts.keys().rev().flat_map(|draft| self.registry.remove(*draft, None)).for_each(|gone| editor.remove(gone));
         Ok(())

@@ -13,6 +13,12 @@ pub enum Answer {
 }
 
 impl Session {
+    /// Refuses a text whose trees and plans would not fit in memory.
+    pub fn parse(&self, text: &str) -> Result<Vec<Statement>> {
+        crate::sql::check_memory(text, self.engine.passing_bytes.saturating_mul(2))?;
+        crate::sql::parse(text)
+    }
+
     /// Runs statements as one transaction, unless they say otherwise, and gives the rows of the last. Those of a
     /// subscription never end; a statement without rows has no columns.
     pub async fn run(&mut self, text: &str) -> Result<Rows> {
@@ -25,7 +31,7 @@ impl Session {
 
     async fn run_and_commit(&mut self, text: &str) -> Result<Rows> {
         let mut last = Answer::Done(String::new());
-        for statement in crate::sql::parse(text)? {
+        for statement in self.parse(text)? {
             // An earlier query may yet fail.
             while let Answer::Rows(rows) = &mut last
                 && rows.batches.try_next().await?.is_some()

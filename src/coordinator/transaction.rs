@@ -226,10 +226,13 @@ impl Engine {
     pub async fn submit(&self, mut request: Request, mut locks: Vec<TableLock>, session: SessionId) -> Result<Receipt> {
         let writes = &request.writes;
         let is_urgent = writes.iter().any(|write| self.registry.get(write.relation).is_some_and(|it| it.is_urgent()));
-        // A checkpoint has to wait for the exact lane.
-        self.debt.wait_for_room(if is_urgent { self.lanes.backlog_bytes as u64 } else { 0 }).await;
-        let bytes = writes.iter().map(|write| write.rows.bytes()).sum::<usize>();
-        request.room = self.lanes.wait_for_room(bytes, is_urgent).await?;
+        // A DROP does not wait, as it may be what makes room.
+        if !writes.is_empty() || !request.edits.iter().any(|edit| matches!(edit, Edit::Drop(_))) {
+            // A checkpoint has to wait for the exact lane.
+            self.debt.wait_for_room(if is_urgent { self.lanes.backlog_bytes as u64 } else { 0 }).await;
+            let bytes = writes.iter().map(|write| write.rows.bytes()).sum::<usize>();
+            request.room = self.lanes.wait_for_room(bytes, is_urgent).await?;
+        }
 
         for write in writes {
             let lock = locks.iter().find(|lock| lock.table == write.relation);

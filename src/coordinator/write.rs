@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::keys::KeyValues;
 use super::{Response, Rows, RowsTag, Session};
 use crate::catalog::{Definition, ObjectKind};
+use crate::data::size::batch_bytes;
 use crate::data::{Changes, batch_of};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
@@ -26,6 +27,8 @@ struct Run<'a> {
     environment: &'a Arc<Environment>,
     count: usize,
     returned: Vec<RecordBatch>,
+    /// For more of those.
+    room_bytes: usize,
     /// The keys of the rows that have been changed, where one could be reached twice.
     reached: HashSet<Vec<u8>>,
 }
@@ -34,7 +37,10 @@ impl Run<'_> {
     fn affected(&mut self, rows: &RecordBatch) -> Result<()> {
         self.count += rows.num_rows();
         if let Some((returning, _)) = &self.write.returning {
-            self.returned.push(returning.apply_to(rows.columns(), self.parameters, self.environment)?.0);
+            let returned = returning.apply_to(rows.columns(), self.parameters, self.environment)?.0;
+            let room_bytes = self.room_bytes.checked_sub(batch_bytes(&returned));
+            self.room_bytes = room_bytes.ok_or_else(|| Error::out_of_memory("RETURNING gives too many rows"))?;
+            self.returned.push(returned);
         }
         Ok(())
     }
@@ -65,8 +71,16 @@ impl Session {
         environment: &Arc<Environment>,
     ) -> Result<Response> {
         let table = &write.target.definition;
-        let mut run =
-            Run { write, table, parameters, environment, count: 0, returned: Vec::new(), reached: HashSet::new() };
+        let mut run = Run {
+            write,
+            table,
+            parameters,
+            environment,
+            count: 0,
+            returned: Vec::new(),
+            room_bytes: self.engine.passing_bytes,
+            reached: HashSet::new(),
+        };
         let tag = match &write.action {
             Action::Insert { rows: NewRows::Values(values), conflict } => {
                 let mut computed = Vec::new();

@@ -17,6 +17,7 @@ pub mod numeric;
 mod oid;
 mod ordinals;
 mod repeats;
+pub mod size;
 mod spelling;
 mod strings;
 #[cfg(test)]

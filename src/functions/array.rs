@@ -13,9 +13,10 @@ use arrow::datatypes::Field;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::HashSet;
 
-use super::call::{BATCH_BYTES_MAX, BytesBuilder, Inputs, VALUE_BYTES_MAX, check_size};
+use super::call::{BytesBuilder, Inputs, VALUE_BYTES_MAX, check_batch, check_size};
 use super::comparison::key;
 use super::{Argument, Call, Overload, Parameter, Returns};
+use crate::data::size::{bytes_of, is_copied};
 use crate::data::{ColumnWriter, SqlType};
 use crate::error::{Error, Result};
 
@@ -38,7 +39,7 @@ impl Lists {
     /// Refuses to let the current row grow until there are `elements` in all.
     pub fn check(&self, elements: usize) -> Result<()> {
         check_size((elements - self.offsets[self.offsets.len() - 1] as usize) * ELEMENT_BYTES, VALUE_BYTES_MAX)?;
-        check_size(elements * ELEMENT_BYTES, BATCH_BYTES_MAX)
+        check_batch(elements * ELEMENT_BYTES)
     }
 
     /// Ends a row, with `elements` gathered in all.
@@ -77,7 +78,7 @@ pub(super) fn arrays_of_bytes<'a, I: Inputs<'a>>(
                     None => values.push_null(),
                 }
                 total_bytes += element.map_or(0, str::len);
-                check_size(total_bytes, BATCH_BYTES_MAX)?;
+                check_batch(total_bytes)?;
                 count += 1;
                 lists.check(count)
             })?;
@@ -115,6 +116,9 @@ fn gather(call: &Call<'_>, sources: usize, pick: impl Fn(usize, &mut Vec<(usize,
         lists.end_row(picked.len(), valid)?;
     }
     let sources: Vec<_> = call.arguments[..sources].iter().map(|argument| values(argument).as_ref()).collect();
+    if sources.iter().any(|source| is_copied(source.data_type())) {
+        check_batch(picked.iter().map(|&(source, at)| bytes_of(sources[source], at..at + 1)).sum())?;
+    }
     lists.finish(interleave(&sources, &picked)?)
 }
 

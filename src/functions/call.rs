@@ -17,13 +17,15 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 
+use super::allowance;
+use crate::data::size::{bytes_of, is_copied};
 use crate::data::{Slots, SqlType, Texts, Utf8, Zone};
 use crate::error::{Error, Result, SqlState};
 
 /// The longest text, bytea or array that a function builds.
 pub const VALUE_BYTES_MAX: usize = 64 << 20;
 /// What one function may build for one batch of rows.
-pub const BATCH_BYTES_MAX: usize = 1 << 30;
+const BATCH_BYTES_MAX: usize = 1 << 30;
 
 const RUNS_ROWS_MIN: usize = 16;
 
@@ -38,6 +40,12 @@ pub fn check_size(bytes: usize, limit: usize) -> Result<()> {
         VALUE_BYTES_MAX >> 20,
         BATCH_BYTES_MAX >> 20
     )))
+}
+
+/// For a function that has built `bytes` for the rows so far.
+#[inline]
+pub fn check_batch(bytes: usize) -> Result<()> {
+    check_size(bytes, BATCH_BYTES_MAX).and_then(|()| allowance::require(bytes))
 }
 
 /// What `now()`, `current_user` and their like return during one statement.
@@ -89,6 +97,9 @@ impl Argument {
     pub fn expand(&self, rows: usize) -> Result<ArrayRef> {
         if self.array.len() == rows {
             return Ok(self.array.clone());
+        }
+        if is_copied(self.array.data_type()) {
+            allowance::require(bytes_of(&self.array, 0..1).saturating_mul(rows))?;
         }
         Ok(take(&self.array, &UInt32Array::from_value(0, rows), None)?)
     }
@@ -176,7 +187,7 @@ impl<'a> Call<'a> {
             if function(row, &mut buffer)? {
                 total_bytes += buffer.len();
                 check_size(buffer.len(), VALUE_BYTES_MAX)?;
-                check_size(total_bytes, BATCH_BYTES_MAX)?;
+                check_batch(total_bytes)?;
                 values.push(&buffer)?;
             } else {
                 values.push_null();
@@ -437,22 +448,25 @@ impl BytesBuilder {
 macro_rules! variable_width {
     ($($value:ty => $push:ident),*) => {$(
         impl Output for $value {
-            type Builder = BytesBuilder;
+            /// With the bytes so far.
+            type Builder = (BytesBuilder, usize);
 
-            fn builder(result: &SqlType, rows: usize) -> BytesBuilder {
-                BytesBuilder::new(result, rows)
+            fn builder(result: &SqlType, rows: usize) -> Self::Builder {
+                (BytesBuilder::new(result, rows), 0)
             }
 
             #[inline]
-            fn push(self, builder: &mut BytesBuilder) -> Result<()> {
+            fn push(self, (builder, bytes): &mut Self::Builder) -> Result<()> {
+                *bytes += self.len();
+                allowance::require(*bytes)?;
                 builder.$push(self.as_ref())
             }
 
-            fn push_null(builder: &mut BytesBuilder) {
+            fn push_null((builder, _): &mut Self::Builder) {
                 builder.push_null();
             }
 
-            fn finish(builder: BytesBuilder, _: &SqlType) -> Result<ArrayRef> {
+            fn finish((builder, _): Self::Builder, _: &SqlType) -> Result<ArrayRef> {
                 Ok(builder.finish())
             }
         }

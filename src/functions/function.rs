@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::{Argument, Call, Environment, Overload};
+use super::{Argument, Call, Environment, Overload, allowance};
 use crate::data::{SqlType, Zone};
 use crate::error::Result;
 
@@ -102,7 +102,7 @@ impl Function {
             environment: self.environment.as_deref(),
         })?;
         debug_assert_eq!(array.data_type(), &self.result.arrow(), "{:?}", self.overload);
-        Ok(if constant { ScalarValue::try_from_array(&array, 0)?.into() } else { array.into() })
+        Ok(if constant { ScalarValue::try_from_array(&array, 0)?.into() } else { allowance::count(array)?.into() })
     }
 
     fn identity(&self) -> (*const Overload, &SqlType, Zone) {

@@ -4,6 +4,7 @@
 //! and an ordinary SELECT therefore run the same kernels.
 
 pub mod aggregates;
+pub mod allowance;
 pub mod array;
 pub mod call;
 pub mod cast;

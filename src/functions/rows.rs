@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
+use super::allowance;
 use super::lazy::Lazy;
 use crate::error::{Error, Result};
 
@@ -29,7 +30,7 @@ fn evaluate_in_parts(
     parts: usize,
     data_type: impl FnOnce() -> DataType,
 ) -> (ArrayRef, Failures) {
-    let attempt = |rows: &RecordBatch| Ok(expr.evaluate(rows)?.into_array(rows.num_rows())?);
+    let attempt = |rows: &RecordBatch| allowance::spread(expr.evaluate(rows)?, rows.num_rows());
     attempt(batch).map(|array| (array, Vec::new())).unwrap_or_else(|error| {
         isolate_in_parts(batch.num_rows(), parts, &data_type(), error, &|start, length| {
             attempt(&batch.slice(start, length))
@@ -58,6 +59,9 @@ fn isolate_in_parts(
     let (mut pieces, mut failures) = (vec![null.slice(0, 0)], Vec::new());
     let mut pending = vec![(0, rows, Some(error))];
     while let Some((start, length, known)) = pending.pop() {
+        if let Some(refusal) = allowance::refusal() {
+            return (new_null_array(data_type, rows), (0..rows).map(|row| (row, refusal.clone())).collect());
+        }
         match known.map_or_else(|| attempt(start, length), Err) {
             Ok(piece) => pieces.push(piece),
             Err(_) if length == 0 => {}
@@ -71,12 +75,11 @@ fn isolate_in_parts(
             }
         }
     }
-    match concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
+    let whole = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+    drop(pieces);
+    match whole.map_err(Error::from).and_then(allowance::count) {
         Ok(array) => (array, failures),
-        Err(error) => {
-            let error = Error::from(error);
-            (new_null_array(data_type, rows), (0..rows).map(|row| (row, error.clone())).collect())
-        }
+        Err(error) => (new_null_array(data_type, rows), (0..rows).map(|row| (row, error.clone())).collect()),
     }
 }
 

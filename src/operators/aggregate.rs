@@ -19,6 +19,7 @@ use super::map::succeeded;
 use super::partials::{self, Builder, Partial};
 use super::states::States;
 use super::{Operator, Output, Port, Start, Watermarks};
+use crate::data::size::batch_bytes;
 use crate::data::{BATCH_ROWS, Changes, Keys, batch_of, by_key_group, key_group};
 use crate::error::Result;
 use crate::functions::aggregates::{Slot, evaluate_each};
@@ -28,6 +29,8 @@ use crate::state::{Key, Store};
 
 /// Without retractions any prefix of a step is a state that can be shown, so this much is enough to hold.
 const PENDING_ROWS_MAX: usize = 65_536;
+/// A wider row counts as several.
+const PENDING_ROW_BYTES: usize = 256;
 
 /// So few groups are still in the processor's cache when they are written back.
 const PIECE_ROWS: usize = 1024;
@@ -194,7 +197,7 @@ pub fn emit_groups(
 
 impl Operator for Aggregate {
     fn push(&mut self, _: Port, partials: Changes, out: &mut Output) -> Result<()> {
-        self.pending_rows += partials.len();
+        self.pending_rows += partials.len().max(batch_bytes(&partials.rows) / PENDING_ROW_BYTES);
         self.pending.push(partials);
         if self.pending_rows >= PENDING_ROWS_MAX && !self.retractions { self.flush(out) } else { Ok(()) }
     }

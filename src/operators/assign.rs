@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, SchemaRef, TimestampMicrosecondType};
 
 use super::{Operator, Output, Port};
-use crate::data::{BATCH_ROWS, Changes, batch_of};
+use crate::data::size::rows_to_repeat;
+use crate::data::{Changes, batch_of};
 use crate::error::Result;
 use crate::plan::Window;
 
@@ -15,6 +16,15 @@ pub struct Assign {
     pub time: usize,
     pub window: Window,
     pub output: SchemaRef,
+    pub rest: Option<Rest>,
+}
+
+/// A batch that is partly done.
+pub struct Rest {
+    input: Changes,
+    batch_rows: usize,
+    /// A row, and which of its windows.
+    next: (usize, usize),
 }
 
 /// The `window_start` and `window_end` columns.
@@ -35,20 +45,31 @@ pub fn time_columns(edges: [Vec<i64>; 2], data_type: &DataType) -> [ArrayRef; 2]
 
 impl Operator for Assign {
     fn push(&mut self, _: Port, input: Changes, out: &mut Output) -> Result<()> {
-        let times = input.rows.column(self.time);
-        let rows = times.as_primitive::<TimestampMicrosecondType>().iter().zip(0u32..);
-        let mut pairs = rows
-            .filter_map(|(time, row)| Some((time?, row)))
-            .flat_map(|(time, row)| self.window.starts(time).map(move |start| (row, start)))
-            .peekable();
-        while pairs.peek().is_some() {
-            let (rows, starts): (Vec<u32>, Vec<i64>) = pairs.by_ref().take(BATCH_ROWS.max(input.len())).unzip();
-            let one_each = self.window.is_tumbling() && rows.len() == input.len();
-            let repeated = if one_each { input.clone() } else { input.take(rows)? };
-            let edges = window_columns(starts, &self.window, times.data_type());
-            let columns = repeated.rows.columns().iter().cloned().chain(edges).collect();
-            out.push(repeated.with_rows(batch_of(&self.output, columns, repeated.len())?));
-        }
+        let batch_rows = if self.window.is_tumbling() { usize::MAX } else { rows_to_repeat(&input.rows) };
+        self.rest = Some(Rest { input, batch_rows, next: (0, 0) });
+        self.resume(out)
+    }
+
+    fn resume(&mut self, out: &mut Output) -> Result<()> {
+        let Some(rest) = self.rest.take() else { return Ok(()) };
+        let (Rest { input, batch_rows, next: (first, done) }, window) = (&rest, self.window);
+        let times = input.rows.column(self.time).as_primitive::<TimestampMicrosecondType>();
+        let of_row = |row: usize| {
+            let starts = window.starts(times.value(row)).enumerate().skip(if row == *first { *done } else { 0 });
+            starts.map(move |(at, start)| (row, at, start))
+        };
+        let mut all = (*first..input.len()).filter(|row| times.is_valid(*row)).flat_map(of_row);
+        let (rows, starts): (Vec<u32>, Vec<i64>) =
+            all.by_ref().take(*batch_rows).map(|(row, _, start)| (row as u32, start)).unzip();
+        let next = all.next().map(|(row, at, _)| (row, at));
+        drop(all);
+
+        let one_each = window.is_tumbling() && rows.len() == input.len();
+        let repeated = if one_each { input.clone() } else { input.take(rows)? };
+        let edges = window_columns(starts, &window, times.data_type());
+        let columns = repeated.rows.columns().iter().cloned().chain(edges).collect();
+        out.push(repeated.with_rows(batch_of(&self.output, columns, repeated.len())?));
+        (self.rest, out.unfinished) = (next.map(|next| Rest { next, ..rest }), next.is_some());
         Ok(())
     }
 }

@@ -11,9 +11,11 @@ use arrow::compute::take;
 use arrow::datatypes::DataType;
 
 use super::stretches::{Axis, Point, Stretches};
+use crate::data::size::bytes_of;
 use crate::data::{SqlType, Strings};
 use crate::error::Result;
-use crate::functions::aggregates::{Accumulator, Move, Slot, evaluate_each};
+use crate::functions::aggregates::{Accumulator, Function, Move, Slot, evaluate_each};
+use crate::functions::allowance;
 use crate::functions::packed::split;
 use crate::functions::rows::Failures;
 use crate::plan::{Call, FrameEdge};
@@ -142,6 +144,11 @@ impl Folded {
             }
         }
 
+        if let (Function::Collect, Some(values)) = (call.function, values) {
+            // Each frame has a copy of its values.
+            let value_bytes = bytes_of(values, 0..values.len()) / values.len().max(1) + size_of::<(Vec<u8>, i64)>();
+            allowance::require(frames.chunk_by(|a, b| a == b).map(|same| same[0].len() * value_bytes).sum())?;
+        }
         let input = call.argument.as_ref().map_or(&SqlType::BigInt, |(_, input)| input);
         let mut accumulator = call.function.accumulator(input, false, false)?;
         accumulator.grow(prefix(count) as usize);

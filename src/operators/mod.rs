@@ -123,6 +123,8 @@ pub struct Output {
     /// Rows left out of a window that had been released.
     pub late_rows: i64,
     pub tallies: Vec<Tally>,
+    /// The pairs that a join has looked at, whatever came of them.
+    pub tried_rows: usize,
     /// There is more to output. Once this has been passed on, `end_step` is called again, or after a `push`, `resume`.
     pub unfinished: bool,
 }
@@ -179,14 +181,16 @@ pub fn build(vertex: &Vertex, start: &Start) -> Result<Option<Box<dyn Operator>>
         Operation::Index { key, required } => Box::new(join::Index::new(key, required, &output, (start.store)(0))),
         Operation::OneRow => Box::new(OneRow { due: start.makes_first_row() }),
         Operation::Values { rows } => Box::new(unnest::Values { rows: rows.clone(), output }),
-        Operation::Unnest { arrays, padded } => Box::new(unnest::Unnest { arrays: *arrays, padded: *padded, output }),
+        Operation::Unnest { arrays, padded } => Box::new(unnest::Unnest::new(*arrays, *padded, output)),
         Operation::Map { conditions, outputs } => {
             let map = Map::new(conditions, outputs, input(), output)?;
             Box::new(if vertex.naming.is_some() { map.with_row_numbers() } else { map })
         }
         Operation::Shed(shed) => Box::new(shed::Shed::new(shed, &input(), output)?),
         Operation::Temporal { conditions, key } => Box::new(temporal::Temporal::new(conditions, key, output, start)?),
-        Operation::Assign { time, window } => Box::new(assign::Assign { time: *time, window: *window, output }),
+        Operation::Assign { time, window } => {
+            Box::new(assign::Assign { time: *time, window: *window, output, rest: None })
+        }
         Operation::Combine { grouping, keys, slices } => Box::new(combine::Combine::new(grouping, keys, *slices)?),
         Operation::Join(join) => {
             Box::new(join::Join::new(join, [input(), schema_of(&vertex.input_columns[1])], output, start)?)

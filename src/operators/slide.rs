@@ -17,9 +17,13 @@ use crate::error::Result;
 use crate::plan::{Grouping, Windowed};
 use crate::state::Store;
 
+const BATCHES_A_CALL: usize = 2;
+
 pub struct Slide {
     clock: Clock,
     held: Option<Held>,
+    /// The slices of a batch that have yet to go to their windows.
+    rest: Option<Changes>,
 }
 
 struct Held {
@@ -44,40 +48,49 @@ impl Slide {
             }),
         };
         held.iter().for_each(|held| clock.resume_awaiting(&held.slices.store));
-        Ok(Self { clock, held })
+        Ok(Self { clock, held, rest: None })
     }
 }
 
 impl Operator for Slide {
     fn push(&mut self, _: Port, slices: Changes, out: &mut Output) -> Result<()> {
-        let Clock { first_open, first_kept, .. } = self.clock;
         let window = self.clock.windowed.window;
-        let first_hidden = if self.held.is_some() { first_open } else { i64::MAX };
         // From here on, a slice is in open windows only.
-        let timely_from = first_open.saturating_add(window.size_us - window.slide_us);
+        let timely_from = self.clock.first_open.saturating_add(window.size_us - window.slide_us);
         let all_timely = partials::read(&slices).all(|slice| slice.key.place.time >= timely_from);
         if all_timely && self.held.is_none() && window.is_tumbling() {
             out.push(slices);
             return Ok(());
         }
-        if !all_timely || self.held.is_none() {
-            let mut windows = Builder::default();
-            for slice in partials::read(&slices) {
-                let starts = window.starts_around(slice.key.place.time);
-                if starts.start < first_kept {
-                    out.late_rows += slice.rows()?.max(0);
-                }
-                let shown = starts.start.max(first_kept)..starts.end.min(first_hidden);
-                for start in shown.step_by(window.slide_us as usize).filter(|start| !window.is_skipped(*start)) {
-                    windows.copy(slice.at(start), out)?;
-                }
-            }
-            windows.finish(out)?;
-        }
+        self.rest = (!all_timely || self.held.is_none()).then(|| slices.clone());
         if let Some(held) = &mut self.held {
             held.arrived.push(slices);
         }
-        Ok(())
+        self.resume(out)
+    }
+
+    fn resume(&mut self, out: &mut Output) -> Result<()> {
+        let Some(slices) = self.rest.take() else { return Ok(()) };
+        let (Clock { first_open, first_kept, .. }, window) = (&self.clock, self.clock.windowed.window);
+        let first_hidden = if self.held.is_some() { *first_open } else { i64::MAX };
+        let (mut windows, mut done) = (Builder::default(), 0);
+        for slice in partials::read(&slices) {
+            let starts = window.starts_around(slice.key.place.time);
+            if starts.start < *first_kept {
+                out.late_rows += slice.rows()?.max(0);
+            }
+            let shown = starts.start.max(*first_kept)..starts.end.min(first_hidden);
+            for start in shown.step_by(window.slide_us as usize).filter(|start| !window.is_skipped(*start)) {
+                windows.copy(slice.at(start), out)?;
+            }
+            done += 1;
+            if out.changes.len() >= BATCHES_A_CALL {
+                break;
+            }
+        }
+        self.rest = (done < slices.len()).then(|| slices.slice(done, slices.len() - done));
+        out.unfinished = self.rest.is_some();
+        windows.finish(out)
     }
 
     fn end_step(&mut self, moved: &Watermarks, out: &mut Output) -> Result<()> {

@@ -20,6 +20,7 @@ use super::states::States;
 use crate::data::BATCH_ROWS;
 use crate::error::Result;
 use crate::functions::aggregates::{Move, Slot};
+use crate::functions::allowance;
 use crate::plan::{Grouping, Window};
 use crate::state::{Key, Place};
 
@@ -95,7 +96,7 @@ impl Sliding {
         if starts.is_empty() || self.queues.is_empty() {
             return Ok(());
         }
-        let mut closing = Closing::default();
+        let (mut closing, mut emitted_bytes, own_bytes) = (Closing::default(), 0, self.bytes());
         for queue in 0..self.queues.len() {
             let mut next = starts.start;
             while let Some(start) =
@@ -112,6 +113,9 @@ impl Sliding {
                 closing.windows.push((queue, start, total));
                 if closing.windows.len() == BATCH_ROWS {
                     self.emit(&mut closing, out)?;
+                    // A slice may be in thousands of windows, all of which close at once.
+                    emitted_bytes += out.changes.last().map_or(0, |partials| partials.bytes());
+                    allowance::require(emitted_bytes.saturating_sub(own_bytes))?;
                 }
             }
         }

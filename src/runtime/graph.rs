@@ -11,6 +11,7 @@ use indexmap::IndexSet;
 
 use super::Step;
 use super::alarm::{Alarms, Bell};
+use super::bounds::Bounds;
 use super::followers::Followers;
 use crate::data::Changes;
 use crate::error::{Error, Result};
@@ -49,7 +50,7 @@ pub(super) enum Role {
     /// It only passes changes on.
     Relay,
     Operator(Box<dyn Operator>),
-    /// Its operator could not be made.
+    /// Its operator could not be made, or all its views are halted.
     Broken(Error),
 }
 
@@ -68,6 +69,7 @@ pub struct Graph {
     /// Vertices that have to give up what they hold.
     pub(super) draining: Vec<VertexId>,
     pub(super) alarms: Alarms,
+    pub(super) bounds: Bounds,
     /// The vertices that take directives.
     pub(super) directed: IndexSet<VertexId>,
     /// The vertices that have a meter.
@@ -89,8 +91,8 @@ impl Node {
 }
 
 impl Graph {
-    pub(super) fn new(worker: usize, workers: usize, bell: Arc<Bell>) -> Self {
-        Self { worker, workers, alarms: Alarms::new(bell), ..Self::default() }
+    pub(super) fn new(worker: usize, workers: usize, bell: Arc<Bell>, bounds: Bounds) -> Self {
+        Self { worker, workers, bounds, alarms: Alarms::new(bell), ..Self::default() }
     }
 
     /// `store` and `resumed_at` are for a vertex that is added: see [`Start`]. The edit is made even if it fails.

@@ -43,11 +43,13 @@ impl Share {
 
     /// Runs one stage of every step, and returns what is for later stages.
     fn run(&mut self, graph: &mut Graph, steps: &[Step], stage: usize) -> Vec<Envelope> {
-        let (started, mut outbox) = (Instant::now(), Vec::new());
+        let (started, mut outbox, halts) = (Instant::now(), Vec::new(), graph.bounds.halts.clone());
         for (number, step) in steps.iter().enumerate() {
             let arrived = self.inbox.remove(&(stage, graph.worker, number)).unwrap_or_default().into_iter();
-            let (outbox, produced) = (&mut outbox, &mut self.report.produced);
-            graph.run(step, arrived, &mut Pass { stage, step: number, outbox, produced, reading: None });
+            let (outbox, Report { produced, load, .. }) = (&mut outbox, &mut self.report);
+            let (halts, cancelled) = (&*halts, step.cancelled.as_deref());
+            let mut pass = Pass { stage, step: number, outbox, produced, load, halts, cancelled, reading: None };
+            graph.run(step, arrived, &mut pass);
         }
         let busy = started.elapsed();
         (graph.busy, self.report.busy) = (graph.busy + busy, self.report.busy + busy);

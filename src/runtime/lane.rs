@@ -13,6 +13,7 @@ use timely::WorkerConfig;
 use timely::communication::WorkerGuards;
 use timely::scheduling::SyncActivator;
 
+use super::bounds::{Bounds, Halts, Load};
 use super::step::STEP_ROWS;
 use super::{Bell, Graph, Produced, Step, Workers, host};
 use crate::error::{Error, Result};
@@ -59,6 +60,7 @@ enum Work {
 pub struct Lane {
     /// Rung for the instants at which operators want a step.
     pub bell: Arc<Bell>,
+    pub halts: Arc<Halts>,
     shared: Arc<Shared>,
     threads: Mutex<Option<WorkerGuards<()>>>,
     /// Lowers each worker's priority, unless that has been done.
@@ -83,6 +85,7 @@ pub(super) struct Shared {
     pub graphs: Vec<Mutex<Graph>>,
     pub watermarks: Mutex<Watermarks>,
     pub sink: Arc<dyn Sink>,
+    pub bounds: Bounds,
     round_rows: usize,
     activators: OnceLock<Vec<SyncActivator>>,
     queue: Mutex<Queue>,
@@ -98,6 +101,8 @@ struct Queue {
     stopping: bool,
     /// The work in the last round, summed over the workers.
     last_busy: Duration,
+    /// Fewer than [`ROUND_STEPS`] while steps leave so many rows waiting that together they could pass the bound.
+    round_steps: usize,
 }
 
 pub(super) struct Round {
@@ -113,6 +118,7 @@ pub(super) struct Report {
     /// By step and view.
     pub produced: BTreeMap<(usize, RelationId), Produced>,
     pub busy: Duration,
+    pub load: Load,
 }
 
 pub(super) enum Next {
@@ -122,14 +128,24 @@ pub(super) enum Next {
 }
 
 impl Lane {
-    pub fn start(workers: usize, priority: Priority, sink: Arc<dyn Sink>, bell: Arc<Bell>) -> Result<Self> {
+    /// A view may make `bytes_max` of rows at once on each worker.
+    pub fn start(
+        (workers, bytes_max): (usize, usize),
+        priority: Priority,
+        sink: Arc<dyn Sink>,
+        bell: Arc<Bell>,
+    ) -> Result<Self> {
+        let halts = Arc::<Halts>::default();
+        let bounds = Bounds { halts: halts.clone(), bytes_max };
         let round_rows = if priority == Priority::Urgent { URGENT_ROUND_ROWS_A_WORKER * workers } else { STEP_ROWS };
-        let graphs = (0..workers).map(|worker| Mutex::new(Graph::new(worker, workers, bell.clone()))).collect();
-        let queue = Mutex::new(Queue { offered: vec![None; workers], ..Queue::default() });
+        let graphs =
+            (0..workers).map(|worker| Mutex::new(Graph::new(worker, workers, bell.clone(), bounds.clone()))).collect();
+        let queue = Mutex::new(Queue { offered: vec![None; workers], round_steps: ROUND_STEPS, ..Queue::default() });
         let shared = Arc::new(Shared {
             graphs,
             watermarks: Mutex::default(),
             sink,
+            bounds,
             round_rows,
             activators: OnceLock::new(),
             queue,
@@ -152,7 +168,7 @@ impl Lane {
             let steps = NICENESS_OF_BACKGROUND + if beside_urgent { NICENESS_BESIDE_URGENT } else { 0 };
             demotions.drain(..).for_each(|demote| demote(steps));
         }
-        Ok(Self { bell, shared, threads: Mutex::new(Some(threads)), demotions: Mutex::new(demotions) })
+        Ok(Self { bell, halts, shared, threads: Mutex::new(Some(threads)), demotions: Mutex::new(demotions) })
     }
 
     /// Lets an urgent lane's workers go first. Without privileges, that cannot be undone.
@@ -170,6 +186,11 @@ impl Lane {
 
     pub fn workers(&self) -> usize {
         self.shared.graphs.len()
+    }
+
+    /// As it was started with.
+    pub fn size(&self) -> (usize, usize) {
+        (self.workers(), self.shared.bounds.bytes_max)
     }
 
     /// The caller bounds the queue, by what it holds in each step's guard.
@@ -286,7 +307,7 @@ impl Shared {
     fn start_round(&self, queue: &mut MutexGuard<Queue>, may_be_solo: bool) -> bool {
         let (mut count, mut rows) = (0, 0);
         while let Some(Work::Step(step)) =
-            queue.work.get(count).filter(|_| count < ROUND_STEPS && rows < self.round_rows)
+            queue.work.get(count).filter(|_| count < queue.round_steps && rows < self.round_rows)
             && step.is_ready()
         {
             (count, rows) = (count + 1, rows + step.rows());
@@ -322,6 +343,8 @@ impl Shared {
             return;
         }
         let busy = reports.iter().map(|report| report.busy).sum();
+        let peak_bytes = reports.iter().map(|report| report.load.peak_bytes()).max().unwrap_or(0);
+        let steps_that_fit = (round.steps.len() * (self.bounds.bytes_max / 4)).checked_div(peak_bytes);
         let by_step = by_view(reports.drain(..).flat_map(|report| report.produced), round.steps.len());
         drop(reports);
 
@@ -329,6 +352,7 @@ impl Shared {
         let started = {
             let mut queue = self.queue.lock();
             queue.last_busy = busy;
+            queue.round_steps = steps_that_fit.unwrap_or(usize::MAX).clamp(1, ROUND_STEPS.min(2 * queue.round_steps));
             self.start_round(&mut queue, false)
         };
         round.steps.iter().zip(by_step).for_each(|(step, produced)| self.step_done(step, produced));

@@ -9,8 +9,10 @@
 //! * `host`: the one timely operator of a worker, which does the exchange and tracks progress.
 //! * `graph`: a worker's vertices. `pass`: how changes move between them. `workers`: all the graphs, between rounds.
 //! * `followers`, `alarm`: the vertices that wait for a watermark, or for an instant.
+//! * `bounds`: how much a view may do at once, and the views that are halted.
 
 mod alarm;
+mod bounds;
 mod followers;
 mod graph;
 mod host;
@@ -20,6 +22,7 @@ mod step;
 mod workers;
 
 pub use self::alarm::Bell;
+pub use self::bounds::Halts;
 pub use self::graph::{Graph, StoreId, node_of, store_id};
 pub use self::lane::{Lane, Nudge, Priority, Sink};
 pub use self::pass::Produced;

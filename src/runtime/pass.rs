@@ -7,17 +7,24 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::bounds::{Halts, Load, Side, is_drawn_on};
 use super::graph::{Graph, Inlet, Node, Role};
 use super::{Feed, Step};
+use crate::data::size::batch_bytes;
 use crate::data::{Changes, batch_of, schema_of};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
+use crate::functions::allowance::Allowance;
 use crate::operators::{Operator, Output, Tally, partition};
 use crate::plan::{Field, Meter, Operation, RelationId, VertexId};
 use crate::relations::{Chunk, FailedRow, Shape};
+
+/// What a failed row counts for against the bounds.
+const FAILURE_BYTES: usize = 128;
 
 /// Changes for a vertex of a later stage, perhaps on another worker.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,11 +52,14 @@ pub struct Produced {
     pub broken: Option<Error>,
 }
 
-pub struct Pass<'a> {
+pub(super) struct Pass<'a> {
     pub stage: usize,
     pub step: usize,
     pub outbox: &'a mut Vec<Envelope>,
     pub produced: &'a mut BTreeMap<(usize, RelationId), Produced>,
+    pub load: &'a mut Load,
+    pub halts: &'a Halts,
+    pub cancelled: Option<&'a AtomicBool>,
     /// The chunk whose rows are on their way.
     pub reading: Option<(&'a Chunk, &'a Shape)>,
 }
@@ -68,7 +78,24 @@ impl Pass<'_> {
     }
 
     fn fault(&mut self, node: &Node, error: &Error) {
-        node.views.iter().for_each(|view| _ = self.of(*view).broken.get_or_insert_with(|| error.clone()));
+        node.views.iter().for_each(|view| self.fail(*view, error));
+    }
+
+    fn fail(&mut self, view: RelationId, error: &Error) {
+        self.halts.halt(view, error);
+        self.of(view).broken.get_or_insert_with(|| error.clone());
+    }
+
+    /// Whether no more is to be done for any of `views`. They are then told that this step lacks something.
+    fn skips<'v>(&mut self, views: impl IntoIterator<Item = &'v RelationId> + Copy) -> Option<Error> {
+        let why = match self.cancelled.is_some_and(|cancelled| cancelled.load(Relaxed)) {
+            true => Error::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"),
+            false => self.halts.of_all(views)?,
+        };
+        for view in views {
+            self.of(*view).broken = self.halts.of_all([view]).or(Some(why.clone()));
+        }
+        Some(why)
     }
 
     /// Reads the rest of the rows that a Map knows only by their numbers.
@@ -222,9 +249,20 @@ impl Graph {
 
     fn push(&mut self, (id, port): Inlet, changes: Changes, onward: &mut Stack, pass: &mut Pass) {
         let node = &self.nodes[&id];
+        if let Some(why) = pass.skips(&node.views) {
+            return self.give_up(id, why);
+        }
+        let operation = &node.vertex.operation;
+        if node.stage > pass.stage || operation.has_state() {
+            if let Err(error) = pass.load.hold(self, (id, Side::Before), batch_bytes(&changes.rows)) {
+                return pass.fault(node, &error);
+            }
+        } else if matches!(operation, Operation::Scan { .. }) || matches!(node.role, Role::Exchange) {
+            pass.load.draw(self, id, changes.rows.get_array_memory_size());
+        }
         let envelope =
             |(worker, changes)| Envelope { worker, stage: node.stage, step: pass.step, inlet: (id, port), changes };
-        match (&node.role, &node.vertex.operation) {
+        match (&node.role, operation) {
             (Role::Exchange, operation) if node.stage > pass.stage => {
                 let key = if let Operation::Shuffle { key } = operation { Some(&key[..]) } else { None };
                 let started = Instant::now();
@@ -245,9 +283,19 @@ impl Graph {
             self.operate_resumably(id, onward, pass, |operator, out| operator.push(port, changes, out));
         } else {
             meter.rows_out = changes.len() as u64;
-            self.pass_on(node, changes, onward, pass);
+            self.pass_on(id, changes, onward, pass);
         }
         self.count(id, meter);
+    }
+
+    /// Frees what the operator of halted views holds.
+    fn give_up(&mut self, id: VertexId, why: Error) {
+        let node = self.node_mut(id);
+        if let Role::Operator(_) = node.role {
+            node.role = Role::Broken(why);
+            let stage = node.stage;
+            self.alarms.set(stage, id, None);
+        }
     }
 
     fn operate_resumably(&mut self, id: VertexId, onward: &mut Stack, pass: &mut Pass, work: impl Work) {
@@ -267,19 +315,25 @@ impl Graph {
 
     /// Says whether the operator has more to do.
     fn operate(&mut self, id: VertexId, onward: &mut Stack, pass: &mut Pass, work: impl Work) -> bool {
-        let Some(Node { role: Role::Operator(operator), stage, .. }) = self.nodes.get_mut(&id) else { return false };
+        let Some(node) = self.nodes.get_mut(&id) else { return false };
+        if let Some(why) = pass.skips(&node.views) {
+            self.give_up(id, why);
+            return false;
+        }
+        let Node { role: Role::Operator(operator), stage, .. } = node else { return false };
         let (mut out, started) = (Output::default(), Instant::now());
         operator.set_time(self.time_us);
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut **operator, &mut out)));
+        let allowance = Allowance::Fixed(self.bounds.bytes_max);
+        let outcome = catch_unwind(AssertUnwindSafe(|| allowance.spend_on(|| work(&mut **operator, &mut out))?));
         let mut meter = Meter { busy_ns: started.elapsed().as_nanos() as u64, ..Meter::default() };
         // One that failed to deal with what was due must not keep the clock ticking.
         self.alarms.set(*stage, id, operator.due_us().filter(|due_us| *due_us > self.time_us));
         let node = &self.nodes[&id];
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("an operator panicked")));
-        if let Err(error) =
-            outcome.and_then(|()| pass.name_failures(node, &mut out)).and_then(|()| out.check_functions())
-        {
+        let outcome = outcome.and_then(|()| pass.name_failures(node, &mut out)).and_then(|()| out.check_functions());
+        if let Err(error) = outcome.and_then(|()| self.weigh(id, &out, pass)) {
             pass.fault(node, &error);
+            self.give_up(id, error);
             return false;
         }
         for view in node.views.iter().take_while(|_| out.late_rows != 0 || !out.failures.is_empty()) {
@@ -298,11 +352,11 @@ impl Graph {
         }
         for (from, changes) in out.relayed {
             meter.rows_out += changes.len() as u64;
-            self.pass_on(&self.nodes[&from], changes, onward, pass);
+            self.pass_on(from, changes, onward, pass);
         }
         for changes in out.changes.into_iter().rev() {
             meter += Meter { rows_out: changes.len() as u64, sizes: node.sizes(2, &changes), ..Meter::default() };
-            self.pass_on(node, changes, onward, pass);
+            self.pass_on(id, changes, onward, pass);
         }
         for (to, changes) in out.sent {
             meter.rows_out += changes.len() as u64;
@@ -312,8 +366,30 @@ impl Graph {
         out.unfinished
     }
 
-    fn pass_on(&self, from: &Node, changes: Changes, onward: &mut Stack, pass: &mut Pass) {
+    /// Counts what one call of an operator has done against the bounds.
+    fn weigh(&self, id: VertexId, out: &Output, pass: &mut Pass) -> Result<()> {
+        if is_drawn_on(&self.nodes[&id].vertex.operation) {
+            pass.load.draw(self, id, out.changes.iter().map(|changes| batch_bytes(&changes.rows)).sum());
+        }
+        if out.unfinished {
+            let rows = out.tried_rows.max(out.changes.iter().map(Changes::len).sum());
+            pass.load.work(self, (id, pass.step), rows)?;
+        }
+        pass.load.hold(self, (id, Side::After), out.failures.len() * FAILURE_BYTES)
+    }
+
+    fn pass_on(&self, id: VertexId, changes: Changes, onward: &mut Stack, pass: &mut Pass) {
+        let from = &self.nodes[&id];
+        if !from.outputs.is_empty()
+            && pass.skips(&from.outputs).is_none()
+            && let Err(error) = pass.load.hold(self, (id, Side::After), batch_bytes(&changes.rows))
+        {
+            from.outputs.iter().for_each(|view| pass.fail(*view, &error));
+        }
         for view in &from.outputs {
+            if pass.skips([view]).is_some() {
+                continue;
+            }
             self.to_scans(*view, &changes, |field| field.stored().unwrap_or(usize::MAX), onward, pass);
             pass.of(*view).changes.push(changes.clone());
         }

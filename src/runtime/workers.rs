@@ -7,7 +7,7 @@ use parking_lot::MutexGuard;
 
 use super::host::Share;
 use super::lane::{Shared, by_view};
-use super::{Graph, Step, StoreId};
+use super::{Graph, Halts, Step, StoreId};
 use crate::error::Result;
 use crate::operators::Watermarks;
 use crate::plan::{GraphEdit, Operation, VertexId};
@@ -30,6 +30,10 @@ impl<'a> Workers<'a> {
             watermarks: lane.watermarks.lock(),
             lane,
         }
+    }
+
+    pub fn halts(&self) -> &Halts {
+        &self.lane.bounds.halts
     }
 
     /// New operators go on from `stores`, or without those have seen nothing. All the edits are made, even if one fails.

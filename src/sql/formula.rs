@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use datafusion::physical_expr::PhysicalExpr;
 
 use crate::error::{Error, Result};
-use crate::functions::{Environment, rows};
+use crate::functions::{Environment, allowance, rows};
 use crate::plan::Scalar;
 
 pub enum Formula {
@@ -62,7 +62,10 @@ impl Formula {
     ) -> Result<(ArrayRef, rows::Failures)> {
         match self {
             Self::Column(column) => Ok((batch.column(*column).clone(), Vec::new())),
-            _ => Ok(rows::evaluate(&self.compiled(batch.schema_ref(), environment)?, batch)),
+            _ => {
+                let compiled = self.compiled(batch.schema_ref(), environment)?;
+                allowance::bounded(|| rows::evaluate(&compiled, batch))
+            }
         }
     }
 }

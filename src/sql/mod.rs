@@ -36,4 +36,4 @@ pub mod write;
 
 pub use self::function::register_function;
 pub use self::namespace::{Namespace, Scanned, cannot_read};
-pub use self::parser::{parse, quote_name};
+pub use self::parser::{check_memory, parse, quote_name};

@@ -16,9 +16,10 @@ use super::lookup::{Lookup, parameter_schema};
 use super::mapping::Mapping;
 use super::query::Bound;
 use crate::catalog::Definition;
+use crate::data::size::check_rows;
 use crate::data::{SqlType, batch_of, schema_of};
 use crate::error::{Error, Result};
-use crate::functions::{Environment, rows, system};
+use crate::functions::{Environment, allowance, rows, system};
 use crate::plan::{Field, Scalar, ScalarOperation};
 
 pub struct Select {
@@ -183,15 +184,15 @@ impl Direct {
             batch_of(&self.input, parameters.chain(columns.iter().cloned().map(Ok)).collect::<Result<_, _>>()?, count)?;
         let conditions: Vec<_> =
             self.conditions.iter().map(|it| it.compiled(&self.input, environment)).collect::<Result<_>>()?;
-        let (passed, failures) = rows::select(&conditions, &input);
+        let (passed, failures) = allowance::bounded(|| rows::select(&conditions, &input))?;
         failures.into_iter().next().map_or(Ok(()), |(_, error)| Err(error))?;
         if passed.true_count() == 0 {
             return Ok((RecordBatch::new_empty(self.output.clone()), passed));
         } else if passed.true_count() < count {
             input = filter_record_batch(&input, &passed)?;
         }
-        let outputs =
-            self.outputs.iter().map(|output| Ok(output.evaluate(&input, environment)?)).collect::<Result<_>>()?;
-        Ok((batch_of(&self.output, outputs, input.num_rows())?, passed))
+        let outputs = self.outputs.iter().map(|output| Ok(output.evaluate(&input, environment)?));
+        let rows = batch_of(&self.output, allowance::bounded(|| outputs.collect::<Result<_>>())??, input.num_rows())?;
+        check_rows(&rows).map(|()| (rows, passed))
     }
 }

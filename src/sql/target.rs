@@ -13,6 +13,7 @@ pub use super::formula::RowError;
 use super::statement::{Name, Word};
 use super::{Namespace, sequence};
 use crate::catalog::{Check, Definition, Expression, Identity, ObjectKind, StoredColumn};
+use crate::data::size::check_rows;
 use crate::data::{Changes, Column, batch_of, canonical, display_row};
 use crate::error::{Error, Result, SqlState};
 use crate::functions::Environment;
@@ -198,6 +199,7 @@ impl Target {
         }
         self.definition.keys().iter().flat_map(|key| &key.columns).for_each(|it| values[*it] = canonical(&values[*it]));
         let batch = batch_of(schema, values, rows)?;
+        check_rows(&batch)?;
 
         let with_row = |error: &Error, row| {
             let values = display_row(

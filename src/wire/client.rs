@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use pgwire::messages::response::{CommandComplete, ReadyForQuery, TransactionStatus as WireStatus};
 use pgwire::messages::startup::ParameterStatus;
@@ -9,10 +10,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::socket::{Frame, Input, MESSAGE_BYTES_MAX, Output, Severity, Socket};
+use super::socket::{Frame, Input, MESSAGE_BYTES_MAX, Output, Severity, Socket, free_buffers, has_spare_room};
 use super::{Failure, Outcome};
 use crate::coordinator::{Notice, Settings, TransactionStatus};
 use crate::error::{Error, SqlState};
+
+/// A session that has been quiet for so long gives back its large buffers.
+const QUIET: Duration = Duration::from_millis(100);
 
 pub struct Client {
     pub input: Input,
@@ -23,8 +27,10 @@ pub struct Client {
     settings: Settings,
     /// As the client knows them.
     reported: Settings,
-    /// When the session ends if no message has come, and whether it is in a transaction.
-    idle_until: Option<(Instant, bool)>,
+    /// One that BEGIN has opened, or that statements are in until the next Sync.
+    in_transaction: bool,
+    /// How long the session may now wait for its client.
+    patience: Option<Duration>,
 }
 
 struct Interrupts {
@@ -75,10 +81,9 @@ fn shutting_down() -> Failure {
     Failure::Fatal(Error::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
 }
 
-/// Never ends without a deadline.
-async fn idled_out(until: Option<(Instant, bool)>) -> Failure {
-    let Some((deadline, in_transaction)) = until else { return std::future::pending().await };
-    tokio::time::sleep_until(deadline).await;
+async fn idled_out(patience: Option<Duration>, in_transaction: bool) -> Failure {
+    let Some(patience) = patience else { return std::future::pending().await };
+    tokio::time::sleep(patience).await;
     let (state, what) = match in_transaction {
         true => (SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "idle-in-transaction"),
         false => (SqlState::IDLE_SESSION_TIMEOUT, "idle-session"),
@@ -106,7 +111,8 @@ impl Client {
             interrupts,
             settings: settings.clone(),
             reported: settings.clone(),
-            idle_until: None,
+            in_transaction: false,
+            patience: None,
         }
     }
 
@@ -116,9 +122,8 @@ impl Client {
 
     /// Output waits for a Sync or a Flush, so that a pipeline is answered in one write.
     /// CopyData that is left over from a failed COPY is dropped.
-    pub async fn next_message(&mut self) -> Outcome<Frame> {
-        self.interrupts.deadline = None;
-        let mut idle_until = self.idle_until.take();
+    pub async fn next_message(&mut self, settings: &Settings) -> Outcome<Frame> {
+        (self.interrupts.deadline, self.patience) = (None, settings.idle_timeout(self.in_transaction));
         if self.output.is_full() {
             self.deliver().await?;
         }
@@ -126,10 +131,12 @@ impl Client {
             if let Some(frame) = self.input.take(MESSAGE_BYTES_MAX, |_| {})? {
                 return Ok(frame);
             }
+            let has_spare_room = has_spare_room(&self.input, &self.output);
             tokio::select! {
                 biased;
                 read = self.interrupts.shutdown.run_until_cancelled(self.input.read()) => read.ok_or_else(shutting_down)??,
-                failure = idled_out(idle_until.take()) => return Err(failure),
+                failure = idled_out(self.patience, self.in_transaction) => return Err(failure),
+                () = async { tokio::time::sleep(QUIET).await }, if has_spare_room => free_buffers(&mut self.input, &mut self.output),
             }
             // A request that came while nothing ran has nothing to cancel.
             self.interrupts.cancel_requests.mark_unchanged();
@@ -138,6 +145,7 @@ impl Client {
 
     pub fn begin_statement(&mut self, settings: &Settings) {
         self.interrupts.deadline = settings.statement_timeout().and_then(|timeout| Instant::now().checked_add(timeout));
+        (self.in_transaction, self.patience) = (true, settings.idle_timeout(true));
         if !settings.is_unchanged_from(&self.settings) {
             self.settings = settings.clone();
         }
@@ -186,7 +194,11 @@ impl Client {
     /// Reads more COPY data, which can be interrupted too.
     pub async fn read_copy_data(&mut self) -> Outcome {
         self.input.expect_much();
-        self.interrupts.guard(self.input.read()).await
+        tokio::select! {
+            biased;
+            read = self.interrupts.guard(self.input.read()) => read,
+            failure = idled_out(self.patience, true) => Err(failure),
+        }
     }
 
     /// Writes the output so far between statements.
@@ -195,6 +207,7 @@ impl Client {
             biased;
             flushed = self.output.flush() => flushed,
             () = self.interrupts.shutdown.cancelled() => Err(shutting_down()),
+            failure = idled_out(self.patience, self.in_transaction) => Err(failure),
         }
     }
 
@@ -239,10 +252,8 @@ impl Client {
             TransactionStatus::Open => WireStatus::Transaction,
             TransactionStatus::Failed => WireStatus::Error,
         }));
-        self.deliver().await?;
-        let in_transaction = status != TransactionStatus::Idle;
-        let deadline = settings.idle_timeout(in_transaction).and_then(|timeout| Instant::now().checked_add(timeout));
-        self.idle_until = deadline.map(|deadline| (deadline, in_transaction));
-        Ok(())
+        self.in_transaction = status != TransactionStatus::Idle;
+        self.patience = settings.idle_timeout(self.in_transaction);
+        self.deliver().await
     }
 }

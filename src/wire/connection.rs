@@ -4,7 +4,9 @@
 //! that the server is ready: what is acknowledged is durable.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -12,6 +14,8 @@ use futures::FutureExt;
 use pgwire::messages::copy::{CopyFail, CopyInResponse};
 use pgwire::messages::response::EmptyQueryResponse;
 use pgwire::messages::simplequery::Query;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::block_in_place;
 
 use super::client::Client;
 use super::extended::{Parsed, Portal};
@@ -23,6 +27,8 @@ use crate::data::SqlType;
 use crate::error::{Error, Result, SqlState};
 use crate::format::{CopyOption, CopyOptions, Direction};
 use crate::sql::statement::Statement;
+
+const KEPT_TEXT_BYTES_MAX: usize = 8 << 10;
 
 pub struct Connection {
     pub client: Client,
@@ -47,6 +53,17 @@ pub enum Reply {
     Rows(Rows),
 }
 
+/// Whether a statement may take so long to plan that other sessions would notice.
+fn is_long(frame: &Frame) -> bool {
+    frame.body.len() > 64 << 10 && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+}
+
+/// Leaves this thread's other sessions to another while `work` runs.
+async fn aside<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| block_in_place(|| work.as_mut().poll(context))).await
+}
+
 impl Connection {
     pub fn new(client: Client, session: Session) -> Self {
         Self { client, session, statements: HashMap::new(), portals: HashMap::new(), text: Arc::default() }
@@ -67,7 +84,7 @@ impl Connection {
         // After an error in the extended protocol, everything up to the next Sync is dropped.
         let mut is_skipping = false;
         loop {
-            let frame = self.client.next_message().await?;
+            let frame = self.client.next_message(self.session.settings()).await?;
             let ends_exchange = matches!(frame.tag, b'Q' | b'S' | b'F');
             let outcome = match frame.tag {
                 b'X' => return Ok(()),
@@ -75,7 +92,9 @@ impl Connection {
                 // What is left of a COPY that failed.
                 b'c' | b'f' => continue,
                 b'Q' | b'P' | b'B' | b'D' | b'E' | b'C' | b'H' | b'F' if is_skipping => continue,
+                b'Q' if is_long(&frame) => Box::pin(aside(self.simple_query(frame))).await,
                 b'Q' => self.simple_query(frame).await,
+                b'P' if is_long(&frame) => aside(async { self.parse(frame) }).await,
                 b'P' => self.parse(frame),
                 b'B' => self.bind(frame),
                 b'D' => self.describe(frame),
@@ -104,6 +123,9 @@ impl Connection {
 
     async fn ready(&mut self) -> Outcome {
         let status = self.session.status();
+        if self.text.len() > KEPT_TEXT_BYTES_MAX {
+            self.text = Arc::default();
+        }
         if status == TransactionStatus::Idle {
             self.portals.clear();
         }
@@ -119,7 +141,7 @@ impl Connection {
         self.text = Arc::new(frame.decode::<Query>()?.query);
         self.statements.remove("");
         self.portals.remove("");
-        let statements = crate::sql::parse(&self.text)?;
+        let statements = self.session.parse(&self.text)?;
         if statements.is_empty() {
             self.commit_implicit().await?;
             self.client.output.send(EmptyQueryResponse::new());

@@ -24,6 +24,8 @@ use crate::error::{Error, Result, SqlState};
 use crate::sql::statement::Statement;
 
 const REFITTED_MAX: usize = 16;
+/// Of a session's prepared statements, and of its portals.
+const NAMED_MAX: usize = 10_000;
 
 pub struct Parsed {
     text: Arc<String>,
@@ -72,6 +74,7 @@ impl Connection {
             let message = format!("prepared statement \"{name}\" already exists");
             return Err(Error::new(SqlState::DUPLICATE_PREPARED_STATEMENT, message).into());
         }
+        check_room(&self.statements, &name, "prepared statements")?;
         let declared = type_oids.iter().map(|&oid| parameters::declared_type(oid)).collect::<Result<Vec<_>>>()?;
         let parsed = self.parsed(self.text.clone(), &type_oids, &declared)?;
         self.statements.insert(name, parsed);
@@ -80,7 +83,7 @@ impl Connection {
     }
 
     fn parsed(&mut self, text: Arc<String>, oids: &[u32], types: &[Option<SqlType>]) -> Result<Arc<Parsed>> {
-        let mut statements = crate::sql::parse(&text)?;
+        let mut statements = self.session.parse(&text)?;
         if statements.len() > 1 {
             return Err(Error::new(
                 SqlState::SYNTAX_ERROR,
@@ -120,6 +123,7 @@ impl Connection {
         if !name.is_empty() && self.portals.contains_key(&name) {
             return Err(Error::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{name}\" already exists")).into());
         }
+        check_room(&self.portals, &name, "open portals")?;
         let (supplied, required) = (bind.parameters.len(), statement.parameters.oids().len());
         if supplied != required {
             let message = format!(
@@ -264,6 +268,15 @@ impl Connection {
     fn statement(&self, name: &str) -> Result<Arc<Parsed>> {
         self.statements.get(name).cloned().ok_or_else(|| no_statement(name))
     }
+}
+
+/// There is always room for the unnamed one.
+fn check_room<T>(open: &HashMap<String, T>, name: &str, what: &str) -> Result<()> {
+    if name.is_empty() || open.len() - usize::from(open.contains_key("")) < NAMED_MAX {
+        return Ok(());
+    }
+    let message = format!("a session can have at most {NAMED_MAX} {what}");
+    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Close those that are no longer needed."))
 }
 
 fn no_statement(name: &str) -> Error {

@@ -23,6 +23,8 @@ const READ_BYTES: usize = 8 << 10;
 const COPY_READ_BYTES: usize = 512 << 10;
 /// How much is read ahead while a statement runs, and how large a buffer is kept between statements.
 const SPARE_BYTES_MAX: usize = 1 << 20;
+/// A session that has gone idle keeps no larger buffer.
+const IDLE_BYTES_MAX: usize = 4 * READ_BYTES;
 /// Output is written once there is this much, even if more is to come.
 const WRITE_BYTES: usize = 128 << 10;
 /// A tag and a length, which counts itself.
@@ -42,7 +44,7 @@ impl Socket {
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
         let link = Link::new(stream);
         Ok(Self {
-            input: Input { link: link.clone(), buffer: BytesMut::new(), copy_data_left: 0 },
+            input: Input { link: link.clone(), buffer: BytesMut::new(), copy_data_left: 0, has_grown: false },
             output: Output { link, buffer: Vec::new(), written: 0, framed: 0, body: BytesMut::new() },
         })
     }
@@ -109,11 +111,24 @@ impl Frame {
     }
 }
 
+pub fn has_spare_room(input: &Input, output: &Output) -> bool {
+    input.buffer.is_empty()
+        && output.buffer.is_empty()
+        && (input.has_grown || output.buffer.capacity() > IDLE_BYTES_MAX)
+}
+
+/// Only if there is [spare room](has_spare_room).
+pub fn free_buffers(input: &mut Input, output: &mut Output) {
+    (input.buffer, input.has_grown, output.buffer, output.body) = Default::default();
+}
+
 pub struct Input {
     link: Link,
     buffer: BytesMut,
     /// CopyData is passed on as it arrives, so the buffer may start inside one of its frames.
     copy_data_left: usize,
+    /// The buffer does not say how large the allocation is of which it is the end.
+    has_grown: bool,
 }
 
 impl Input {
@@ -170,6 +185,7 @@ impl Input {
 
     pub async fn read(&mut self) -> Outcome {
         self.buffer.reserve(READ_BYTES);
+        self.has_grown |= self.buffer.capacity() > IDLE_BYTES_MAX;
         match self.link.read(&mut self.buffer).await? {
             0 => Err(Failure::Disconnected),
             _ => Ok(()),

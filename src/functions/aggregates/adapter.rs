@@ -15,6 +15,8 @@ use datafusion::logical_expr::{
 
 use super::{Accumulator, Function, Move, NAMES, Slot};
 use crate::data::SqlType;
+use crate::data::size::bytes_of;
+use crate::functions::allowance;
 
 /// All but `count`, which DataFusion's planner knows by name and gets right.
 pub fn all() -> Vec<AggregateUDF> {
@@ -215,7 +217,10 @@ impl logical_expr::Accumulator for Groups {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let slots = self.only_slot(1);
-        ScalarValue::try_from_array(&self.accumulator.evaluate(&slots)?, 0)
+        let result = self.accumulator.evaluate(&slots)?;
+        // A window function gathers one for each row.
+        allowance::keep(bytes_of(&result, 0..1))?;
+        ScalarValue::try_from_array(&result, 0)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

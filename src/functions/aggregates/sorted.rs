@@ -12,6 +12,7 @@ use super::extremes::Ranked;
 use super::fold::Fold;
 use super::values::Bytes;
 use crate::error::{Error, Result, SqlState};
+use crate::functions::allowance;
 
 /// PostgreSQL's limit.
 const ELEMENTS_MAX: i64 = (1 << 27) - 1;
@@ -33,13 +34,16 @@ fn nth(copies: &Copies, mut place: i64) -> Option<&[u8]> {
 }
 
 fn arrays<'a>(states: impl Iterator<Item = &'a Copies>) -> Result<ArrayRef> {
-    let (mut lists, mut elements) = (ListBuilder::new(BinaryViewBuilder::new()), 0);
+    let (mut lists, mut elements, mut bytes) = (ListBuilder::new(BinaryViewBuilder::new()), 0, 0);
     for copies in states {
         elements += copies.values().sum::<i64>();
         if elements > ELEMENTS_MAX {
             let message = format!("array size exceeds the maximum allowed ({ELEMENTS_MAX})");
             return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
         }
+        let size = |(value, count): (&Bytes, &i64)| (*count).max(0) as usize * (value.len() + size_of::<u128>());
+        bytes += copies.iter().map(size).sum::<usize>();
+        allowance::require(bytes)?;
         copies.iter().for_each(|(value, count)| (0..*count).for_each(|_| lists.values().append_value(value)));
         lists.append(!copies.is_empty());
     }

@@ -173,6 +173,11 @@ fn gather(pending: &mut VecDeque<Changes>) -> Result<Option<Changes>> {
     Ok(None)
 }
 
+/// A call ends with its first output, or when it has tried so many pairs, so that the worker can give it up.
+fn has_room(out: &Output) -> bool {
+    out.changes.is_empty() && out.tried_rows < GATHERED_ROWS
+}
+
 impl Operator for Join {
     fn push(&mut self, side: Port, changes: Changes, out: &mut Output) -> Result<()> {
         let mut changes = self.parts.sides[side].named(changes)?;
@@ -192,7 +197,7 @@ impl Operator for Join {
     }
 
     fn resume(&mut self, out: &mut Output) -> Result<()> {
-        while let Some(mut probe) = self.probe.take_if(|_| out.changes.is_empty()) {
+        while let Some(mut probe) = self.probe.take_if(|_| has_room(out)) {
             match probe.advance(&mut self.parts, out)? {
                 true => self.probe = Some(probe),
                 false => probe.finish(&mut self.parts, out)?,
@@ -204,7 +209,7 @@ impl Operator for Join {
 
     fn end_step(&mut self, moved: &Watermarks, out: &mut Output) -> Result<()> {
         self.resume(out)?;
-        while out.changes.is_empty() {
+        while has_room(out) {
             match self.next_batch()? {
                 Some((side, changes)) if self.parts.plan.matching == Matching::Nearest => {
                     self.parts.match_nearest(side, changes, self.horizons, out)?;

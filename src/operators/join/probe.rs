@@ -135,6 +135,7 @@ impl Probe {
         if found.is_empty() {
             return Ok(false);
         }
+        out.tried_rows += found.len().max(pairs.weights.len());
         let other = 1 - self.side;
         let finder = |it: &Found| self.delta.rows[self.delta.groups[self.bags[it.bag].group].entries.start];
         let stored = parts.decode(other, &items, &self.delta, found.iter().map(finder).collect())?;

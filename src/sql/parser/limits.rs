@@ -4,8 +4,11 @@
 //! recursion, so it is too late to measure the tree. Instead each keyword and symbol counts as one
 //! level, which can only overestimate, and items side by side count as the deepest of them.
 
+use std::sync::LazyLock;
+
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use regex::Regex;
 
 use crate::error::{Error, Result, SqlState};
 
@@ -23,6 +26,33 @@ pub fn check_length(text: &str) -> Result<()> {
     }
     let message = format!("query text is longer than {} MB", TEXT_BYTES_MAX >> 20);
     Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Load many rows with COPY."))
+}
+
+/// Refuses a text that would take more than about `bytes_max` to parse and plan, before any of that is taken.
+pub fn check_memory(text: &str, bytes_max: usize) -> Result<()> {
+    const TOKEN_BYTES: usize = 500;
+    const STATEMENT_BYTES: usize = 12_000;
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|\w+|."#).expect("it is valid")
+    });
+    check_length(text)?;
+    if text.len() <= bytes_max / STATEMENT_BYTES {
+        return Ok(());
+    }
+    let mut bytes = 0;
+    for token in TOKEN.find_iter(text) {
+        bytes += match token.as_str() {
+            ";" => STATEMENT_BYTES,
+            blank if blank.trim().is_empty() => size_of::<TokenWithSpan>() * 2,
+            _ => TOKEN_BYTES,
+        };
+        if bytes > bytes_max {
+            let error =
+                Error::out_of_memory(format!("query text would take more than {} MiB to plan", bytes_max >> 20));
+            return Err(error.with_hint("Load many rows with COPY, or send fewer statements at a time."));
+        }
+    }
+    Ok(())
 }
 
 pub fn too_complex() -> Error {

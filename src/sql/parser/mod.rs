@@ -39,6 +39,7 @@ use regex::Regex;
 
 pub use self::dialect::SYMMETRIC;
 use self::dialect::WeirDialect;
+pub use self::limits::check_memory;
 pub use self::quote::quote_name;
 use self::reader::Reader;
 pub use self::tokens::PARTITION_BY;

@@ -15,12 +15,12 @@ use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning};
-use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlanProperties, PlanProperties};
 use futures::{TryStreamExt, stream};
 
 use super::unary::{Physical, Unary};
+use crate::data::size::rows_to_repeat;
 use crate::functions::call::Input;
 use crate::functions::series::zero_step;
 
@@ -126,10 +126,10 @@ impl Unary for CountingExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (output, batch_rows) = (schema.clone(), context.session_config().batch_size());
-        let count = move |batch| stream::iter(Cursor::new(batch, output.clone(), batch_rows));
+        let output = schema.clone();
+        let count = move |batch| stream::iter(Cursor::new(batch, output.clone()));
         let batches = input.execute(partition, context)?.map_ok(count).try_flatten();
-        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, batches))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
     }
 }
 
@@ -146,11 +146,11 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(input: RecordBatch, schema: SchemaRef, batch_rows: usize) -> Self {
+    fn new(input: RecordBatch, schema: SchemaRef) -> Self {
         let columns = &input.columns()[input.num_columns() - 3..];
         let nulls = columns.iter().fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.nulls()));
         let bounds = std::array::from_fn(|index| i64::reader(&columns[index]));
-        Self { input, schema, batch_rows, bounds, nulls, row: 0, given: 0 }
+        Self { batch_rows: rows_to_repeat(&input), input, schema, bounds, nulls, row: 0, given: 0 }
     }
 
     fn next_batch(&mut self) -> Result<RecordBatch> {

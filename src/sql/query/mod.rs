@@ -32,6 +32,7 @@ mod naming;
 mod operator;
 mod over;
 mod pattern;
+mod pool;
 mod precedence;
 mod pushdown;
 mod rewrite;
@@ -49,6 +50,8 @@ mod ties;
 mod time_join;
 mod typed;
 mod unary;
+mod watch;
+mod watched;
 mod window_call;
 mod windowing;
 

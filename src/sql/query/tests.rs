@@ -40,7 +40,7 @@ impl Relations for Events {
     }
 }
 
-static EXECUTOR: LazyLock<Executor> = LazyLock::new(|| Executor::new(2, 1 << 30));
+static EXECUTOR: LazyLock<Executor> = LazyLock::new(|| Executor::new(2, 1 << 30, 1 << 30));
 
 fn environment() -> Environment {
     let settings = Arc::new(|name: &str| (name == "timezone").then(|| "UTC".to_owned()));
