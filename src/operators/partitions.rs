@@ -8,11 +8,10 @@
 
 use std::ops::{Bound, ControlFlow, Range};
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
 
 use super::clock::Clock;
-use super::exchange::keys_of;
 use super::partials::GroupIndex;
 use super::sorted_rows::RowForm;
 use super::{Operator, Output, Port, Start, Watermarks};
@@ -249,14 +248,16 @@ impl<R: Ranker> Operator for Partitions<R> {
 
         let (time_of, first_kept) =
             (times_of(sorting, &rows), self.clock.as_ref().map_or(i64::MIN, |it| it.first_kept));
-        for (row, key) in keys_of(&rows, &sorting.partition).iter().enumerate() {
+        let times = sorting.closing.as_ref().map(|_| Int64Array::from_iter_values((0..rows.len()).map(&time_of)));
+        let groups = pending.groups.number_rows(&rows.columns(&sorting.partition), times, rows.len())?;
+        for (row, group) in groups.into_iter().enumerate() {
             let (time, weight) = (time_of(row), rows.weight(row));
             if time < first_kept {
                 out.late_rows += weight.max(0);
                 heads.push((0, 0));
                 continue;
             }
-            heads.push((pending.groups.number(Key::new(time, key)), weight));
+            heads.push((group, weight));
             pending.has_retractions |= weight < 0;
         }
         pending.rows += rows.len();

@@ -6,7 +6,7 @@
 
 use std::collections::BinaryHeap;
 
-use arrow::array::BooleanArray;
+use arrow::buffer::BooleanBuffer;
 
 use super::clock::Clock;
 use super::partials::GroupIndex;
@@ -76,7 +76,9 @@ impl Operator for Prune {
         let fresh = cache.bounds.len()..cache.groups.len();
         cache.bytes += fresh.map(|group| GROUP_BYTES + cache.groups.key(group).bytes.len()).sum::<usize>();
         cache.bounds.resize(cache.groups.len(), u128::MAX);
-        cache.least.resize_with(if wanted > 1 { cache.groups.len() } else { 0 }, BinaryHeap::new);
+        cache
+            .least
+            .resize_with(if wanted > 1 { cache.groups.len() } else { 0 }, || BinaryHeap::with_capacity(wanted.min(16)));
 
         for (group, prefix) in groups.iter().zip(&prefixes) {
             let bound = &mut cache.bounds[*group as usize];
@@ -99,7 +101,7 @@ impl Operator for Prune {
         // A late row goes on, to be counted.
         let first_kept = self.clock.as_ref().map_or(i64::MIN, |clock| clock.first_kept);
         let passes = |row: usize| prefixes[row] <= cache.bounds[groups[row] as usize] || time_of(row) < first_kept;
-        let passed = rows.filter(&BooleanArray::new((0..rows.len()).map(passes).collect(), None))?;
+        let passed = rows.filter(&BooleanBuffer::collect_bool(rows.len(), passes).into())?;
         (cache.rows_in, cache.rows_out) = (cache.rows_in + rows.len(), cache.rows_out + passed.len());
         if cache.bytes > CACHE_BYTES_MAX {
             self.rest_rows = if 4 * cache.rows_out > 3 * cache.rows_in { REST_FACTOR * cache.rows_in } else { 0 };

@@ -10,7 +10,8 @@
 use std::ops::{Bound, ControlFlow, Range};
 use std::sync::Arc;
 
-use arrow::array::Int64Array;
+use arrow::array::{Int64Array, UInt32Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use super::Output;
@@ -37,8 +38,8 @@ pub struct TopRows {
 #[derive(Default)]
 struct Emitted {
     items: Strings,
-    numbers: Vec<i64>,
-    weights: Vec<i64>,
+    /// Each change's item, number and weight. A row that moves has two, and is unpacked once.
+    changes: Vec<(u32, i64, i64)>,
 }
 
 /// How far a walk has counted, in the partition as it was or as it is.
@@ -125,11 +126,9 @@ impl Walk<'_> {
         let differs = if self.numbered { old != new } else { old.total() != new.total() };
         self.idle_rows = if differs || stored != 0 || change != 0 { 0 } else { self.idle_rows + 1 };
         if differs && self.part.shown {
-            let mut emit = |number, weight| {
-                self.emitted.items.push(bytes);
-                self.emitted.numbers.push(number);
-                self.emitted.weights.push(weight);
-            };
+            let item = self.emitted.items.iter().len() as u32;
+            self.emitted.items.push(bytes);
+            let mut emit = |number, weight| self.emitted.changes.push((item, number, weight));
             if !self.numbered {
                 emit(0, new.total() - old.total());
                 return ControlFlow::Continue(());
@@ -280,11 +279,22 @@ impl Ranker for TopRows {
             distinct.map(|keys| keys.update(layers, index, writes)).transpose()?;
         }
 
-        let mut items = emitted.items.iter();
-        for (numbers, weights) in emitted.numbers.chunks(BATCH_ROWS).zip(emitted.weights.chunks(BATCH_ROWS)) {
-            let mut columns = self.form.unpack(items.by_ref().take(weights.len()))?;
-            columns.extend(self.numbered.then(|| Arc::new(Int64Array::from(numbers.to_vec())) as _));
-            out.push(Changes::weighted(batch_of(&self.output, columns, weights.len())?, weights.to_vec()));
+        for changes in emitted.changes.chunks(BATCH_ROWS) {
+            let (first, last) = (changes[0].0, changes[changes.len() - 1].0);
+            let unpacked = self.form.unpack((first..last + 1).map(|item| emitted.items.get(item as usize)))?;
+            // Apart, as that is how a view's history has them.
+            for sign in [-1, 1] {
+                let own = changes.iter().filter(|(.., weight)| weight.signum() == sign);
+                let (rows, numbers, weights): (Vec<u32>, Vec<i64>, Vec<i64>) =
+                    own.map(|(item, number, weight)| (item - first, *number, *weight)).collect();
+                let mut columns = match rows.iter().copied().eq(0..=last - first) {
+                    true => unpacked.clone(),
+                    false if rows.is_empty() => continue,
+                    false => take_arrays(&unpacked, &UInt32Array::from(rows), None)?,
+                };
+                columns.extend(self.numbered.then(|| Arc::new(Int64Array::from(numbers)) as _));
+                out.push(Changes::weighted(batch_of(&self.output, columns, weights.len())?, weights));
+            }
         }
         Ok(())
     }

@@ -198,9 +198,10 @@ impl<'a> Bag<'a> {
     }
 }
 
-/// A page has room for four entries, however long, so that every level is narrower than the one below.
+/// A page has room for four entries, however long, so that every level is narrower than the one below. It has room for
+/// more of a few hundred bytes, as a page costs about as much to find as to copy that many.
 fn is_overfull(page: &[u8]) -> bool {
-    page.len() > PAGE_BYTES && entries(page).nth(4).is_some()
+    page.len() > PAGE_BYTES && entries(page).nth(if page.len() > 4 * PAGE_BYTES { 4 } else { 16 }).is_some()
 }
 
 struct Writer<'a> {
@@ -249,9 +250,11 @@ impl Writer<'_> {
 
     /// Stores `page` as however many pages it needs, the first under the number `reused`, and adds their entries to `above`.
     fn store(&mut self, page: &[u8], mut reused: Option<&[u8]>, above: &mut Vec<u8>) {
-        let part_bytes =
-            if is_overfull(page) { page.len() / page.len().div_ceil(PAGE_BYTES * 3 / 4) } else { usize::MAX };
-        let (mut rest, mut part) = (entries(page).peekable(), Vec::with_capacity(page.len().min(2 * PAGE_BYTES)));
+        let parts = || {
+            page.len().div_ceil(PAGE_BYTES * 3 / 4).min(entries(page).count() / 8).max(page.len() / (2 * PAGE_BYTES))
+        };
+        let part_bytes = if is_overfull(page) { page.len() / parts().max(2) } else { usize::MAX };
+        let (mut rest, mut part) = (entries(page).peekable(), Vec::with_capacity(page.len().min(4 * PAGE_BYTES)));
         while let Some(first) = rest.peek().copied() {
             let (mut weight, mut count) = (0, 0);
             part.clear();

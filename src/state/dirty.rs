@@ -11,8 +11,11 @@ use parking_lot::Mutex;
 use super::Place;
 use super::run::{RunRef, RunWriter};
 use super::shard::{Entry, Shard};
+use crate::data::warm;
 use crate::error::Result;
 use crate::storage::SegmentWriter;
+
+const WARMED_ENTRIES: usize = 32;
 
 pub struct Dirty {
     /// By where their ranges start. One that has been written is gone.
@@ -88,8 +91,13 @@ impl Dirty {
         for (_, held) in &self.shards {
             let Some(shard) = held.lock().take() else { continue };
             let mut entries = self.entries_of(&shard);
-            entries.sort_unstable_by(|a, b| a.place.cmp(&b.place).then_with(|| shard.key(a).cmp(&shard.key(b))));
-            entries.iter().try_for_each(|entry| writer.push(shard.key(entry), shard.value(entry)))?;
+            entries.sort_unstable_by(|a, b| {
+                a.place.rank().cmp(&b.place.rank()).then_with(|| shard.key(a).cmp(&shard.key(b)))
+            });
+            for group in entries.chunks(WARMED_ENTRIES) {
+                warm(group.iter().filter_map(|entry| shard.value(entry)));
+                group.iter().try_for_each(|entry| writer.push(shard.key(entry), shard.value(entry)))?;
+            }
         }
         writer.finish()
     }

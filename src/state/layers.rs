@@ -94,21 +94,21 @@ impl Layers {
 
     #[inline]
     fn shard_of(&self, place: Place) -> usize {
-        self.starts.partition_point(|start| *start <= place) - 1
+        self.starts.partition_point(|start| start.rank() <= place.rank()) - 1
     }
 
     /// Keys often come in order.
     #[inline]
     fn shard_near(&self, place: Place, last: usize) -> usize {
-        let is_within = self.starts.get(last).is_some_and(|start| *start <= place)
-            && self.starts.get(last + 1).is_none_or(|next| place < *next);
+        let is_within = self.starts.get(last).is_some_and(|start| start.rank() <= place.rank())
+            && self.starts.get(last + 1).is_none_or(|next| place.rank() < next.rank());
         if is_within { last } else { self.shard_of(place) }
     }
 
     /// Reads what searches for a group of places will, in three loops in each of which no read waits for another.
     #[inline]
     fn warm<'s>(&self, group: impl ExactSizeIterator<Item = (Place, &'s Shard)> + Clone) {
-        if self.shard_bytes < CACHED_BYTES || group.len() < 4 {
+        if group.len() < 4 {
             return;
         }
         black_box(group.clone().fold(0, |all, (place, shard)| all ^ shard.first_slot(place)));
@@ -143,8 +143,18 @@ impl Layers {
     ) -> Result<()> {
         let mut found = |index, value: Option<&[u8]>| value.map_or(Ok(()), |value| found(index, value));
         let mut missing = Vec::new();
-        let mut keys = keys.enumerate().filter(|(_, key)| key.place.time >= self.floor).peekable();
+        let mut keys = keys.enumerate().filter(|(_, key)| key.place.time >= self.floor).fuse().peekable();
         let (mut group, mut shard) = (SmallVec::<[_; GROUP_KEYS]>::new(), 0);
+        let mut search = |index: usize, key: Key<'k>, shard: &Shard| match shard.find(key) {
+            Some(entry) => found(index, shard.value(entry)),
+            None => {
+                missing.extend(shard.partial.then_some((key, index)));
+                Ok(())
+            }
+        };
+        if self.shard_bytes < CACHED_BYTES {
+            keys.try_for_each(|(index, key)| search(index, key, &self.shards[self.shard_of(key.place)]))?;
+        }
         while keys.peek().is_some() {
             group.clear();
             for (index, key) in keys.by_ref().take(GROUP_KEYS) {
@@ -152,13 +162,7 @@ impl Layers {
                 group.push((index, key, &*self.shards[shard]));
             }
             self.warm(group.iter().map(|(_, key, shard)| (key.place, *shard)));
-            for (index, key, shard) in &group {
-                match shard.find(*key) {
-                    Some(entry) => found(*index, shard.value(entry))?,
-                    None if shard.partial => missing.push((*key, *index)),
-                    None => {}
-                }
-            }
+            group.iter().try_for_each(|(index, key, shard)| search(*index, *key, shard))?;
         }
         // In order, so that keys in the same block share its read.
         missing.sort_unstable_by_key(|(key, _)| key.place);

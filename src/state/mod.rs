@@ -48,6 +48,12 @@ impl Place {
         Self { time, hash: 0 }
     }
 
+    /// Sorts as the place does, in one comparison that needs no branch.
+    #[inline]
+    fn rank(self) -> i128 {
+        i128::from(self.time) << 64 | i128::from(self.hash)
+    }
+
     /// A hash of both parts whose top bits vary, which a key's own do not within a shard.
     pub fn mixed(self) -> u64 {
         let product = u128::from(self.hash ^ (self.time as u64).rotate_left(21)) * 0x9e37_79b9_7f4a_7c15;

@@ -28,6 +28,17 @@ enum Copies<V> {
 }
 
 impl<V: Value> Copies<V> {
+    /// For values that are about to be merged into a new state.
+    fn reserve(&mut self, values: usize) {
+        if matches!(self, Self::Few(few) if few.is_empty()) {
+            *self = if values > FEW_MAX {
+                Self::Many(HashMap::with_capacity(values))
+            } else {
+                Self::Few(Vec::with_capacity(values))
+            };
+        }
+    }
+
     /// Returns how many there were before.
     #[inline]
     fn add(&mut self, value: V, weight: i64) -> i64 {
@@ -98,7 +109,10 @@ impl<F: Fold> Fold for Distinct<F> {
 
     fn merge_written<'a>(state: &mut Seen<F>, bytes: &'a [u8]) -> postcard::Result<&'a [u8]> {
         let mut input = postcard::Deserializer::from_bytes(bytes);
-        for _ in 0..usize::deserialize(&mut input)? {
+        let count = usize::deserialize(&mut input)?;
+        // A value takes a byte at least.
+        state.copies.reserve(count.min(bytes.len()));
+        for _ in 0..count {
             let (value, copies) = Deserialize::deserialize(&mut input)?;
             Self::update(state, value, copies);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
+use num_traits::Signed;
 use serde::{Deserialize, Serialize};
 
 use super::exact::{Dyadic, Exact, decompose};
@@ -69,7 +70,9 @@ impl Statistic {
         let result = match self {
             CovarPop => xy.over(&n.times(&n)),
             CovarSamp => xy.over(&n.times(&Dyadic { mantissa: (count - 1).into(), exponent: 0 })),
-            Corr => xy.times(&xy).over(&xx.times(&yy)).sqrt().copysign(xy.over(&xx)),
+            Corr => {
+                xy.times(&xy).over(&xx.times(&yy)).sqrt().copysign(if xy.mantissa.is_negative() { -1.0 } else { 1.0 })
+            }
             R2 => xy.times(&xy).over(&xx.times(&yy)),
             AvgX => sum_x.over(&n),
             AvgY => sum_y.over(&n),

@@ -15,7 +15,7 @@ use std::ops::Range;
 use hashbrown::{HashMap, HashSet};
 
 use super::side::{Delta, Roots, Side};
-use crate::data::{KEY_GROUP_BITS, Strings, key_group, warm};
+use crate::data::{KEY_GROUP_BITS, Strings, key_group, order_of, warm};
 use crate::error::{Error, Result};
 use crate::state::{Bag, Item, Key, Place, Store, put_signed, put_varint, take_signed, take_varint};
 
@@ -237,20 +237,22 @@ impl Backlog {
             Ok(())
         })?;
 
-        let mut rows = Vec::new();
-        for (stretch, time) in copied.iter().zip(times) {
-            let key = rows_in(stretch).next().map(|(key, ..)| Key::new(time, key));
-            rows.extend(key.into_iter().flat_map(|key| rows_in(stretch).map(move |(_, item, _)| (key, item))));
+        let keyed = |(stretch, time)| Some((Key::new(time, rows_in(stretch).next()?.0), stretch));
+        let mut stretches = Vec::from_iter(copied.iter().zip(times).filter_map(keyed));
+        stretches.sort_unstable_by_key(|(key, _)| *key);
+        let (mut items, mut bags) = (Vec::new(), Vec::new());
+        for same in stretches.chunk_by(|a, b| a.0 == b.0) {
+            let start = items.len();
+            same.iter().for_each(|(_, stretch)| items.extend(rows_in(stretch).map(|(_, item, _)| item)));
+            items[start..].sort_unstable_by(|a, b| order_of(a.bytes, b.bytes));
+            bags.push((same[0].0, start..items.len()));
         }
-        rows.sort_unstable_by_key(|(key, item)| (*key, item.bytes));
-        self.wasted_rows += rows.len();
-        let bags: Vec<&[(Key, Item)]> = rows.chunk_by(|a, b| a.0 == b.0).collect();
-        let (roots, mut end) = (Roots::of(&side.store, bags.iter().map(|same| same[0].0))?, 0);
-        let bags = bags.iter().enumerate().map(|(index, same)| {
-            end += same.len();
-            (Bag { key: same[0].0, root: roots.get(index) }, end - same.len()..end)
-        });
-        side.update(bags, &Vec::from_iter(rows.iter().map(|(_, item)| *item)))?;
+        self.wasted_rows += items.len();
+        let roots = Roots::of(&side.store, bags.iter().map(|(key, _)| *key))?;
+        side.update(
+            bags.into_iter().enumerate().map(|(at, (key, own))| (Bag { key, root: roots.get(at) }, own)),
+            &items,
+        )?;
         self.store.write(|layers| layers.put_all(&found, |_, _| Ok(false)))
     }
 }

@@ -93,6 +93,13 @@ impl Layout {
         &self.used[side]
     }
 
+    /// Those columns of a batch, each in its place.
+    pub fn columns_of(&self, side: usize, changes: &Changes) -> Vec<Option<ArrayRef>> {
+        let mut columns = vec![None; changes.rows.num_columns()];
+        self.used(side).iter().for_each(|it| columns[*it] = Some(changes.rows.column(*it).clone()));
+        columns
+    }
+
     /// Which pairs pass the conditions. One that fails is reported, and does not pass.
     pub fn test(&self, sides: [Picked; 2], weights: &[i64], out: &mut Output) -> Result<BooleanArray> {
         let columns = self.tested.iter().map(|(side, column)| sides[*side].column(*column)).collect::<Result<_>>()?;

@@ -7,7 +7,7 @@
 //! zero. Where keys decide a match, that is the weight of the other side's bag, and no pair is looked
 //! at. Otherwise each stored row carries the number.
 //!
-//! A look-up is the same, but for its left rows not being stored. An ASOF join is in `nearest`. A side that several
+//! A look-up is the same, but for its left rows not being stored (`lookup`). An ASOF join is in `nearest`. A side that several
 //! joins have in common is stored by an `index`.
 //!
 //! State: each side's rows (`side`, `backlog`), and on close those that wait to be shown alone (`waiting`). A row
@@ -18,6 +18,7 @@ mod backlog;
 mod band;
 mod index;
 mod layout;
+mod lookup;
 mod nearest;
 mod probe;
 mod side;
@@ -32,7 +33,7 @@ use self::backlog::Backlog;
 pub use self::index::Index;
 use self::layout::{Layout, Picked};
 use self::probe::Probe;
-use self::side::{Delta, Side};
+use self::side::Side;
 use self::waiting::Waiting;
 use super::{Operator, Output, Port, Start, Watermarks};
 use crate::data::{BATCH_ROWS, Changes, Strings};
@@ -214,6 +215,7 @@ impl Operator for Join {
                 Some((side, changes)) if self.parts.plan.matching == Matching::Nearest => {
                     self.parts.match_nearest(side, changes, self.horizons, out)?;
                 }
+                Some((LEFT, changes)) if self.parts.look_up_unique(&changes, out)? => {}
                 Some((side, changes)) => {
                     self.probe = Some(Probe::new(&mut self.parts, side, changes)?);
                     self.resume(out)?;
@@ -246,10 +248,10 @@ impl Parts {
         self.plan.conditions.is_empty() && self.plan.band.as_ref().is_none_or(|band| band.keyed)
     }
 
-    /// The columns in use of some stored rows of `side`. Their keys are those of the `rows` of `delta` that found them.
-    fn decode(&self, side: usize, items: &Strings, delta: &Delta, rows: Vec<u32>) -> Result<Vec<Option<ArrayRef>>> {
+    /// The columns in use of some stored rows of `side`. Their keys are those of the `rows` of `changes` that found them.
+    fn decode(&self, side: usize, items: &Strings, changes: &Changes, rows: Vec<u32>) -> Result<Vec<Option<ArrayRef>>> {
         let mut columns = self.sides[side].decode(items, self.layout.used(side))?;
-        let finders: Vec<_> = delta.changes.rows.columns().iter().cloned().map(Some).collect();
+        let finders: Vec<_> = changes.rows.columns().iter().cloned().map(Some).collect();
         let finders = Picked::new(&finders, rows);
         for (own, theirs) in self.sides[side].key.iter().zip(&self.sides[1 - side].key) {
             if self.layout.used(side).contains(own) {

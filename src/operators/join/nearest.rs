@@ -116,7 +116,7 @@ impl Parts {
 
         let columns: Vec<_> = delta.changes.rows.columns().iter().cloned().map(Some).collect();
         let ([alone, paired], [alone_weights, weights]) = (rows, weights);
-        let stored = self.decode(RIGHT, &partners, delta, partner_keys)?;
+        let stored = self.decode(RIGHT, &partners, &delta.changes, partner_keys)?;
         self.layout.pairs([Picked::new(&columns, paired), Picked::new(&stored, picks)], weights, out)?;
         if self.plan.kind == JoinKind::Left {
             let (columns, matched) = (Picked::new(&columns, alone).columns()?, Vec::new());
@@ -155,7 +155,7 @@ impl Parts {
                 })?;
             }
         }
-        let rows = |(items, keys, weights)| self.left_rows(self.decode(LEFT, &items, delta, keys)?, weights);
+        let rows = |(items, keys, weights)| self.left_rows(self.decode(LEFT, &items, &delta.changes, keys)?, weights);
         batches.into_iter().map(rows).collect()
     }
 

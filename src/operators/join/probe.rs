@@ -63,8 +63,7 @@ struct Pairs {
 impl Probe {
     pub fn new(parts: &mut Parts, side: usize, changes: Changes) -> Result<Self> {
         let (own, other, kind) = (&parts.sides[side], &parts.sides[1 - side], parts.plan.kind);
-        let mut columns = vec![None; changes.rows.num_columns()];
-        parts.layout.used(side).iter().for_each(|it| columns[*it] = Some(changes.rows.column(*it).clone()));
+        let columns = parts.layout.columns_of(side, &changes);
         let backlog = parts.backlogs[side].as_mut().filter(|_| parts.plan.indexed[side].is_none());
         let is_deferred = backlog.is_some_and(|backlog| backlog.wants(changes.len()));
         let mut is_kept = !is_deferred && (side != LEFT || !matches!(parts.plan.matching, Matching::Lookup { .. }));
@@ -138,7 +137,7 @@ impl Probe {
         out.tried_rows += found.len().max(pairs.weights.len());
         let other = 1 - self.side;
         let finder = |it: &Found| self.delta.rows[self.delta.groups[self.bags[it.bag].group].entries.start];
-        let stored = parts.decode(other, &items, &self.delta, found.iter().map(finder).collect())?;
+        let stored = parts.decode(other, &items, &self.delta.changes, found.iter().map(finder).collect())?;
 
         if !parts.plan.conditions.is_empty() {
             let passed = parts.layout.test(self.picked(&pairs, &stored), &pairs.weights, out)?;
@@ -314,7 +313,7 @@ fn meet(entries: Range<usize>, row: &mut Found, sums: &[i64], count_steps: &mut 
 }
 
 /// Collects those rows of one side that the join shows alone.
-struct Lone {
+pub struct Lone {
     /// By whether it has a match.
     is_shown: [bool; 2],
     rows: Vec<u32>,
@@ -323,12 +322,12 @@ struct Lone {
 }
 
 impl Lone {
-    fn new(kind: JoinKind, side: usize) -> Self {
+    pub fn new(kind: JoinKind, side: usize) -> Self {
         let is_shown = [false, true].map(|matched| kind.shows_alone(side, matched));
         Self { is_shown, rows: Vec::new(), matched: Vec::new(), weights: Vec::new() }
     }
 
-    fn add(&mut self, row: u32, matched: bool, weight: i64) {
+    pub fn add(&mut self, row: u32, matched: bool, weight: i64) {
         if self.is_shown[usize::from(matched)] {
             self.rows.push(row);
             self.matched.push(matched);
@@ -336,7 +335,7 @@ impl Lone {
         }
     }
 
-    fn finish(self, columns: &[Option<ArrayRef>]) -> Result<Alone> {
+    pub fn finish(self, columns: &[Option<ArrayRef>]) -> Result<Alone> {
         Ok(Alone { columns: Picked::new(columns, self.rows).columns()?, matched: self.matched, weights: self.weights })
     }
 }

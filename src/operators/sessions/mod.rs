@@ -15,15 +15,14 @@ mod rows;
 mod stretch;
 mod totals;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::AsArray;
 use arrow::datatypes::{SchemaRef, TimestampMicrosecondType};
 
 use self::stretch::{Arrival, Lines, Lot, Run, Session, Writes};
 use super::clock::Clock;
-use super::exchange::keys_of;
 use super::partials::GroupIndex;
 use super::{Operator, Output, Port, Start, Watermarks};
-use crate::data::{BATCH_ROWS, Changes};
+use crate::data::{BATCH_ROWS, Changes, grouped};
 use crate::error::Result;
 use crate::plan::{self, Window, Windowed};
 use crate::state::{Bag, Key, Scan, Store};
@@ -108,12 +107,13 @@ impl<C: Contents> Sessions<C> {
             return Ok(());
         }
         let input = Changes::concat(&pending.iter().collect::<Vec<_>>())?;
-        let (mut keys, mut arrivals) = (GroupIndex::default(), Vec::with_capacity(input.len()));
-        let times = input.rows.column(self.plan.time).as_primitive::<TimestampMicrosecondType>();
-        for (row, key) in keys_of(&input, &self.plan.keys).iter().enumerate().filter(|(row, _)| times.is_valid(*row)) {
-            arrivals.push(Arrival { key: keys.number(Key::new(0, key)), time: times.value(row), row: row as u32 });
-        }
-        arrivals.sort_unstable();
+        let input = input.filter(&arrow::compute::is_not_null(input.rows.column(self.plan.time))?)?;
+        let times = input.rows.column(self.plan.time).as_primitive::<TimestampMicrosecondType>().values();
+        let mut keys = GroupIndex::default();
+        let key_of = keys.number_rows(&input.columns(&self.plan.keys), None, input.len())?;
+        let arrival = |row: u32| Arrival { key: key_of[row as usize], time: times[row as usize], row };
+        let mut arrivals = Vec::from_iter(grouped(key_of.iter().copied(), keys.len()).0.into_iter().map(arrival));
+        arrivals.chunk_by_mut(|a, b| a.key == b.key).for_each(|own| own.sort());
 
         let (roots, places) = self.roots(&keys)?;
         let bags = keys.keys().zip(places).map(|(key, place)| Bag { key, root: &roots[place] });
