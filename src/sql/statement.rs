@@ -190,8 +190,8 @@ pub struct Insert {
 
 #[derive(Clone, Debug)]
 pub enum InsertSource {
-    /// A missing expression is DEFAULT, and DEFAULT VALUES is one empty row.
-    Values(Vec<Vec<Option<Expr>>>),
+    /// A missing expression is DEFAULT, and DEFAULT VALUES is one empty row. The literals are more rows.
+    Values(Vec<Vec<Option<Expr>>>, super::parser::Literals),
     Select(Box<Query>),
 }
 

@@ -11,6 +11,7 @@ use arrow::compute::interleave;
 use datafusion::sql::sqlparser::ast::{self, Spanned, UnaryOperator, Value};
 
 use super::Namespace;
+use super::parser::Literals;
 use super::select::Select;
 use super::target::Target;
 use super::write::{Parameters, parameter_index, select};
@@ -47,35 +48,38 @@ enum Cell {
 impl Values {
     /// Every row has a value for each of `columns`.
     pub fn new(
-        rows: &[Vec<Option<ast::Expr>>],
+        (rows, more): (&[Vec<Option<ast::Expr>>], &Literals),
         columns: &[usize],
         target: &Target,
         namespace: &Namespace,
         parameters: &mut Parameters,
     ) -> Result<Self> {
-        let (mut computed, mut numbers) = (Vec::<(&ast::Expr, Column)>::new(), HashMap::new());
-        let mut built = Vec::with_capacity(columns.len());
+        let (mut computed, mut numbers) = (Vec::<(ast::Expr, Column)>::new(), HashMap::new());
+        let (mut built, count) = (Vec::with_capacity(columns.len()), rows.len() + more.rows());
         for (place, column) in columns.iter().copied().enumerate() {
             let stored = &target.definition.columns[column].column;
-            let mut literals = ColumnBuilder::new(&stored.sql_type, namespace.zone, rows.len());
+            let mut literals = ColumnBuilder::new(&stored.sql_type, namespace.zone, count);
             let mut others = Vec::new();
-            for (row, values) in rows.iter().enumerate() {
-                let cell = match &values[place] {
+            let writable = target.check_writable(&[column]);
+            for row in 0..count {
+                let cut_row = row.checked_sub(rows.len());
+                let cut = cut_row.map(|row| more.get(row, place));
+                let cell = match cut.as_ref().unwrap_or_else(|| &rows[row][place]) {
                     None => Cell::Default,
                     Some(expr) => {
-                        target.check_writable(&[column]).map_err(|error| error.at(expr.span()))?;
-                        if push_literal(expr, &stored.sql_type, &mut literals).map_err(|error| error.at(expr.span()))? {
+                        let span = || cut_row.map_or_else(|| expr.span(), |row| more.span(row, place));
+                        let pushed =
+                            writable.clone().and_then(|()| push_literal(expr, &stored.sql_type, &mut literals));
+                        if pushed.map_err(|error| error.at(span()))? {
                             continue;
                         }
                         parameter(expr, &stored.sql_type, parameters).map(Cell::Parameter).unwrap_or_else(|| {
                             // One with a function in it might give another value each time.
                             let text = expr.to_string();
                             let key = (column, is_repeatable(&text).then_some(text).ok_or(row));
-                            Cell::Computed(
-                                *numbers
-                                    .entry(key)
-                                    .or_insert_with(|| (computed.push((expr, stored.clone())), computed.len() - 1).1),
-                            )
+                            Cell::Computed(*numbers.entry(key).or_insert_with(|| {
+                                (computed.push((expr.clone(), stored.clone())), computed.len() - 1).1
+                            }))
                         })
                     }
                 };
@@ -85,14 +89,13 @@ impl Values {
             built.push(ValuesColumn { column, sql_type: stored.sql_type.clone(), literals: literals.finish(), others });
         }
 
-        let query = |group: &[(&ast::Expr, Column)]| {
-            let (exprs, targets): (Vec<_>, Vec<Column>) =
-                group.iter().map(|(expr, column)| ((*expr).clone(), column.clone())).unzip();
+        let query = |group: &[(ast::Expr, Column)]| {
+            let (exprs, targets): (Vec<_>, Vec<Column>) = group.iter().cloned().unzip();
             let query = select(exprs.into_iter().map(ast::SelectItem::UnnamedExpr).collect(), Vec::new(), None)?;
             parameters.bind(&query, &namespace.resolver(), namespace.zone, Some(&targets)).map(Select::new)
         };
         Ok(Self {
-            rows: rows.len(),
+            rows: count,
             columns: built,
             queries: computed.chunks(EXPRESSIONS_PER_QUERY).map(query).collect::<Result<_>>()?,
         })

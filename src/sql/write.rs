@@ -254,7 +254,7 @@ impl Write {
         let mut parameters = Parameters(types.to_vec());
         let mut columns = target.listed(&insert.columns)?;
         let (rows, width) = match &insert.source {
-            InsertSource::Values(rows) => {
+            InsertSource::Values(rows, more) => {
                 // Generated columns are passed over, unless a row is long enough to say DEFAULT for them.
                 let width = rows[0].len();
                 if insert.columns.is_empty() && width > columns.len() {
@@ -263,7 +263,7 @@ impl Write {
                 let given = columns
                     .get(..width)
                     .ok_or_else(|| mismatch("expressions than target columns", &insert.relation))?;
-                (NewRows::Values(Values::new(rows, given, &target, namespace, &mut parameters)?), width)
+                (NewRows::Values(Values::new((rows, more), given, &target, namespace, &mut parameters)?), width)
             }
             InsertSource::Select(query) => {
                 let targets = target.columns(&columns);

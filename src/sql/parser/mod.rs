@@ -18,6 +18,7 @@ mod function;
 mod grants;
 mod index;
 mod limits;
+mod literals;
 mod patterns;
 mod quote;
 mod read;
@@ -40,10 +41,11 @@ use regex::Regex;
 pub use self::dialect::SYMMETRIC;
 use self::dialect::WeirDialect;
 pub use self::limits::check_memory;
+pub use self::literals::Literals;
 pub use self::quote::quote_name;
 use self::reader::Reader;
 pub use self::tokens::PARTITION_BY;
-use super::statement::Statement;
+use super::statement::{InsertSource, Statement};
 use crate::error::{Error, Result, SqlState};
 
 /// Signs of a connector's options, a role's password or a secret.
@@ -54,6 +56,10 @@ static MAY_HOLD_SECRETS: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Parses every statement of `text`, or none.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    limits::check_length(text)?;
+    if let Some(statements) = long_insert(text) {
+        return Ok(statements);
+    }
     statements(text).map_err(|error| match error.location {
         // After a stray quote, any token may be part of a password.
         Some((line, column)) if error.message.starts_with(tokens::NEAR) && MAY_HOLD_SECRETS.is_match(text) => {
@@ -63,6 +69,15 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         }
         _ => error,
     })
+}
+
+fn long_insert(text: &str) -> Option<Vec<Statement>> {
+    let (rest, literals) = Literals::cut_from(text)?;
+    let mut statements = statements(&rest).ok()?;
+    let Statement::Insert(insert) = statements.first_mut()? else { return None };
+    let InsertSource::Values(_, more) = &mut insert.source else { return None };
+    *more = literals;
+    Some(statements)
 }
 
 fn statements(text: &str) -> Result<Vec<Statement>> {

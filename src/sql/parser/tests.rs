@@ -106,7 +106,9 @@ fn both_copy_syntaxes_give_the_same_options() {
 fn insert_sources() {
     let rows = |text| match one(text) {
         Statement::Insert(insert) => match insert.source {
-            InsertSource::Values(rows) => Some(rows.iter().map(|row| row.iter().flatten().count()).collect::<Vec<_>>()),
+            InsertSource::Values(rows, _) => {
+                Some(rows.iter().map(|row| row.iter().flatten().count()).collect::<Vec<_>>())
+            }
             InsertSource::Select(_) => None,
         },
         other => panic!("{other:?}"),

@@ -25,7 +25,7 @@ impl Reader<'_> {
         self.refuse("INSERT …", &["overriding user value"], "Leave the identity column out of the column list.")?;
         let overrides_identity = self.take("overriding system value");
         let source = if columns.is_empty() && self.take("default values") {
-            InsertSource::Values(vec![Vec::new()])
+            InsertSource::Values(vec![Vec::new()], Default::default())
         } else {
             self.insert_source()?
         };
@@ -48,7 +48,7 @@ impl Reader<'_> {
         if self.take("values") {
             let rows = self.values()?;
             if self.at_end_of_statement() || self.at("on") || self.at("returning") {
-                return Ok(InsertSource::Values(rows));
+                return Ok(InsertSource::Values(rows, Default::default()));
             }
             // It goes on, as with ORDER BY or UNION, so it is a query like any other.
             self.go_back_to(start);
