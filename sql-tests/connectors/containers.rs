@@ -3,6 +3,7 @@
 use std::io::Cursor;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::*;
 use arrow::datatypes::{DataType, Field, Int32Type};
@@ -53,7 +54,12 @@ impl ReadAt for InMemory {
 
 fn read(bytes: &[u8], columns: &[(&str, SqlType)], options: &str, used: &[bool]) -> Result<Vec<String>> {
     let bytes = Bytes::copy_from_slice(bytes);
-    let input = Input { whole: Arc::new(InMemory(bytes.clone())), stream: Box::new(Cursor::new(bytes)) };
+    let input = Input {
+        whole: Arc::new(InMemory(bytes.clone())),
+        stream: Box::new(Cursor::new(bytes)),
+        seek: None,
+        checks_all: false,
+    };
     let (mut container, mut shown) = (decoder(columns, options).container(input)?, Vec::new());
     while let Some(part) = container.next(2)?.filter(|_| shown.len() < 100) {
         shown.extend((part.decode)(used)?.0.iter().flat_map(show));
@@ -164,4 +170,49 @@ fn a_value_keeps_its_meaning() {
     let messages: [&[u8]; 4] =
         [b"\0\0\0\0\x01\x04\x02x", b"\0\0\0\0\x01\x02\x0e", b"\0\0\0\0\x01\0", b"\0\0\0\0\x01\x04\x028"];
     assert_shown(&show(&decoder.decode_messages(&messages, &[true]).unwrap()), &["0! …\"x\"", "1:7", "2:∅", "3:8"]);
+}
+
+/// Counts what is read from it.
+struct Metered(InMemory, AtomicU64);
+
+impl ReadAt for Metered {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read_at(&self, range: Range<u64>) -> Result<Bytes> {
+        self.1.fetch_add(range.end - range.start, Relaxed);
+        self.0.read_at(range)
+    }
+}
+
+#[test]
+fn of_a_large_arrow_batch_only_the_columns_in_use_are_read_and_checked() {
+    const ROWS: i64 = 20_000;
+    let file = |padding: &str| {
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..ROWS));
+        let notes = Arc::new(StringViewArray::from_iter_values((0..ROWS).map(|_| padding.repeat(50))));
+        let names = Arc::new(StringViewArray::from_iter_values((0..ROWS).map(|id| format!("é{id}"))));
+        let batch = RecordBatch::try_from_iter([("id", ids), ("note", notes), ("name", names)]).unwrap();
+        Bytes::from(encode("arrow", &[batch.clone(), batch]))
+    };
+    let read = |bytes: Bytes, checks_all: bool| {
+        let (whole, rest) = (Arc::new(Metered(InMemory(bytes.clone()), 0.into())), bytes.clone());
+        let seek = Box::new(move |offset| Box::new(Cursor::new(rest.slice(offset as usize..))) as _);
+        let input = Input { whole: whole.clone(), stream: Box::new(Cursor::new(bytes)), seek: Some(seek), checks_all };
+        let decoder = decoder(&[("id", BigInt), ("name", Text)], "format=arrow");
+        let (mut container, mut shown, mut checksums) = (decoder.container(input).unwrap(), Vec::new(), Vec::new());
+        while let Some(part) = container.next(15_000).unwrap() {
+            let (records, checksum) = (part.decode)(&[true; 2]).unwrap();
+            shown.extend(records.iter().flat_map(show));
+            checksums.push(checksum);
+        }
+        (shown, checksums, whole.1.load(Relaxed))
+    };
+    let (shown, checksums, bytes_read) = read(file("a"), false);
+    assert_eq!(shown, Vec::from_iter((0..2 * ROWS).map(|row| format!("{}:{id}|é{id}", row + 1, id = row % ROWS))));
+    assert!(bytes_read < file("a").len() as u64 / 3, "{bytes_read} bytes were read");
+    assert_eq!(read(file("b"), false).1, checksums);
+    // As the ranges in a log of format 5 ask.
+    assert_ne!(read(file("b"), true).1, read(file("a"), true).1);
 }

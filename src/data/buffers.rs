@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, ByteView, NullBufferBuilder, PrimitiveArray, StringViewArray,
+};
 use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 use wide::u8x16;
@@ -116,6 +118,21 @@ impl Texts {
         Ok(texts.finish())
     }
 
+    /// What `read` gives for this type, but text is read as bytes. Arrow would check each value by itself, which takes longer
+    /// than to get it from a file.
+    pub fn read_as(data_type: &DataType, read: impl FnOnce(DataType) -> Result<ArrayRef>) -> Result<ArrayRef> {
+        if *data_type != DataType::Utf8View {
+            return read(data_type.clone());
+        }
+        let bytes = read(DataType::BinaryView)?;
+        let bytes = bytes.as_binary_view();
+        if !has_only_ascii_views(bytes.views()) || !bytes.data_buffers().iter().all(|data| data.is_ascii()) {
+            return Ok(Arc::new(bytes.clone().to_string_view()?));
+        }
+        // SAFETY: every byte that a view can have or refer to is ASCII.
+        Ok(Arc::new(unsafe { bytes.clone().to_string_view_unchecked() }))
+    }
+
     /// The same values, with each ASCII letter as `recased` gives it.
     pub fn with_letters(texts: &StringViewArray, recased: impl Fn(&u8) -> u8) -> ArrayRef {
         let letter = |byte: &u8| if byte.is_ascii_alphabetic() { recased(byte) & 0x7f } else { *byte };
@@ -209,9 +226,12 @@ pub fn has_nul(texts: &StringViewArray) -> bool {
 }
 
 pub fn is_surely_ascii(texts: &StringViewArray) -> bool {
+    has_only_ascii_views(texts.views()) && all_data(texts, <[u8]>::is_ascii)
+}
+
+fn has_only_ascii_views(views: &[u128]) -> bool {
     let inline = |view: &u128| if *view as u32 as usize > INLINE_BYTES_MAX { 0 } else { view >> 32 };
-    texts.views().iter().fold(0, |all, view| all | inline(view)).to_le_bytes().is_ascii()
-        && all_data(texts, <[u8]>::is_ascii)
+    views.iter().fold(0, |all, view| all | inline(view)).to_le_bytes().is_ascii()
 }
 
 /// Up to eight bytes as a little-endian number. The loads overlap, so no loop depends on the length.

@@ -25,7 +25,13 @@ pub trait ReadAt: Send + Sync {
 pub struct Input {
     pub whole: Arc<dyn ReadAt>,
     pub stream: Box<dyn BufRead + Send>,
+    /// The stream from another offset, if that is the same in `whole` and as quick to get to.
+    pub seek: Option<Seek>,
+    /// A checksum is to cover the columns that are not in use too, as Arrow's did up to format 5.
+    pub checks_all: bool,
 }
+
+pub type Seek = Box<dyn Fn(u64) -> Box<dyn BufRead + Send> + Send>;
 
 pub trait Container: Send {
     /// The next rows, which are more than `rows_max` only if they cannot be cut there. From the same place, asking for
@@ -68,10 +74,14 @@ pub(super) fn guarded<T, E: std::fmt::Display>(format: &str, read: impl FnOnce()
     }
 }
 
+pub(super) fn frame_length(length: i64) -> Result<u64> {
+    let length = u64::try_from(length).ok().filter(|length| *length <= FRAME_BYTES_MAX);
+    length.ok_or_else(|| bad_format("the file is damaged, or has a block of more than 2 GB"))
+}
+
 /// Appends exactly `length` bytes, making room for very many only as they come.
 pub(super) fn read_frame(stream: &mut dyn Read, length: i64, out: &mut Vec<u8>) -> Result<()> {
-    let length = u64::try_from(length).ok().filter(|length| *length <= FRAME_BYTES_MAX);
-    let length = length.ok_or_else(|| bad_format("the file is damaged, or has a block of more than 2 GB"))?;
+    let length = frame_length(length)?;
     out.reserve(length.min(ROW_BYTES_MAX as u64) as usize);
     match stream.take(length).read_to_end(out).map_err(unreadable)? {
         read if read as u64 == length => Ok(()),

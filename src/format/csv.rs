@@ -7,7 +7,7 @@ use super::decoder::{Given, Reading, invalid};
 use super::fields::Fields;
 use super::heading::{DELIMITERS, Heading, delimiter_hint};
 use super::hints::{self, NULL_SPELLINGS};
-use super::records::{Draft, Span, convert_all};
+use super::records::{Draft, Span, convert_all, likely_lines};
 use super::textual::Flaw;
 use super::{bad_format, delimited};
 use crate::data::SqlType;
@@ -90,7 +90,7 @@ pub(super) fn decode(
 ) -> Draft {
     let width = heading.map_or(reading.columns.len(), |heading| heading.width);
     let mut fields = Fields::new(text, messages, dialect, flaws);
-    let rows = messages.map_or_else(|| fields.likely_records(), <[Span]>::len).min(text.len() / width + 1);
+    let rows = messages.map_or_else(|| likely_lines(text.as_bytes()), <[Span]>::len).min(text.len() / width + 1);
     let mut draft = Draft { spans: Vec::with_capacity(rows), ..Draft::default() };
     let place = |column| heading.map_or(Some(column), |heading| heading.fields.get(column).copied().flatten());
     let is_trimmed = dialect.trim.unwrap_or(heading.is_some_and(|heading| heading.is_padded));

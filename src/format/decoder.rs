@@ -167,7 +167,7 @@ impl Decoder {
     pub fn container(&self, input: Input) -> Result<Box<dyn Container>> {
         Ok(match self.0.format {
             Format::Parquet => Box::new(parquet::File::open(self.clone(), input.whole)?),
-            Format::Arrow => Box::new(ipc::File::open(self.clone(), input.stream)?),
+            Format::Arrow => Box::new(ipc::File::open(self.clone(), input)?),
             _ => Box::new(avro::File::open(self.clone(), input.stream)?),
         })
     }

@@ -10,7 +10,7 @@ use fearless_simd::{Level, dispatch, u8x64};
 
 use super::csv::Dialect;
 use super::quotes::Quotes;
-use super::records::{Span, line_ends};
+use super::records::Span;
 use super::scan::{CHUNK_BYTES, padded, pop_lowest, quoted};
 use super::textual::Flaw;
 
@@ -61,12 +61,6 @@ impl<'a> Fields<'a> {
 
     pub fn has_quotes(&self) -> bool {
         !self.quotes.is_empty()
-    }
-
-    /// A guess, from the first lines.
-    pub fn likely_records(&self) -> usize {
-        let sample = &self.text.as_bytes()[..self.text.len().min(4 * RUN_CHUNKS * CHUNK_BYTES)];
-        (line_ends(sample).count() + 1) * self.text.len() / sample.len().max(1) * 9 / 8
     }
 
     /// Goes on to the next run, if there is one. It may have no whole record.

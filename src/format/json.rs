@@ -9,8 +9,8 @@ use arrow::array::BooleanBufferBuilder;
 
 use super::block::{Block, Failure, convert_columns};
 use super::decoder::Reading;
-use super::objects::{Form, Value, Walker, value_at};
-use super::records::{Draft, Span, convert_all};
+use super::objects::{End, Form, Value, Walker, value_at};
+use super::records::{Draft, Span, convert_all, likely_lines};
 use super::textual::lines;
 use super::{bad_format, hints};
 use crate::data::json::{self, Kind};
@@ -38,7 +38,8 @@ pub(super) fn decode(block: &Block, text: &str, rows: usize) -> Result<Vec<Colum
     let (mut builders, mut run) = (block.builders(rows), Run::new(text, columns, &vec![true; columns.len()], true));
     for spans in Vec::from_iter(lines(text.as_bytes())).chunks(RUN_ROWS) {
         run.clear();
-        let refused = spans.iter().find_map(|span| Some((span, run.read(span).err()?)));
+        let refused =
+            spans.iter().find_map(|span| Some((span, run.read(span.start, End::At(span.end as usize)).1.err()?)));
         let converted =
             convert_columns(&mut builders, run.len(), |column, builder, rows| run.convert(column, builder, 0..rows));
         if let Err(Failure { row, column, error }) = converted {
@@ -58,20 +59,32 @@ pub(super) fn decode(block: &Block, text: &str, rows: usize) -> Result<Vec<Colum
     Ok(builders)
 }
 
-/// For a source.
-pub(super) fn decode_records(reading: &Reading, text: &str, spans: Vec<Span>, used: &[bool]) -> Draft {
+/// For a source. Without `spans`, the records end with line feeds.
+pub(super) fn decode_records(reading: &Reading, text: &str, spans: Option<Vec<Span>>, used: &[bool]) -> Draft {
+    let rows = spans.as_ref().map_or_else(|| likely_lines(text.as_bytes()).min(text.len() / 3 + 1), Vec::len);
     let (mut draft, mut run) = (Draft::default(), Run::new(text, &reading.columns, used, false));
-    let start = |column| (column, reading.builder(column, spans.len()), BooleanBufferBuilder::new(0));
+    let start = |column| (column, reading.builder(column, rows), BooleanBufferBuilder::new(0));
     let mut wanted = Vec::from_iter((0..reading.columns.len()).filter(|column| used[*column]).map(start));
-    draft.spans.reserve(spans.len());
-    for spans in spans.chunks(RUN_ROWS) {
+    draft.spans.reserve(rows);
+    let (mut spans, mut next_line) = (spans.map(Vec::into_iter), 0);
+    let mut read_next = |run: &mut Run| match &mut spans {
+        Some(spans) => spans.next().map(|span| run.read(span.start, End::At(span.end as usize))),
+        None => {
+            (next_line < text.len()).then(|| run.read(next_line as u32, End::OfLine(next_line))).inspect(|(span, _)| {
+                next_line = span.end as usize + 1 + usize::from(text.as_bytes().get(span.end as usize) == Some(&b'\r'));
+            })
+        }
+    };
+    let mut is_done = false;
+    while !is_done {
         run.clear();
         let first = draft.spans.len();
-        for span in spans {
-            match run.read(span) {
-                Ok(()) => draft.spans.push(span.clone()),
-                Err(_) if run.record(span).is_empty() => {}
-                Err(error) => draft.refused.push((span.clone(), error)),
+        while !is_done && draft.spans.len() < first + RUN_ROWS {
+            match read_next(&mut run) {
+                Some((span, Ok(()))) => draft.spans.push(span),
+                Some((span, Err(_))) if run.record(&span).is_empty() => {}
+                Some((span, Err(error))) => draft.refused.push((span, error)),
+                None => is_done = true,
             }
         }
         for (column, builder, absent) in &mut wanted {
@@ -143,21 +156,23 @@ impl<'a> Run<'a> {
         &self.text[value.start as usize..value.end as usize]
     }
 
-    /// Adds a row, unless it fails.
+    /// Adds a row, unless it fails, and says where it was.
     #[inline]
-    fn read(&mut self, span: &Span) -> Result<()> {
+    fn read(&mut self, start: u32, mut end: End) -> (Span, Result<()>) {
         let first = self.values.len();
         self.values.resize(first + self.slots, Value::default());
-        if self.walker.walk(span.start as usize, span.end as usize, &mut self.values[first..]).is_none() {
+        let is_valid = self.walker.walk(start as usize, &mut end, &mut self.values[first..]).is_some();
+        let span = start..end.get(self.text) as u32;
+        if !is_valid {
             self.values.truncate(first);
-            return Err(not_an_object(self.record(span)));
+            return (span.clone(), Err(not_an_object(self.record(&span))));
         }
         for &(column, slot, path) in &self.nested {
             if self.values[first + column].form == Form::Missing {
                 self.values[first + column] = self.descend(self.values[first + slot], path).unwrap_or_default();
             }
         }
-        Ok(())
+        (span, Ok(()))
     }
 
     fn descend(&self, outer: Value, path: &str) -> Option<Value> {
@@ -172,7 +187,7 @@ impl<'a> Run<'a> {
             exact.or(loose)
         })?;
         let start = found.as_ptr().addr() - self.text.as_ptr().addr();
-        value_at(self.text, start, start + found.len())
+        value_at(self.text, start, || start + found.len())
     }
 
     /// An error comes with its index in `rows`.

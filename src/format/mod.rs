@@ -22,6 +22,7 @@ mod heading;
 mod hints;
 mod intake;
 mod ipc;
+mod ipc_frame;
 mod json;
 mod lines;
 mod objects;

@@ -46,6 +46,37 @@ struct Gap<'a> {
     target: Target,
 }
 
+/// Where a record ends. A plain one finds that out by being read, which saves a pass over it.
+pub(super) enum End {
+    At(usize),
+    /// At the first line feed from this offset on.
+    OfLine(usize),
+}
+
+impl End {
+    pub fn get(&mut self, text: &str) -> usize {
+        let end = match *self {
+            Self::At(end) => end,
+            Self::OfLine(start) => {
+                let rest = &text.as_bytes()[start..];
+                let line = &rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())];
+                start + line.strip_suffix(b"\r").unwrap_or(line).len()
+            }
+        };
+        *self = Self::At(end);
+        end
+    }
+
+    /// Whether all that is left of the record, from `at` on, is a brace.
+    #[inline(always)]
+    fn closes(&mut self, at: usize, rest: &[u8]) -> bool {
+        if let (Self::OfLine(_), [b'}', b'\n', ..]) = (&self, rest) {
+            *self = Self::At(at + 1);
+        }
+        matches!(self, Self::At(end) if *end == at + 1) && rest[0] == b'}'
+    }
+}
+
 pub(super) struct Walker<'a> {
     text: &'a str,
     exact: HashMap<&'a str, usize>,
@@ -66,9 +97,9 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// Fills `slots` from the record between two offsets, if it is one valid object. A line break or nothing follows it.
+    /// Fills `slots` from the record at an offset, if it is one valid object. A line break or nothing follows it.
     #[inline]
-    pub fn walk(&mut self, mut at: usize, end: usize, slots: &mut [Value]) -> Option<()> {
+    pub fn walk(&mut self, mut at: usize, end: &mut End, slots: &mut [Value]) -> Option<()> {
         let (text, bytes, mut position) = (self.text, self.text.as_bytes(), 0);
         loop {
             let rest = bytes.get(at..)?;
@@ -77,8 +108,8 @@ impl<'a> Walker<'a> {
                     at += gap.bytes.len();
                     gap.target
                 }
-                _ if position > 0 && at + 1 == end && rest[0] == b'}' => return Some(()),
-                _ => match self.learn(position, at, end)? {
+                _ if position > 0 && end.closes(at, rest) => return Some(()),
+                _ => match self.learn(position, at, end.get(text))? {
                     Some((length, target)) => {
                         at += length;
                         target
@@ -86,7 +117,7 @@ impl<'a> Walker<'a> {
                     None => return Some(()),
                 },
             };
-            let value = value_at(text, at, end)?;
+            let value = value_at(text, at, || end.get(text))?;
             if let Some((slot, is_exact)) = target
                 && is_exact >= slots[slot].is_exact
             {
@@ -105,7 +136,7 @@ impl<'a> Walker<'a> {
         if let Some(rest) = last.strip_prefix('}') {
             return skip_spaces(rest).is_empty().then_some(None);
         }
-        let key = value_at(self.text, end - opened.filter(|it| it.starts_with('"'))?.len(), end)?;
+        let key = value_at(self.text, end - opened.filter(|it| it.starts_with('"'))?.len(), || end)?;
         let rest = skip_spaces(skip_spaces(self.text.get(key.end as usize..end)?).strip_prefix(':')?);
         let name = json::to_text(&self.text[key.start as usize..key.end as usize]).ok().flatten();
         let target = name.and_then(|name| match self.exact.get(&*name) {
@@ -137,7 +168,7 @@ fn skip_spaces(text: &str) -> &str {
 
 /// The value that starts at `start`, if it is valid. One that overruns `end` fails at the next step.
 #[inline(always)]
-pub(super) fn value_at(text: &str, start: usize, end: usize) -> Option<Value> {
+pub(super) fn value_at(text: &str, start: usize, end: impl FnOnce() -> usize) -> Option<Value> {
     let rest = text.as_bytes().get(start..)?;
     let (form, length) = match rest {
         [b'"', inner @ ..] => {
@@ -147,17 +178,17 @@ pub(super) fn value_at(text: &str, start: usize, end: usize) -> Option<Value> {
             };
             match length_until(inner, is_special) {
                 Some(length) if inner.get(length) == Some(&b'"') => (Form::Plain, length + 2),
-                _ => return any_value(text, start, end),
+                _ => return any_value(text, start, end()),
             }
         }
         [b'0'..=b'9' | b'-', ..] => match number_length(rest) {
             Some(length) => (Form::Bare, length),
-            None => return any_value(text, start, end),
+            None => return any_value(text, start, end()),
         },
         [b'n', b'u', b'l', b'l', ..] => (Form::Null, 4),
         [b't', b'r', b'u', b'e', ..] => (Form::Bare, 4),
         [b'f', b'a', b'l', b's', b'e', ..] => (Form::Bare, 5),
-        _ => return any_value(text, start, end),
+        _ => return any_value(text, start, end()),
     };
     Some(Value { start: start as u32, end: (start + length) as u32, form, is_exact: false })
 }

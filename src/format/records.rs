@@ -127,6 +127,12 @@ pub(super) fn line_ends(bytes: &[u8]) -> memchr::Memchr<'_> {
     memchr::memchr_iter(if memchr::memchr(b'\n', bytes).is_some() { b'\n' } else { b'\r' }, bytes)
 }
 
+/// A guess, from the first of them.
+pub(super) fn likely_lines(bytes: &[u8]) -> usize {
+    let sample = &bytes[..bytes.len().min(64 << 10)];
+    (line_ends(sample).count() + 1) * bytes.len() / sample.len().max(1) * 9 / 8
+}
+
 impl Reading {
     pub fn schema(&self, used: &[bool]) -> SchemaRef {
         let field = |(column, is_used): (&Column, &bool)| {

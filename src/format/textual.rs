@@ -79,7 +79,10 @@ impl<'a> Text<'a> {
                 }
                 match format {
                     Format::Csv(dialect) => csv::decode(reading, dialect, heading, &text, messages, used, &mut flaws),
-                    Format::Json => json::decode_records(reading, &text, spans(), used),
+                    Format::Json => {
+                        let is_fed = messages.is_none() && memchr::memchr(b'\n', text.as_bytes()).is_some();
+                        json::decode_records(reading, &text, (!is_fed).then(spans), used)
+                    }
                     _ => raw(reading, &text, spans(), used[0]),
                 }
             }

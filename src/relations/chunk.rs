@@ -14,7 +14,7 @@ use arrow::datatypes::{Field as ArrowField, Int64Type, Schema, TimestampMicrosec
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
-use crate::data::{Changes, UTC, batch_of, compacted};
+use crate::data::{Changes, Texts, UTC, batch_of, compacted};
 use crate::error::{Error, Result};
 use crate::plan::{Field, NO_WATERMARK, RowPlace};
 use crate::storage::{FRAME_HEADER_BYTES, SegmentReader, append_frame, ipc};
@@ -323,6 +323,7 @@ fn read_column(
     field: &ArrowField,
     rows: usize,
 ) -> Result<ArrayRef> {
-    let batch = ipc::decode(&reader.sized_frame(offset, size)?, &alone(field)).ok().filter(|it| it.num_rows() == rows);
-    Ok(batch.ok_or_else(|| reader.damaged(offset))?.column(0).clone())
+    let bytes = reader.sized_frame(offset, size)?;
+    let decode = |data_type| Ok(ipc::decode(&bytes, &alone(&ArrowField::new("", data_type, true)))?.column(0).clone());
+    Texts::read_as(field.data_type(), decode).ok().filter(|it| it.len() == rows).ok_or_else(|| reader.damaged(offset))
 }

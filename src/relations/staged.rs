@@ -23,6 +23,8 @@ pub struct Staged {
     memory: Vec<Changes>,
     memory_bytes: usize,
     loose: usize,
+    /// As for a [`SegmentWriter`].
+    pub is_uncached: bool,
 }
 
 /// A chunk's frames, made on any thread.
@@ -60,6 +62,14 @@ impl Extent {
 }
 
 impl Rows {
+    /// If these are in a segment, spares the workers reading them back. The `chunks` are the same rows, in order.
+    pub fn with_copy(self, chunks: Vec<Chunk>) -> Self {
+        match self {
+            Self::Stored(extent) => Self::Stored(Extent { chunks: chunks.into(), ..extent }),
+            rows => rows,
+        }
+    }
+
     pub fn in_memory(changes: Changes, shape: &Shape) -> Self {
         Self::Memory(Chunk::new(Arc::new([Commit::pending(&changes, shape)]), changes))
     }
@@ -180,8 +190,9 @@ impl Staged {
         }
         match &mut self.segment {
             Some((writer, start)) => {
-                writer.sync()?;
-                Extent::open(writer.segment().clone(), *start..writer.end()).map(Rows::Stored)
+                let extent = Extent::open(writer.segment().clone(), *start..writer.end())?;
+                writer.is_uncached = self.is_uncached;
+                writer.sync().map(|()| Rows::Stored(extent))
             }
             None if self.memory.is_empty() => Ok(Rows::none(shape)),
             None => Ok(Rows::in_memory(joined(&self.memory, shape)?.compacted()?, shape)),

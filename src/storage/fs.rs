@@ -28,7 +28,7 @@ pub trait File: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes the contents and the size durable.
     fn sync(&self) -> io::Result<()>;
-    /// A hint that these bytes will not change, so the disk may start on them.
+    /// A hint that these bytes, or if there are none all from there on, will not change, so the disk may start on them.
     fn start_writing(&self, _bytes: Range<u64>) {}
 }
 

@@ -149,8 +149,7 @@ impl SegmentWriter {
             self.file.start_writing(whole(self.end)..whole(end));
         }
         if self.is_uncached && end / UNCACHED_BYTES > self.end / UNCACHED_BYTES {
-            self.file.sync().at(&self.segment.path, "sync")?;
-            self.file.start_writing(0..end);
+            self.sync()?;
         }
         Ok(std::mem::replace(&mut self.end, end))
     }
@@ -159,6 +158,9 @@ impl SegmentWriter {
     pub fn sync(&mut self) -> Result<()> {
         let Segment { disk, path, .. } = &*self.segment;
         self.file.sync().at(path, "sync")?;
+        if self.is_uncached {
+            self.file.start_writing(0..0);
+        }
         if let (false, Some(directory)) = (self.name_is_durable, path.parent()) {
             disk.sync_directory(directory).at(directory, "sync")?;
             self.name_is_durable = true;

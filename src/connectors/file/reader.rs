@@ -6,6 +6,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::blob::Blob;
@@ -23,8 +24,17 @@ pub(super) struct Reader {
     decoder: Decoder,
     blob: Arc<Blob>,
     kind: Kind,
-    /// The work is to give its checksum.
-    is_checked: bool,
+    check: Check,
+}
+
+/// What a stretch's checksum is of. Only Arrow has columns that need not be read.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Check {
+    Nothing,
+    WhatIsRead,
+    /// What a range that says nothing means.
+    #[default]
+    Everything,
 }
 
 enum Kind {
@@ -54,7 +64,7 @@ pub(super) struct Stretch {
 }
 
 impl Reader {
-    pub fn open(decoder: &Decoder, blob: Arc<Blob>, mark: &Mark, is_checked: bool) -> Result<Self> {
+    pub fn open(decoder: &Decoder, blob: Arc<Blob>, mark: &Mark, check: Check) -> Result<Self> {
         let unpacked: Option<Box<dyn Read + Send>> = match blob.read_at(0..blob.size().min(4))?[..] {
             [0x1f, 0x8b, ..] => Some(Box::new(flate2::bufread::MultiGzDecoder::new(blob.stream(0)))),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
@@ -75,10 +85,12 @@ impl Reader {
             let intake = Intake::new(decoder.clone(), mark.clone());
             Kind::Text(Box::new(Text { intake, stream, is_compressed, offset, end: None }))
         } else {
-            let stream = stream.unwrap_or_else(|| blob.stream(0));
-            Kind::Rows(decoder.container(Input { whole: blob.clone(), stream })?, 0)
+            let plain = Some(blob.clone()).filter(|blob| stream.is_none() && blob.handle().is_some());
+            let seek = plain.map(|blob| Box::new(move |offset| blob.stream(offset)) as _);
+            let (stream, checks_all) = (stream.unwrap_or_else(|| blob.stream(0)), check == Check::Everything);
+            Kind::Rows(decoder.container(Input { whole: blob.clone(), stream, seek, checks_all })?, 0)
         };
-        let mut reader = Self { decoder: decoder.clone(), blob, kind, is_checked };
+        let mut reader = Self { decoder: decoder.clone(), blob, kind, check };
         reader.skip_to(mark)?;
         Ok(reader)
     }
@@ -134,8 +146,9 @@ impl Reader {
     }
 
     /// Whether [`Self::again`] can get there.
-    pub fn is_before(&self, mark: &Mark) -> bool {
+    pub fn is_before(&self, mark: &Mark, check: Check) -> bool {
         match &self.kind {
+            _ if check != self.check => false,
             Kind::Text(text) => text.offset <= mark.offset,
             Kind::Rows(_, rows) => *rows <= mark.offset,
         }
@@ -176,7 +189,7 @@ impl Reader {
     }
 
     fn of_lines(&self, lines: Lines) -> Stretch {
-        let (start, bytes, is_checked) = (lines.start().clone(), lines.len(), self.is_checked);
+        let (start, bytes, is_checked) = (lines.start().clone(), lines.len(), self.check != Check::Nothing);
         let length = (!lines.is_overlong()).then_some(bytes as u64);
         let checksum = move |lines: &Lines| if is_checked && length.is_some() { xxh3_64(lines.bytes()) } else { 0 };
         Stretch {

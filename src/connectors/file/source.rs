@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::reader::Reader;
+use super::reader::{Check, Reader};
 use super::store::Store;
 use super::watch::{OPEN_FILES_MAX, Watch};
 use crate::connectors::paths::Roots;
@@ -35,6 +35,8 @@ pub(super) struct Range {
     pub start: Mark,
     pub length: Option<u64>,
     pub identity: String,
+    #[serde(default)]
+    pub check: Check,
 }
 
 impl FileSource {
@@ -70,8 +72,9 @@ impl Source for FileSource {
     async fn check(&self) -> Result<Positions> {
         self.blocking(|Setup { store, decoder, follow, .. }| {
             let Some(entry) = store.list(true)?.into_iter().find(|entry| entry.size > 0) else { return Ok(()) };
-            let reader =
-                store.open(&entry, None).and_then(|it| Reader::open(decoder, it.into(), &Mark::default(), false));
+            let reader = store
+                .open(&entry, None)
+                .and_then(|it| Reader::open(decoder, it.into(), &Mark::default(), Check::Nothing));
             match reader.and_then(|mut reader| reader.next(1, !follow)) {
                 Err(error)
                     if *follow && [SqlState::DATA_CORRUPTED, SqlState::UNDEFINED_FILE].contains(&error.state) =>
@@ -97,18 +100,18 @@ impl Source for FileSource {
     }
 
     async fn reread(&self, partition: &str, range: &str) -> Result<Work> {
-        let Range { path, start, length, identity } = serde_json::from_str(range).map_err(Error::internal)?;
+        let Range { path, start, length, identity, check } = serde_json::from_str(range).map_err(Error::internal)?;
         let Some(length) = length else { return Ok(Box::new(|_| Ok(Vec::new()))) };
         let partition = partition.to_owned();
         self.blocking(move |Setup { store, decoder, rereading, .. }| {
             let mut readers = rereading.lock();
-            let mut reader = match readers.remove(&partition).filter(|reader| reader.is_before(&start)) {
+            let mut reader = match readers.remove(&partition).filter(|reader| reader.is_before(&start, check)) {
                 Some(reader) => reader,
                 None => Reader::open(
                     decoder,
                     store.open(&store.find(Path::new(&path), &identity)?, None)?.into(),
                     &start,
-                    true,
+                    check,
                 )?,
             };
             let work = reader.again(&start, length)?;

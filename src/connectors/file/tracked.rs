@@ -12,7 +12,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use super::blob::{Blob, changed};
-use super::reader::{Reader, Stretch};
+use super::reader::{Check, Reader, Stretch};
 use super::source::{Range, Setup};
 use super::store::{Entry, is_outage};
 use crate::connectors::{Decoded, Piece, Rejected};
@@ -101,7 +101,15 @@ impl Tracked {
         let fault = match outcome {
             Ok(Some(Stretch { start, length, bytes, work })) => {
                 let Progress { path, identity, .. } = &self.progress;
-                let range = || json(&Range { path: path.clone(), identity: identity.clone(), start, length });
+                let range = || {
+                    json(&Range {
+                        path: path.clone(),
+                        identity: identity.clone(),
+                        start,
+                        length,
+                        check: Check::WhatIsRead,
+                    })
+                };
                 let piece = Piece { range: setup.logs_ranges.then(range), ..piece };
                 return Ok(piece.at(json(&self.progress)).with_backlog(self.backlog()).with_work(bytes, work));
             }
@@ -179,7 +187,8 @@ impl Tracked {
             progress.mark = self.progress.mark.clone();
         }
         (self.progress, self.handle) = (progress, blob.handle().filter(|_| setup.follow).cloned());
-        (size > 0).then(|| Reader::open(&setup.decoder, blob, &self.progress.mark, setup.logs_ranges)).transpose()
+        let check = if setup.logs_ranges { Check::WhatIsRead } else { Check::Nothing };
+        (size > 0).then(|| Reader::open(&setup.decoder, blob, &self.progress.mark, check)).transpose()
     }
 }
 

@@ -19,6 +19,8 @@ use crate::relations::{Advance, Chunk, Rows, Staged};
 
 /// The most that a latency target is promised for.
 const FULL_BYTES: usize = 16 << 20;
+/// More of a backlog than this is not left in the system's cache, which it would only flush.
+const CACHED_BYTES_MAX: usize = 128 << 20;
 /// A table's changes take far longer than a stream's rows to reach the views.
 const FULL_TABLE_ROWS: usize = 65_536;
 /// Work on less than this is done without handing the thread's other tasks on.
@@ -31,6 +33,8 @@ pub struct Draft {
     parts: Vec<Part>,
     on_durable: Vec<Box<dyn FnOnce() + Send>>,
     bytes: usize,
+    /// In this draft and those before it, since the source last had no backlog.
+    backlog_bytes: usize,
     table_rows: usize,
     /// It ends within a transaction, and cannot commit yet.
     pub is_open: bool,
@@ -42,8 +46,10 @@ struct Part {
     advance: Option<Advance>,
     staged: Staged,
     table: Option<TableWrite>,
+    /// A stream's rows, for the workers, unless they are staged and have outgrown memory.
+    chunks: Option<Vec<Chunk>>,
     /// With `retention = '0'`.
-    passing: (Vec<Chunk>, Vec<Range>),
+    ranges: Vec<Range>,
 }
 
 /// Runs `work`, which goes over so many `bytes`.
@@ -54,22 +60,26 @@ fn busy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 impl Draft {
     pub fn new(engine: &Arc<Engine>, preparers: &[Arc<Preparer>]) -> Self {
         let part = |preparer: &Arc<Preparer>| {
-            let (advance, staged, table, passing) = Default::default();
-            Part { preparer: preparer.clone(), advance, staged, table, passing }
+            let (advance, staged, table, ranges) = Default::default();
+            Part { preparer: preparer.clone(), advance, staged, table, chunks: Some(Vec::new()), ranges }
         };
         let (session, parts) = (engine.next_session.fetch_add(1, Relaxed), preparers.iter().map(part).collect());
-        Self { engine: engine.clone(), session, parts, on_durable: Vec::new(), bytes: 0, table_rows: 0, is_open: false }
+        let (on_durable, bytes, backlog_bytes, table_rows, is_open) = Default::default();
+        Self { engine: engine.clone(), session, parts, on_durable, bytes, backlog_bytes, table_rows, is_open }
     }
 
     /// Leaves an empty one in its place.
     pub fn take(&mut self) -> Self {
         let preparers = Vec::from_iter(self.parts.iter().map(|part| part.preparer.clone()));
-        std::mem::replace(self, Self::new(&self.engine, &preparers))
+        std::mem::replace(self, Self { backlog_bytes: self.backlog_bytes, ..Self::new(&self.engine, &preparers) })
+    }
+
+    fn bytes_max(&self) -> usize {
+        (self.engine.pool.budget_bytes() / 8).clamp(1, FULL_BYTES)
     }
 
     pub fn is_full(&self) -> bool {
-        let bytes_max = FULL_BYTES.min(self.engine.pool.budget_bytes() / 8);
-        !self.is_open && (self.bytes >= bytes_max.max(1) || self.table_rows >= FULL_TABLE_ROWS)
+        !self.is_open && (self.bytes >= self.bytes_max() || self.table_rows >= FULL_TABLE_ROWS)
     }
 
     pub fn advance(&mut self, member: usize) -> &mut Advance {
@@ -82,10 +92,11 @@ impl Draft {
 
     /// After an error the draft must be dropped. `is_exact` makes one of a rejected record.
     pub async fn add(&mut self, piece: Piece, prepared: Prepared, is_exact: bool) -> Result<(), Failure> {
-        let Piece { member, partition, position, body, range, .. } = piece;
+        let Piece { member, partition, position, body, range, backlog, .. } = piece;
         let Prepared { was_work, batches, mut rejections, unlisted, rows, bytes, checksum, took, .. } = prepared;
-        let (engine, part) = (&self.engine, &mut self.parts[member]);
+        let (bytes_max, engine, part) = (self.bytes_max(), &self.engine, &mut self.parts[member]);
         let (definition, truncates) = (part.preparer.definition().clone(), matches!(body, Body::Truncate));
+        let is_followed = engine.registry.get(definition.id).is_some_and(|it| it.relation.history.is_held());
         let is_table = !definition.shape().indexes.is_empty();
         if is_table && part.table.is_none() && (truncates || rows > 0) {
             let lock = engine.locks.acquire(definition.id, &definition.name, self.session).await?;
@@ -97,16 +108,21 @@ impl Draft {
         }
         if definition.logs_ranges() && rows > 0 {
             let range = range.ok_or_else(|| misbehaved("a piece without a range"))?;
-            part.passing.1.push(Range { partition: partition.clone(), range, rows, checksum });
+            part.ranges.push(Range { partition: partition.clone(), range, rows, checksum });
             // Recovery would have to decode it again, on all cores; a checkpoint is not worth as much as it would save.
             engine.debt.add_work(took / (4 * engine.lanes.workers() as u32));
         }
         let (shape, segments) = (definition.shape(), &engine.storage.segments);
         let mut add = |batch: Batch| -> Result<(), Failure> {
             match (batch, &mut part.table) {
-                (Batch::Rows(chunk), _) if definition.logs_ranges() => part.passing.0.push(chunk),
-                (Batch::Rows(chunk), _) => part.staged.push_and_spill(chunk.load_all(shape)?, shape, segments)?,
-                (Batch::Encoded(chunk), _) => part.staged.push_encoded(&chunk, shape, segments)?,
+                (Batch::Rows(chunk, encoded), _) => {
+                    match encoded {
+                        Some(encoded) => part.staged.push_encoded(&encoded, shape, segments)?,
+                        None if definition.logs_ranges() => {}
+                        None => part.staged.push_and_spill(chunk.load_all(shape)?, shape, segments)?,
+                    }
+                    part.chunks.iter_mut().for_each(|chunks| chunks.push(chunk.clone()));
+                }
                 (Batch::Edits(edits), Some(table)) => {
                     let rejected = merge::merge(table, &part.preparer, edits)?;
                     rejections.extend(rejected.into_iter().map(|rejected| rejection(&partition, rejected)));
@@ -117,6 +133,9 @@ impl Draft {
         };
         busy(if definition.logs_ranges() { 0 } else { bytes }, || batches.into_iter().try_for_each(&mut add))?;
         (self.bytes, self.table_rows) = (self.bytes + bytes, self.table_rows + if is_table { rows } else { 0 });
+        self.backlog_bytes = if backlog == 0 { 0 } else { self.backlog_bytes + bytes };
+        part.staged.is_uncached = self.backlog_bytes > CACHED_BYTES_MAX && !is_followed;
+        part.chunks.take_if(|_| self.bytes > 2 * bytes_max && !definition.logs_ranges());
 
         if let Some(rejection) = rejections.first().filter(|_| is_exact) {
             let message = format!("\"{}\" cannot take a record: {}", definition.name, rejection.reason);
@@ -149,7 +168,7 @@ impl Draft {
 
 impl Part {
     fn finish(self, engine: &Engine, request: &mut Request, locks: &mut Vec<TableLock>) -> Result<()> {
-        let Self { preparer, advance: Some(advance), mut staged, table, passing: (chunks, ranges) } = self else {
+        let Self { preparer, advance: Some(advance), mut staged, table, chunks, ranges } = self else {
             return Ok(());
         };
         let definition = preparer.definition();
@@ -158,9 +177,11 @@ impl Part {
             request.writes.extend(proposal);
             locks.push(lock);
         }
-        let rows = match chunks.is_empty() {
-            true => staged.finish(definition.shape(), &engine.storage.segments)?,
-            false => Rows::Passing(chunks.into()),
+        let mut finish = || staged.finish(definition.shape(), &engine.storage.segments);
+        let rows = match chunks {
+            Some(chunks) if definition.logs_ranges() && !chunks.is_empty() => Rows::Passing(chunks.into()),
+            Some(chunks) => finish()?.with_copy(chunks),
+            None => finish()?,
         };
         if matches!(rows, Rows::Passing(_)) {
             request.ranges.push(Ranges { relation: definition.id, used: preparer.used.clone(), ranges });

@@ -51,9 +51,8 @@ pub struct Prepared {
 }
 
 pub enum Batch {
-    Rows(Chunk),
-    /// Ready for a segment.
-    Encoded(Encoded),
+    /// In bulk, also ready for a segment.
+    Rows(Chunk, Option<Encoded>),
     /// For a table, which has to be locked first.
     Edits(Decoded),
 }
@@ -145,10 +144,9 @@ impl Preparer {
             prepared.latest_us = prepared.latest_us.max(latest_us);
         }
         prepared.bytes += changes.bytes();
-        match is_bulk && !definition.logs_ranges() {
-            _ if changes.is_empty() => {}
-            true => prepared.batches.push(Batch::Encoded(Encoded::new(&changes, shape)?)),
-            false => prepared.batches.push(Batch::Rows(Chunk::new(Arc::new([commit]), changes))),
+        if !changes.is_empty() {
+            let encoded = (is_bulk && !definition.logs_ranges()).then(|| Encoded::new(&changes, shape)).transpose()?;
+            prepared.batches.push(Batch::Rows(Chunk::new(Arc::new([commit]), changes), encoded));
         }
         Ok(())
     }

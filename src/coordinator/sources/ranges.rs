@@ -96,8 +96,9 @@ async fn read_all(engine: &Engine, stream: &Arc<Definition>, ranges: &Ranges, co
         if (rows, checksum) != (range.rows, range.checksum) {
             return Err(lost(range, &"it has changed"));
         }
-        chunks
-            .extend(batches.into_iter().filter_map(|it| if let Batch::Rows(chunk) = it { Some(chunk) } else { None }));
+        chunks.extend(
+            batches.into_iter().filter_map(|it| if let Batch::Rows(chunk, _) = it { Some(chunk) } else { None }),
+        );
     }
     let rows = Rows::Passing(chunks.into());
     if rows.count() == count { Ok(rows) } else { Err(lost(&ranges.ranges[0], &"other records are rejected now")) }

@@ -231,6 +231,10 @@ impl History {
         }
     }
 
+    pub fn is_held(&self) -> bool {
+        !self.inner.lock().holds.is_empty()
+    }
+
     /// Lets the next position expire in place of appending it, unless someone has a hold. Says whether it did.
     pub fn pass_over(&self, position: u64) -> bool {
         let mut inner = self.inner.lock();
