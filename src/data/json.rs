@@ -142,9 +142,7 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
 
 /// Writes the `jsonb` form of `text` into an empty buffer.
 pub fn normalize(text: &str, out: &mut Vec<u8>) -> Result<()> {
-    // An object is checked as it is taken apart.
-    let text = if Kind::of(text) == Kind::Object { text } else { validate(text)? };
-    write_normal(text.trim_ascii(), 0, out)
+    write_normal(&mut validate(text)?.trim_ascii(), 0, out)
 }
 
 /// Refuses an array or object that lies within `depth` others, if those are too many.
@@ -156,38 +154,88 @@ pub fn check_depth(depth: usize) -> Result<()> {
     Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).with_hint("Use the type json."))
 }
 
-fn write_normal(json: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
-    match Kind::of(json) {
+/// Takes a scalar, a key or a mark off the front of valid JSON, and the space after it.
+#[inline]
+fn take_token<'a>(json: &mut &'a str) -> &'a str {
+    let bytes = json.as_bytes();
+    let len = match bytes[0] {
+        b'[' | b']' | b'{' | b'}' | b',' | b':' => 1,
+        b'"' => {
+            let mut end = 1;
+            loop {
+                end += memchr::memchr2(b'"', b'\\', &bytes[end..]).expect("a valid string ends") + 1;
+                if bytes[end - 1] == b'"' {
+                    break end;
+                }
+                end += 1;
+            }
+        }
+        _ => bytes
+            .iter()
+            .position(|it| matches!(it, b',' | b']' | b'}') || it.is_ascii_whitespace())
+            .unwrap_or(bytes.len()),
+    };
+    let (token, rest) = json.split_at(len);
+    *json = rest.trim_ascii_start();
+    token
+}
+
+/// Writes the elements or members of what has just been opened, each by `write`, and takes its end.
+fn write_parts<'a>(
+    json: &mut &'a str,
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(&mut &'a str, &mut Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    while !json.starts_with([']', '}']) {
+        if json.starts_with(',') {
+            take_token(json);
+            out.extend_from_slice(b", ");
+        }
+        write(json, out)?;
+    }
+    take_token(json);
+    Ok(())
+}
+
+/// Takes one value off the front of valid JSON. It reads each byte once, however deep that lies.
+fn write_normal(json: &mut &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+    let token = take_token(json);
+    match Kind::of(token) {
         _ if out.len() > NORMAL_BYTES_MAX => {
             let message = format!("jsonb value is longer than {} MB", NORMAL_BYTES_MAX >> 20);
             return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
         }
-        Kind::Null | Kind::Boolean => out.extend_from_slice(json.as_bytes()),
-        Kind::Number => write_number(json, out)?,
-        Kind::String => write_string(&contents(json)?, out),
+        Kind::Null | Kind::Boolean => out.extend_from_slice(token.as_bytes()),
+        Kind::Number => write_number(token, out)?,
+        Kind::String => write_string(&contents(token)?, out),
         Kind::Array => {
             check_depth(depth)?;
             out.push(b'[');
-            for (index, element) in elements(json)?.into_iter().enumerate() {
-                out.extend_from_slice(if index > 0 { b", " } else { b"" });
-                write_normal(element, depth + 1, out)?;
-            }
+            write_parts(json, out, |json, out| write_normal(json, depth + 1, out))?;
             out.push(b']');
         }
         Kind::Object => {
             check_depth(depth)?;
-            let mut pairs = SmallVec::<[_; 16]>::new();
-            members(json, |key, value| pairs.push((key, value)))?;
-            // The sort is stable, so this puts the last of equal keys first, where it is kept.
-            pairs.reverse();
-            pairs.sort_by(|(a, _), (b, _)| (a.len(), a).cmp(&(b.len(), b)));
-            pairs.dedup_by(|(a, _), (b, _)| a == b);
             out.push(b'{');
-            for (index, (key, value)) in pairs.into_iter().enumerate() {
-                out.extend_from_slice(if index > 0 { b", " } else { b"" });
-                write_string(&without_nul(key)?, out);
+            let (first, mut pairs) = (out.len(), SmallVec::<[_; 16]>::new());
+            write_parts(json, out, |json, out| {
+                let (start, key, _colon) = (out.len(), contents(take_token(json))?, take_token(json));
+                write_string(&key, out);
                 out.extend_from_slice(b": ");
-                write_normal(value, depth + 1, out)?;
+                write_normal(json, depth + 1, out)?;
+                pairs.push(((key.len(), key), start - first..out.len() - first));
+                Ok(())
+            })?;
+            if !pairs.is_sorted_by(|(a, _), (b, _)| a < b) {
+                // The sort is stable, so this puts the last of equal keys first, where it is kept.
+                pairs.reverse();
+                pairs.sort_by(|(a, _), (b, _)| a.cmp(b));
+                pairs.dedup_by(|(a, _), (b, _)| a == b);
+                let written = out.split_off(first);
+                for (index, (_, bytes)) in pairs.into_iter().enumerate() {
+                    out.extend_from_slice(if index > 0 { b", " } else { b"" });
+                    out.extend_from_slice(&written[bytes]);
+                }
             }
             out.push(b'}');
         }
