@@ -111,7 +111,7 @@ fn a_signal_ends_every_session_and_keeps_only_what_was_committed() {
 #[test]
 fn the_demo_says_how_to_connect_and_its_suggestions_work() {
     let temporary = tempfile::tempdir().unwrap();
-    let mut server = Server::launch(weir("demo").env("TMPDIR", temporary.path()).stdout(Stdio::piped()));
+    let mut server = Server::launch_on(1, weir("demo").env("TMPDIR", temporary.path()).stdout(Stdio::piped()));
     let lines = BufReader::new(server.process().stdout.take().unwrap()).lines().map(Result::unwrap);
     let printed: Vec<_> = lines.filter(|line| line.starts_with("    ")).take(5).collect();
     assert_eq!(printed[0].trim(), format!("psql -h 127.0.0.1 -p {} -U weir", server.port()));

@@ -148,9 +148,10 @@ fn a_backfill_reports_progress_and_misses_no_concurrent_write() {
             assert!(notice.message.contains("backfill in progress"), "{notice}");
             client.run("INSERT INTO s VALUES (7)");
             client.run("SELECT * FROM old");
-            let status = client.row("SELECT status FROM weir.views WHERE name = 'new'");
+            // A view that commits during this statement is not in its catalog, and is no longer being built.
+            let status = client.rows("SELECT status FROM weir.views WHERE name = 'new'");
             assert_eq!(builder.reply().error, None);
-            status == "backfilling"
+            status == ["backfilling"]
         });
         for _ in 0..10 {
             assert_eq!(client.rows("SELECT * FROM old UNION SELECT * FROM new").len(), 1);

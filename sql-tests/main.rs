@@ -9,6 +9,7 @@ mod access;
 mod arrival;
 mod backups;
 mod by_the_clock;
+mod cluster;
 mod command;
 mod concurrency;
 mod connectors;

@@ -1,4 +1,4 @@
-//! Runs every `.slt` file under this directory three ways: with one worker, with three, and with a
+//! Runs every `.slt` file under this directory four ways: with one worker, with three, on three processes, and with a
 //! restart after each `statement` record. `WEIR_SLT=word` runs only the files with `word` in their path.
 //!
 //! Beyond what sqllogictest defines:
@@ -16,30 +16,35 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Record, Runner};
 
-use crate::harness::{Client, Reply, Report, Server};
+use crate::harness::{Client, Reply, Report, Server, weir};
 
 #[test]
 fn with_one_worker() {
-    run_all(1, false);
+    run_all(|| Server::with_workers(1), false);
 }
 
 #[test]
 fn with_three_workers() {
-    run_all(3, false);
+    run_all(|| Server::with_workers(3), false);
+}
+
+#[test]
+fn on_three_processes() {
+    run_all(|| Server::launch_on(3, weir("serve").args(["--workers", "1"])), false);
 }
 
 #[test]
 fn with_restarts() {
-    run_all(2, true);
+    run_all(Server::start, true);
 }
 
-fn run_all(workers: usize, with_restarts: bool) {
+fn run_all(start: fn() -> Server, with_restarts: bool) {
     let wanted = std::env::var("WEIR_SLT").unwrap_or_default();
     let mut files = scripts_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("sql-tests"));
     files.retain(|file| file.to_string_lossy().contains(&wanted));
     files.sort();
     assert!(!files.is_empty(), "no script has \"{wanted}\" in its path");
-    let failures: Vec<_> = files.iter().filter_map(|file| run_script(file, workers, with_restarts).err()).collect();
+    let failures: Vec<_> = files.iter().filter_map(|file| run_script(file, start, with_restarts).err()).collect();
     assert!(failures.is_empty(), "{} of {} scripts failed:\n\n{}", failures.len(), files.len(), failures.join("\n\n"));
 }
 
@@ -49,9 +54,9 @@ fn scripts_in(directory: &Path) -> Vec<PathBuf> {
     files.filter(|file| file.extension().is_some_and(|extension| extension == "slt")).collect()
 }
 
-fn run_script(file: &Path, workers: usize, with_restarts: bool) -> Result<(), String> {
+fn run_script(file: &Path, start: fn() -> Server, with_restarts: bool) -> Result<(), String> {
     let records = sqllogictest::parse_file(file).map_err(|error| error.to_string())?;
-    let shared = Arc::new(Mutex::new(Shared { server: Server::with_workers(workers), clients: HashMap::new() }));
+    let shared = Arc::new(Mutex::new(Shared { server: start(), clients: HashMap::new() }));
     let mut ids = 0..;
     let mut runner = Runner::new(|| {
         let id = ids.next().unwrap();

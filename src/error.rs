@@ -114,6 +114,7 @@ impl SqlState {
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const QUERY_CANCELED: Self = Self(*b"57014");
     pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
+    pub const CRASH_SHUTDOWN: Self = Self(*b"57P02");
     pub const CANNOT_CONNECT_NOW: Self = Self(*b"57P03");
     pub const IDLE_SESSION_TIMEOUT: Self = Self(*b"57P05");
     pub const IO_ERROR: Self = Self(*b"58030");
@@ -152,11 +153,11 @@ impl<'de> serde::Deserialize<'de> for SqlState {
 }
 
 /// Boxed, so that a `Result` stays small in hot loops.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Error(Box<Report>);
 
 /// What a client is told, in an error or a notice.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     pub state: SqlState,
     pub message: String,

@@ -19,6 +19,7 @@
 //! | [`relations`] | the rows and histories of streams, tables and views |
 //! | [`state`] | keyed state, in memory and on disk |
 //! | [`storage`] | the log, segments, the manifest and bookmarks |
+//! | [`cluster`] | joins several processes, and runs a function on the one that has its data |
 //! | [`plan`] | the operator graph as data |
 //! | [`format`] | the formats of COPY and of sources |
 //! | [`functions`] | PostgreSQL's functions, casts and aggregates |
@@ -26,6 +27,7 @@
 
 pub mod backup;
 pub mod catalog;
+pub mod cluster;
 pub mod connectors;
 pub mod console;
 pub mod coordinator;

@@ -1,6 +1,7 @@
 //! The `weir` command: flags, start-up and an orderly stop.
 
 mod demo;
+mod membership;
 mod memory;
 mod tools;
 
@@ -9,6 +10,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -20,11 +22,15 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 use weir::connectors::Connectors;
 use weir::console::{self, Access, Opening};
-use weir::coordinator::{Config, Database};
+use weir::coordinator::{Config, Database, NodeConfig, serve_node};
 use weir::error::{Error, Result, SqlState};
 use weir::ports::{CONNECTIONS_MAX, Terms, Tls};
+use weir::storage::{FileSystem, LocalDisk, Share, directory_of};
+
+use self::membership::{ClusterFlags, Node, stay_if_lost};
 
 const DEFAULT_DATA: &str = "./weir-data";
+const LISTEN_HINT: &str = "Choose another address with --listen.";
 const WORKERS_MAX: i64 = 256;
 /// The HTTP port takes this share of the connections that the other does.
 const HTTP_SHARE: usize = 10;
@@ -54,7 +60,8 @@ enum Command {
 
 #[derive(Args)]
 #[command(after_help = "Set WEIR_PASSWORD to have the user weir log in by SCRAM; an address other than loopback \
-                        needs it.\nSet WEIR_LOG, as in WEIR_LOG=debug, to choose what is logged.")]
+                        needs it.\nSet WEIR_CLUSTER_SECRET to the same text on all the nodes of a cluster.\n\
+                        Set WEIR_LOG, as in WEIR_LOG=debug, to choose what is logged.")]
 struct Flags {
     /// Where the data is kept [default: ./weir-data; for the demo, a temporary directory]
     #[arg(long, env = "WEIR_DATA", value_name = "DIR")]
@@ -89,6 +96,8 @@ struct Flags {
     /// A directory for the files that SQL may name, made if it is missing [default: DATA/files]
     #[arg(long, env = "WEIR_FILES", value_name = "DIR", value_delimiter = ':')]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
 }
 
 #[derive(Clone, Copy)]
@@ -138,7 +147,7 @@ fn print_completions(shell: clap_complete::Shell) -> Result<()> {
 }
 
 fn run(flags: &Flags, is_demo: bool) -> Result<()> {
-    let password = password(flags)?;
+    let mut node = Node::new(&flags.cluster, flags.listen, flags.http.0)?;
     let [terms, http_terms] = terms(flags)?;
 
     let temporary = (is_demo && flags.data.is_none()).then(|| tempfile::TempDir::with_prefix("weir-demo-"));
@@ -160,44 +169,82 @@ fn run(flags: &Flags, is_demo: bool) -> Result<()> {
     let runtime = runtime.map_err(|error| failed("start threads", error))?;
     let _within_runtime = runtime.enter();
 
+    let (connectors, shutdown) = (Connectors::new(files.clone()), CancellationToken::new());
+    let stop_at_a_signal = || on_signal(shutdown.clone()).map_err(|error| failed("handle signals", error));
+    if let Some(node) = node.take_if(|node| node.number() > 0) {
+        stop_at_a_signal().and_then(|()| node.start_over_at_a_loss(shutdown.clone()))?;
+        let share = Share::open(Arc::new(node.claim(&data)?), directory_of(&data, node.number()))?;
+        serve_node(NodeConfig { share, workers: flags.workers.map(usize::from), memory_limit_bytes, connectors });
+        node.join(&shutdown, &drop)?;
+        runtime.block_on(shutdown.cancelled());
+        stay_if_lost();
+        return Ok(());
+    }
+
     // The HTTP port comes first, so that a long recovery is not taken for a hang.
-    let (opening, shutdown) = (Opening::default(), CancellationToken::new());
-    let http = runtime.block_on(start_http(flags, http_terms, &opening, password.clone(), shutdown.clone()))?;
+    let (password, opening) = (password(flags)?, Opening::default());
+    let http = node.as_ref().map_or(flags.http.0, |node| node.run.http);
+    let http = runtime.block_on(start_http(flags, (http, http_terms), &opening, password.clone(), shutdown.clone()))?;
+    let (disk, early): (Arc<dyn FileSystem>, _) = match node {
+        None => (Arc::new(LocalDisk), None),
+        Some(mut node) => {
+            let (listener, address) = runtime.block_on(bind(node.run.listen, LISTEN_HINT))?;
+            (node.run.listen, node.run.http) = (address, http.as_ref().map(|(_, address)| *address));
+            stop_at_a_signal().and_then(|()| node.start_over_at_a_loss(shutdown.clone()))?;
+            (Arc::new(node.claim(&data)?), Some((join(node, listener, &terms, &shutdown)?, address)))
+        }
+    };
 
     tracing::info!(workers, memory_limit = %ByteSize(memory_limit_bytes), "opening {}", data.display());
-    let connectors = Connectors::new(files.clone());
-    let database = Database::open(Config { data, workers, memory_limit_bytes, connectors })?;
+    let database = Database::open_on(disk, Config { data, workers, memory_limit_bytes, connectors })?;
     let served = make_directories(&files).and_then(|()| {
         runtime.block_on(async {
-            on_signal(shutdown.clone()).map_err(|error| failed("handle signals", error))?;
-            let (listener, address) = bind(flags.listen, "Choose another address with --listen.").await?;
-            let traffic = is_demo.then(|| demo::start(&database, address, http, shutdown.clone()));
+            let (listener, address) = match early {
+                Some(bound) => bound,
+                None => stop_at_a_signal().map(|()| bind(flags.listen, LISTEN_HINT))?.await?,
+            };
+            let traffic = is_demo.then(|| demo::start(&database, address, http.map(|(url, _)| url), shutdown.clone()));
             let traffic = OptionFuture::from(traffic).await.transpose()?;
             opening.get_or_init(|| database.clone());
             tracing::info!("listening on {address}");
-            weir::wire::serve(listener, terms, database.clone(), password.as_deref(), shutdown).await?;
+            weir::wire::serve(listener, terms, database.clone(), password.as_deref(), shutdown.clone()).await?;
             OptionFuture::from(traffic).await.transpose().map(drop).map_err(Error::internal)
         })
     });
+    stay_if_lost();
     let closed = database.close();
     served.and(closed).inspect(|()| tracing::info!("stopped"))
 }
 
-/// Gives the URL, unless the port is off.
+/// Waits for the other nodes, and meanwhile tells clients so.
+fn join(node: Node, listener: TcpListener, terms: &Terms, shutdown: &CancellationToken) -> Result<TcpListener> {
+    let twins =
+        listener.into_std().and_then(|it| Ok([TcpListener::from_std(it.try_clone()?)?, TcpListener::from_std(it)?]));
+    let [meanwhile, listener] = twins.map_err(|error| failed("listen", error))?;
+    let (why, told) =
+        tokio::sync::watch::channel(Error::new(SqlState::CANNOT_CONNECT_NOW, "the server is starting up"));
+    let turning_away = tokio::spawn(weir::wire::turn_away(meanwhile, terms.clone(), told));
+    node.join(shutdown, &|reason| drop(why.send_replace(reason)))?;
+    turning_away.abort();
+    let _ = futures::executor::block_on(turning_away);
+    Ok(listener)
+}
+
+/// Gives the URL and the address, unless the port is off.
 async fn start_http(
     flags: &Flags,
-    terms: Terms,
+    (address, terms): (Option<SocketAddr>, Terms),
     database: &Opening,
     password: Option<String>,
     shutdown: CancellationToken,
-) -> Result<Option<String>> {
-    let Http(Some(address)) = flags.http else { return Ok(None) };
+) -> Result<Option<(String, SocketAddr)>> {
+    let Some(address) = address else { return Ok(None) };
     let (listener, address) = bind(address, "Choose another address with --http, or use --http off.").await?;
     let url = format!("{}://{address}/", if terms.tls.is_some() { "https" } else { "http" });
     tracing::info!("the console is at {url}");
     let access = Access { password, hosts: flags.http_host.clone() };
     tokio::spawn(shutdown.run_until_cancelled_owned(console::serve(listener, terms, database.clone(), access)));
-    Ok(Some(url))
+    Ok(Some((url, address)))
 }
 
 async fn bind(address: SocketAddr, hint: &str) -> Result<(TcpListener, SocketAddr)> {

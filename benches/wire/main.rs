@@ -16,6 +16,7 @@
 pub mod harness;
 
 mod backup;
+mod cluster;
 mod console;
 mod copy;
 mod describe;
@@ -113,6 +114,10 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("nexmark-together", nexmark::modes::together),
     ("nexmark-large", nexmark::modes::large),
     ("nexmark-paced", nexmark::modes::paced),
+    ("nexmark-nodes", nexmark::modes::nodes),
+    ("network", cluster::network),
+    ("recovery", cluster::recovery),
+    ("advice", cluster::advice),
     ("nexmark-check", nexmark::check),
 ];
 

@@ -138,7 +138,7 @@ impl Theatre {
         let (mut connectors, shared) = (Connectors::default(), strings.clone());
         connectors.add_source("puppet", move |settings, context| {
             let (group, is_exact) = (settings.text("database").map(String::from), settings.flag("exact")?.is_some());
-            let abilities = Abilities { group, is_exact, can_reread: true, has_end: true };
+            let abilities = Abilities { group, is_exact, can_reread: true, has_end: true, ..Abilities::default() };
             let password = settings.text("password").map(String::from);
             Ok(Puppet { context: context.clone(), abilities, password, strings: shared.clone() })
         });

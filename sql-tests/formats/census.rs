@@ -17,8 +17,15 @@ use weir::storage::{LocalDisk, Storage};
 
 use super::Fixture;
 
-/// The first is in a checkpoint only by chance, and is made again from `mend: InPieces`. The second is never stored.
-const EXCUSED: [&str; 2] = ["operation: Arrears", "sql_type: Catalog"];
+/// The first is in a checkpoint only by chance, and is made again from `mend: InPieces`. The others are never stored.
+const EXCUSED: [&str; 6] = [
+    "operation: Arrears",
+    "sql_type: Catalog",
+    "operation: Index",
+    "operation: Route",
+    "operation: Family",
+    "operation: Sample",
+];
 
 /// The manifest, and the records after it.
 fn read(fixture: &Fixture) -> (Value, Vec<Record>) {

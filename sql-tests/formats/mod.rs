@@ -123,7 +123,7 @@ fn version_of(bytes: &[u8]) -> u32 {
 
 #[test]
 fn a_newer_format_is_refused_by_name_and_left_as_it_is() {
-    let mut server = Server::start();
+    let mut server = Server::launch_on(1, &mut weir("serve"));
     server.connect().run("CREATE TABLE t (n int); CREATE SUBSCRIPTION s ON t; INSERT INTO t VALUES (1); CHECKPOINT");
     server.terminate();
     let stored = || Files::from_iter(read_files(&server.data()).into_iter().filter(|(_, it)| it.starts_with(b"WEIR")));
@@ -153,7 +153,7 @@ fn no_commit_is_logged_under_an_older_header() {
     let data = Fixture::load(5).unpack();
     // So that no checkpoint starts a file.
     std::fs::create_dir(data.path().join("draft")).unwrap();
-    let mut server = Server::launch(weir("serve").arg("--data").arg(data.path()));
+    let mut server = Server::launch_on(1, weir("serve").arg("--data").arg(data.path()));
     server.connect().run("CREATE SCHEMA upgraded_here");
     server.kill();
     let log = read_files(&data.path().join("log"));

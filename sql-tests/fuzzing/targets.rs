@@ -235,7 +235,8 @@ fn runs(input: &[u8], scratch: &Scratch) -> Result<()> {
         "first": {"time": i64::MIN, "hash": 0}, "last": {"time": i64::MAX, "hash": 0}, "key_groups": 0..1024,
     });
     let saved = serde_json::from_value(json!({"runs": [run], "floor": i64::MIN})).unwrap();
-    let (store, keys) = (Store::open(&scratch.pool, &[saved], 0..1000)?, Vec::from_iter(0..32));
+    let (store, keys) =
+        (Store::open(&scratch.pool, weir::state::SavedStore::within(&[saved], 0..1000))?, Vec::from_iter(0..32));
     let found = store.read().get(keys.chunks(1).map(|key| Key::new(0, key)), |_, _| Ok(()));
     store.read().first_time(0)?;
     let scan = store.read().scan(i64::MIN..i64::MAX);

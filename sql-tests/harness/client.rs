@@ -76,6 +76,14 @@ impl Client {
         Self::start(port, "weir", parameters).finish_login()
     }
 
+    /// The same for a server that may not be listening, or may be gone the next moment.
+    pub fn try_connect(port: u16) -> Result<Self, Box<Report>> {
+        let mut client = Self::on(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).map_err(|_| Box::default())?);
+        client.introduce("weir", &[]);
+        let reply = client.reply();
+        if reply.messages.ends_with('Z') { Ok(client) } else { Err(reply.error.unwrap_or_default().into()) }
+    }
+
     /// Logs in by SCRAM.
     pub fn log_in(port: u16, user: &str, password: &str, parameters: &[(&str, &str)]) -> Result<Self, Box<Report>> {
         let mut client = Self::start(port, user, parameters);
@@ -90,11 +98,15 @@ impl Client {
     }
 
     fn start(port: u16, user: &str, parameters: &[(&str, &str)]) -> Self {
-        let (mut client, mut startup) = (Self::open(port), BytesMut::new());
-        let usual = [("user", user), ("database", "postgres")];
-        frontend::startup_message(usual.iter().chain(parameters).copied(), &mut startup).unwrap();
-        client.send_bytes(&startup);
+        let mut client = Self::open(port);
+        client.introduce(user, parameters);
         client
+    }
+
+    fn introduce(&mut self, user: &str, parameters: &[(&str, &str)]) {
+        let (usual, mut startup) = ([("user", user), ("database", "postgres")], BytesMut::new());
+        frontend::startup_message(usual.iter().chain(parameters).copied(), &mut startup).unwrap();
+        self.send_bytes(&startup);
     }
 
     fn finish_login(mut self) -> Result<Self, Box<Report>> {
@@ -108,7 +120,10 @@ impl Client {
 
     /// Connects, and sends nothing.
     pub fn open(port: u16) -> Self {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+        Self::on(TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap())
+    }
+
+    fn on(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self {

@@ -7,6 +7,7 @@ mod certificate;
 mod client;
 mod drivers;
 pub mod flights;
+pub mod nodes;
 mod postgres;
 pub mod s3;
 mod server;

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use super::nodes::{Node, as_node, lasting_address};
 use super::{Client, PATIENCE, eventually};
 
 /// The command, free of any `WEIR_*` variables of whoever runs the tests.
@@ -31,7 +32,7 @@ pub fn weir_at(program: &Path, subcommand: &str) -> Command {
 pub fn capped(data: &Path, limit_bytes: usize, workers: usize) -> Server {
     let (limit, workers) = (limit_bytes.to_string(), workers.to_string());
     let server =
-        Server::launch(weir("serve").args(["--memory-limit", &limit, "--workers", &workers, "--data"]).arg(data));
+        Server::launch_on(1, weir("serve").args(["--memory-limit", &limit, "--workers", &workers, "--data"]).arg(data));
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{Resource, Rlimit, prlimit};
@@ -45,6 +46,8 @@ pub fn capped(data: &Path, limit_bytes: usize, workers: usize) -> Server {
 
 pub struct Server {
     process: Child,
+    /// From node 1 on.
+    pub others: Vec<Node>,
     port: u16,
     log: Arc<Mutex<String>>,
     log_reader: Option<JoinHandle<()>>,
@@ -63,12 +66,23 @@ impl Server {
 
     /// Runs a command from [`weir`] in a directory of its own, where the data is by default.
     pub fn launch(command: &mut Command) -> Self {
-        Self::launch_in(Arc::new(TempDir::with_prefix("weir-test-").unwrap()), command)
+        Self::launch_on(std::env::var("WEIR_TEST_NODES").map_or(1, |nodes| nodes.parse().unwrap()), command)
+    }
+
+    /// The same as a cluster, unless it is to have one node.
+    pub fn launch_on(nodes: usize, command: &mut Command) -> Self {
+        Self::launch_in(Arc::new(TempDir::with_prefix("weir-test-").unwrap()), nodes, command)
             .unwrap_or_else(|log| panic!("the server did not start:\n{log}"))
     }
 
-    fn launch_in(directory: Arc<TempDir>, command: &mut Command) -> Result<Self, String> {
-        let mut process = command.current_dir(directory.path()).stderr(Stdio::piped()).spawn().unwrap();
+    fn launch_in(directory: Arc<TempDir>, nodes: usize, command: &mut Command) -> Result<Self, String> {
+        let (command, addresses) =
+            (command.current_dir(directory.path()), Vec::from_iter((0..nodes).map(|_| lasting_address())));
+        let others = (1..nodes).map(|node| Node::start(as_node(command, &addresses, node))).collect();
+        if nodes > 1 {
+            command.env("WEIR_CLUSTER", addresses.join(",")).env("WEIR_NODE", "0");
+        }
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stderr.take().unwrap()).lines();
         let log = Arc::new(Mutex::new(String::new()));
         let (found_port, port) = mpsc::channel();
@@ -81,7 +95,7 @@ impl Server {
                 }
             }
         });
-        let mut server = Self { process, port: 0, log, log_reader: Some(log_reader), directory };
+        let mut server = Self { process, others, port: 0, log, log_reader: Some(log_reader), directory };
         server.port = port.recv_timeout(PATIENCE).map_err(|_| server.log())?;
         Ok(server)
     }
@@ -149,6 +163,7 @@ impl Server {
 
     fn wait(&mut self) -> ExitStatus {
         let status = self.process.wait().unwrap();
+        self.others.iter_mut().for_each(Node::kill);
         self.log_reader.take().map(JoinHandle::join);
         status
     }
@@ -161,13 +176,18 @@ impl Server {
     /// The same with another `command`.
     pub fn restart_with(&mut self, command: &mut Command) {
         self.kill();
-        *self = Self::launch_in(self.directory.clone(), command).expect("the server starts again");
+        *self =
+            Self::launch_in(self.directory.clone(), self.others.len() + 1, command).expect("the server starts again");
     }
 
     /// The error is what the server said as it refused to start.
     pub fn try_restart(&mut self, workers: usize) -> Result<(), String> {
         self.kill();
-        *self = Self::launch_in(self.directory.clone(), weir("serve").args(["--workers", &workers.to_string()]))?;
+        *self = Self::launch_in(
+            self.directory.clone(),
+            self.others.len() + 1,
+            weir("serve").args(["--workers", &workers.to_string()]),
+        )?;
         Ok(())
     }
 }

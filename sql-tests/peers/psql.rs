@@ -94,7 +94,7 @@ fn backslash_d_shows_what_postgres_does_not_have() {
         (r"\dt+", "public|s|table|weir|permanent|stream|0 bytes|\n"),
         (r"\dv weir.st*", "weir|streams|view|weir\n"),
         (r"\dn", "public|weir\nweir|weir\n"),
-        (r"\du", "weir|Superuser|{}\n"),
+        (r"\du", "weir|Superuser, Create role|{}\n"),
         (r"\l", "postgres|weir|UTF8|C|C.UTF-8||libc|\n"),
         (r"\sv odd", "CREATE OR REPLACE VIEW public.odd AS\n SELECT v FROM s WHERE v % 2 = 1\n"),
         (r"\d nothing", "Did not find any relation named \"nothing\".\n"),

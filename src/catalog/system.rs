@@ -16,10 +16,12 @@ pub enum SystemRelation {
     Subscriptions,
     Checkpoints,
     Workers,
+    Nodes,
+    Scaling,
 }
 
 impl SystemRelation {
-    pub const ALL: [(&str, Self); 12] = [
+    pub const ALL: [(&str, Self); 14] = [
         ("streams", Self::Streams),
         ("sources", Self::Sources),
         ("views", Self::Views),
@@ -32,6 +34,8 @@ impl SystemRelation {
         ("subscriptions", Self::Subscriptions),
         ("checkpoints", Self::Checkpoints),
         ("workers", Self::Workers),
+        ("nodes", Self::Nodes),
+        ("scaling", Self::Scaling),
     ];
 
     pub fn columns(self) -> Vec<Column> {
@@ -160,6 +164,24 @@ impl SystemRelation {
                 ("rows_in", BigInt),
                 ("cpu_ms", Double),
                 ("state_bytes", BigInt),
+            ],
+            Self::Nodes => &[
+                ("id", BigInt),
+                ("address", Text),
+                ("workers", BigInt),
+                ("cpu_ms", Double),
+                ("sent_bytes", BigInt),
+                ("received_bytes", BigInt),
+            ],
+            Self::Scaling => &[
+                ("workers", BigInt),
+                ("workers_needed", BigInt),
+                ("need", Double),
+                ("backlog_need", Double),
+                ("bottleneck", Text),
+                ("bottleneck_need", Double),
+                ("skew", Text),
+                ("skew_need", Double),
             ],
         };
         columns.iter().map(|(name, sql_type)| Column::new(*name, sql_type.clone())).collect()

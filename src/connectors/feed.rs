@@ -13,6 +13,7 @@ pub struct Feed {
     members: Arc<[Member]>,
     messages: mpsc::Sender<Message>,
     guide: Arc<dyn Guide>,
+    is_divided: bool,
 }
 
 /// A stream or table that is being fed.
@@ -49,7 +50,16 @@ impl Member {
 
 impl Feed {
     pub fn new(members: Vec<Member>, messages: mpsc::Sender<Message>, guide: Arc<dyn Guide>) -> Self {
-        Self { members: members.into(), messages, guide }
+        Self { members: members.into(), messages, guide, is_divided: false }
+    }
+
+    pub fn divided_if(self, is_divided: bool) -> Self {
+        Self { is_divided, ..self }
+    }
+
+    /// Whether the partition with this number is for this node to read.
+    pub fn has_share(&self, partition: usize) -> bool {
+        !self.is_divided || partition % crate::cluster::nodes() == crate::cluster::node()
     }
 
     /// The source that is run, and then the others of its [group](super::Abilities::group).

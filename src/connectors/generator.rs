@@ -169,7 +169,7 @@ impl Source for Generator {
             next = rows.end;
             let piece =
                 Piece::new(PARTITION).at(next).with_backlog(ripe - next).with_work(bytes, self.work(rows, start_us));
-            feed.send(Piece { range: Some(range), ..piece }).await?;
+            feed.send(Piece { range: Some(range.clone()), portable: Some(range), ..piece }).await?;
             if next == ripe && next < end {
                 tokio::time::sleep(TICK).await;
             }
@@ -178,7 +178,7 @@ impl Source for Generator {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { can_reread: true, has_end: self.rows.is_some(), ..Abilities::default() }
+        Abilities { counts_records: true, can_reread: true, has_end: self.rows.is_some(), ..Abilities::default() }
     }
 
     async fn reread(&self, _: &str, range: &str) -> Result<Work> {

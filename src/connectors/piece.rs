@@ -31,11 +31,13 @@ pub struct Piece {
     pub continues: bool,
     /// What [`Source::reread`](super::Source::reread) needs to make the same work again.
     pub range: Option<String>,
+    /// The same for another node, which also has to find out if it does not see what this one did.
+    pub portable: Option<String>,
     /// Called once it and all before it are durable. It is dropped if they never will be.
     pub on_durable: Option<Box<dyn FnOnce() + Send>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Position {
     Unchanged,
     At(String),
@@ -99,6 +101,7 @@ impl Piece {
             bytes: 0,
             continues: false,
             range: None,
+            portable: None,
             on_durable: None,
         }
     }

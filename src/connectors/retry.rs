@@ -9,7 +9,7 @@ use crate::error::{Error, SqlState};
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Failure {
     /// An outage. The connector is started again, from what is durable. `?` on an [`Error`] gives this.
     Retry(Error),

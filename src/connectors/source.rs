@@ -45,6 +45,10 @@ pub struct Abilities {
     pub group: Option<String>,
     /// It has [`Source::reread`], and so takes `retention = '0'`.
     pub can_reread: bool,
+    /// It reads only the partitions that are its feed's [share](Feed::has_share), and so can run on every node.
+    pub is_divisible: bool,
+    /// Its backlog is a number of records. That of another is turned into one by how its pieces lessen it.
+    pub counts_records: bool,
     /// To leave a record out would make a table wrong, so a rejected one stops the source.
     pub is_exact: bool,
     /// It finishes by itself even if it follows, so WAIT FOR takes it.
@@ -69,7 +73,7 @@ pub trait Source: Any + Send + Sync {
         Abilities::default()
     }
 
-    /// The work of the piece that had this [range](super::Piece::range), for recovery.
+    /// The work of the piece that had this [range](super::Piece::range), for recovery or another node.
     async fn reread(&self, _partition: &str, _range: &str) -> Result<Work> {
         Err(Error::internal("this source cannot be read again"))
     }

@@ -82,6 +82,19 @@ const GROUPS: &[Group] = &[
         ("busy_seconds_total", "cpu_ms / 1000", "Time spent in operators since the start."),
         ("state_bytes", "state_bytes", "The size of its operators' state."),
     ] },
+    Group { subject: "node", label: Some("id"), from: "weir.nodes", metrics: &[
+        ("cpu_seconds_total", "cpu_ms / 1000", "The processor time that it has used."),
+        ("sent_bytes_total", "sent_bytes", "Bytes sent to other nodes since the start."),
+        ("received_bytes_total", "received_bytes", "Bytes received from them."),
+    ] },
+    Group { subject: "scaling", label: None, from: "weir.scaling", metrics: &[
+        ("workers", "workers", "The workers that there are, on all nodes."),
+        ("workers_needed", "workers_needed", "The workers that the offered load needs, with headroom."),
+        ("need_cores", "need", "The cores that the offered load keeps busy."),
+        ("backlog_need_cores", "backlog_need", "The further cores that would clear the sources' backlogs in five minutes."),
+        ("bottleneck_need_cores", "bottleneck_need", "The costliest operator's part of the need."),
+        ("skew_need_cores", "coalesce(skew_need, 0)", "The part of the need that falls to one worker, however many there are."),
+    ] },
 ];
 
 pub async fn get(Extension(caller): Extension<Caller>) -> Result<impl IntoResponse, Refusal> {

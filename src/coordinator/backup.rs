@@ -54,7 +54,7 @@ struct Image {
 enum Contents {
     Made(Vec<u8>),
     /// It is opened when it is read, as there may be more than can be open at once.
-    Held(#[expect(dead_code, reason = "it only has to last")] Arc<Segment>),
+    Held(Arc<Segment>),
     OfSink(Box<dyn File>),
 }
 
@@ -113,7 +113,7 @@ impl Image {
         };
         match &self.files[name].0 {
             Contents::Made(all) => Ok(all[bytes.start as usize..bytes.end as usize].to_vec()),
-            Contents::Held(_) => read(&*self.directory.disk.open(&path).at(&path, "open")?),
+            Contents::Held(segment) => read(&*segment.file()?),
             // A spool's head is rewritten in place, and a read could catch half of that.
             Contents::OfSink(file) => loop {
                 let slice = read(&**file)?;

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -18,24 +17,23 @@ use tokio::sync::oneshot;
 use super::debt::{Debt, Signals};
 use super::engine::{Engine, now_us, shutting_down};
 use super::erasure::{Pending, purge};
-use super::expiry;
 use super::flow::Package;
 use super::registry::{Entry, Life};
 use super::sources::Dropped;
+use super::{expiry, node};
 use crate::catalog::{Definition, Rights, in_order};
+use crate::cluster::Handle;
 use crate::error::{AbortOnPanic, Result};
 use crate::optimizer::Running;
 use crate::plan::{NodeId, Origins, Plan, RelationId};
 use crate::relations::{Parked, SavedHistory, Sealing, Status, TreeShape};
 use crate::runtime::StoreId;
 use crate::shedder::Ledger;
-use crate::state::{Cut, SavedStore, Store};
+use crate::state::{Cuts, SavedStore, Store};
 use crate::storage::{Segment, SegmentId, SegmentWriter};
 
 const TICK: Duration = Duration::from_secs(1);
 const INTERVAL: Duration = Duration::from_secs(60);
-/// Stores with less to write than this share a segment.
-const OWN_SEGMENT_BYTES: usize = 1 << 20;
 const REPORTS_KEPT: usize = 20;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -130,8 +128,8 @@ struct RelationCut {
     status: Status,
     history: Sealing,
     running: Option<Running>,
-    /// Each with its place among the [`Cuts`].
-    stores: Vec<(Owner, usize)>,
+    /// Each with the numbers of its parts among the [`Cuts`].
+    stores: Vec<(Owner, std::ops::Range<usize>)>,
 }
 
 enum Owner {
@@ -141,32 +139,37 @@ enum Owner {
 }
 
 #[derive(Default)]
-struct Cuts {
+struct Snapshot {
     relations: Vec<RelationCut>,
-    /// By identity, so that one that is shared is written once.
-    stores: IndexMap<usize, Cut>,
+    stores: Cuts,
     /// The same, with those that are not saved.
-    all: IndexMap<usize, Store>,
+    all: Vec<Handle<Store>>,
 }
 
-impl Cuts {
-    fn add(&mut self, entry: Entry, position: u64, package: Option<Package>) {
-        // A view that is being dropped has stopped short of the position, and nothing must come to share its state.
-        let halted = package.as_ref().and_then(|it| it.halted.as_ref()).map(|why| (why.state, why.message.clone()));
-        let (relation, (running, nodes)) = (&entry.relation, package.map(|it| (it.running, it.stores)).unzip());
-        let nodes = nodes.into_iter().flatten().flatten().map(|(node, store)| (Owner::Node(node), store));
-        let mut cut = |store: Store| {
-            let known = self.stores.entry(store.identity());
-            (known.index(), known.or_insert_with(|| store.cut())).0
-        };
-        let trees = relation.trees().into_iter().filter(|tree| tree.is_committed());
-        let trees = trees.map(|tree| (Owner::Tree(tree.layout.clone()), tree.store.clone()));
-        let stores = relation.stores().into_iter().map(|store| (Owner::Index, store)).chain(trees).chain(nodes);
-        let stores = stores.inspect(|(_, store)| drop(self.all.insert(store.identity(), store.clone())));
-        let stores = stores.filter(|_| entry.life != Life::Temporary).map(|(node, store)| (node, cut(store))).collect();
-        let (status, history) = (relation.status.lock().clone(), relation.history.cut(position));
-        let status = Status { broken: status.broken.or(halted), ..status };
-        self.relations.push(RelationCut { entry, status, history, running, stores });
+impl Snapshot {
+    fn add(&mut self, relations: impl Iterator<Item = (Entry, Option<Package>)>, position: u64) {
+        let mut saved = Vec::new();
+        for (entry, package) in relations {
+            // A view that is being dropped has stopped short of the position, and nothing must come to share its state.
+            let halted = package.as_ref().and_then(|it| it.halted.as_ref()).map(|why| (why.state, why.message.clone()));
+            let (relation, (running, nodes)) = (&entry.relation, package.map(|it| (it.running, it.stores)).unzip());
+            let nodes = nodes.into_iter().flatten().flatten().map(|(node, store)| (Owner::Node(node), vec![store]));
+            let trees = relation.trees().into_iter().filter(|tree| tree.is_committed());
+            let trees = trees.map(|tree| (Owner::Tree(tree.layout.clone()), vec![Handle::new(tree.store.clone())]));
+            let indexes = relation.stores().into_iter().map(|store| (Owner::Index, store.parts()));
+            let mut number = |parts: Vec<_>| {
+                let first = self.stores.count() + saved.len();
+                saved.extend(parts);
+                first..self.stores.count() + saved.len()
+            };
+            let stores = indexes.chain(trees).chain(nodes).inspect(|(_, parts)| self.all.extend_from_slice(parts));
+            let stores = stores.filter(|_| entry.life != Life::Temporary);
+            let stores = stores.map(|(owner, parts)| (owner, number(parts))).collect();
+            let (status, history) = (relation.status.lock().clone(), relation.history.cut(position));
+            let status = Status { broken: status.broken.or(halted), ..status };
+            self.relations.push(RelationCut { entry, status, history, running, stores });
+        }
+        self.stores.add(&saved);
     }
 }
 
@@ -264,8 +267,8 @@ impl Checkpointer {
             let position = engine.head.position();
             let (views, others): (Vec<Entry>, Vec<Entry>) =
                 engine.registry.entries().into_iter().partition(|entry| entry.definition.materialized().is_some());
-            let mut cuts = Cuts::default();
-            others.into_iter().for_each(|entry| cuts.add(entry, position, None));
+            let mut cuts = Snapshot::default();
+            cuts.add(others.into_iter().map(|entry| (entry, None)), position);
             let schemas = engine.catalog().schemas().map(String::from).collect();
             let rights = engine.catalog().rights.clone();
             let (ledgers, dropped) = (engine.ledgers.lock().clone(), engine.sources.dropped.lock().clone());
@@ -287,11 +290,8 @@ impl Checkpointer {
                     let fans: Vec<_> = editor.network().fans().collect();
                     editor.workers.drain(fans.into_iter());
                     // One that is on neither lane is still being built.
-                    for (package, entry) in
-                        views.into_iter().filter_map(|it| Some((editor.package(it.definition.id)?, it)))
-                    {
-                        cuts.lock().add(entry, position, Some(package));
-                    }
+                    let packages = editor.packages(&Vec::from_iter(views.iter().map(|it| it.definition.id)));
+                    cuts.lock().add(views.into_iter().zip(packages).filter(|(_, it)| it.is_some()), position);
                 })
             });
             (manifest, cuts, taken, engine.consumers.roll_call())
@@ -299,9 +299,9 @@ impl Checkpointer {
         report.position = manifest.position;
         taken.iter().try_for_each(|taken| taken.recv().map_err(|_| shutting_down()))?;
         let mut cuts = std::mem::take(&mut *cuts.lock());
-        let stores = Vec::from_iter(std::mem::take(&mut cuts.all).into_values());
+        let stores = std::mem::take(&mut cuts.all);
 
-        let mut writer = Writer { engine, shared: None, held: Vec::new(), bytes: 0 };
+        let mut writer = Writer { engine, held: Vec::new(), bytes: 0 };
         manifest.relations = writer.write(cuts)?;
         manifest.next_id = engine.next_id.load(Relaxed);
         manifest.lost.clone_from(&engine.backups.lost);
@@ -314,7 +314,7 @@ impl Checkpointer {
         *self.held.lock() = writer.held;
         engine.storage.index.flush();
         engine.storage.trim_wal(manifest.position)?;
-        if engine.purger.vacate(&stores)? {
+        if engine.purger.vacate(&stores, &engine.storage.segments)? {
             self.disk_can_be_freed();
         }
         Ok(())
@@ -323,21 +323,20 @@ impl Checkpointer {
 
 pub fn sweep(engine: &Engine) {
     engine.storage.segments.sweep().into_iter().for_each(|segment| engine.storage.index.forget(segment));
+    node::tend_others(&engine.pool);
 }
 
 struct Writer<'a> {
     engine: &'a Engine,
-    shared: Option<SegmentWriter>,
     held: Vec<Arc<Segment>>,
     bytes: u64,
 }
 
 impl Writer<'_> {
-    fn write(&mut self, Cuts { relations, stores, .. }: Cuts) -> Result<Vec<SavedRelation>> {
-        let written: Vec<_> = stores.into_values().map(|cut| self.write_store(cut)).collect::<Result<_>>()?;
-        self.shared.as_mut().map_or(Ok(()), SegmentWriter::sync)?;
-        let (stores, segments): (Vec<SavedStore>, Vec<_>) = written.into_iter().map(|it| it.install()).unzip();
-        self.held.extend(segments.into_iter().flatten());
+    fn write(&mut self, Snapshot { relations, stores, .. }: Snapshot) -> Result<Vec<SavedRelation>> {
+        let (stores, bytes) = stores.write(&self.engine.pool)?;
+        self.bytes += bytes;
+        stores.iter().try_for_each(|store| store.hold(&self.engine.pool).map(|held| self.held.extend(held)))?;
 
         // These have a segment apart from the stores, as they are let go of at other times.
         let (mut parking, mut histories) = (None, Vec::new());
@@ -363,11 +362,12 @@ impl Writer<'_> {
             }
             self.held.extend(segments);
             let (mut indexes, mut trees, mut nodes) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
-            for (owner, store) in own {
+            for (owner, parts) in own {
+                let store = SavedStore::joined(stores[parts].iter().cloned());
                 match owner {
-                    Owner::Index => indexes.push(stores[store].clone()),
-                    Owner::Tree(layout) => trees.push((layout, stores[store].clone())),
-                    Owner::Node(node) => nodes.entry(node).or_default().push(stores[store].clone()),
+                    Owner::Index => indexes.push(store),
+                    Owner::Tree(layout) => trees.push((layout, store)),
+                    Owner::Node(node) => nodes.entry(node).or_default().push(store),
                 }
             }
             let (definition, committed) = (entry.definition, entry.life == Life::Committed);
@@ -379,23 +379,5 @@ impl Writer<'_> {
         }
         let order = in_order(saved.values().map(|relation| relation.definition.clone()));
         Ok(order.iter().filter_map(|definition| saved.remove(&definition.id)).collect())
-    }
-
-    fn write_store(&mut self, cut: Cut) -> Result<crate::state::Written> {
-        let (dirty_bytes, segments) = (cut.dirty_bytes(), &self.engine.storage.segments);
-        if cut.is_clean() {
-            return Ok(cut.unchanged());
-        }
-        let mut own = None;
-        let segment = match if dirty_bytes < OWN_SEGMENT_BYTES { &mut self.shared } else { &mut own } {
-            Some(segment) => segment,
-            none => none.insert(segments.create()?),
-        };
-        // Only a store that spills reads its runs.
-        segment.is_uncached = self.engine.pool.used_bytes() < self.engine.pool.budget_bytes() / 2;
-        let start = segment.end();
-        let written = cut.write(segment)?;
-        self.bytes += segment.end() - start;
-        own.as_mut().map_or(Ok(()), SegmentWriter::sync).map(|()| written)
     }
 }

@@ -137,7 +137,7 @@ impl CopyIn {
             self.blocks.extend(block.map(|block| self.job.start(block, true, &mut self.baton)));
         });
         let mut is_well = outcome.is_ok();
-        while is_well && self.blocks.len() > self.job.engine.lanes.workers() + 1 {
+        while is_well && self.blocks.len() > self.job.engine.lanes.threads() + 1 {
             is_well = (&mut self.blocks[0]).await.unwrap_or(false);
             self.blocks.pop_front();
         }

@@ -24,10 +24,10 @@ use super::record::Epoch;
 use super::registry::{Life, Registry};
 use super::sequencer::Log;
 use super::sources::{Sources, supervise};
-use super::{Notice, Session, Settings, backfill, expiry, index, repair, ticker, tuner};
+use super::{Notice, Session, Settings, backfill, expiry, index, node, repair, ticker, tuner};
 use crate::catalog::{Catalog, DEFAULT_SCHEMA, Edit};
+use crate::cluster;
 use crate::connectors::Connectors;
-use crate::data::key_groups_of;
 use crate::error::{Error, Result};
 use crate::functions::allowance;
 use crate::operators::Watermarks;
@@ -35,7 +35,7 @@ use crate::optimizer;
 use crate::plan::{CLOCK, Origin};
 use crate::relations::{History, Relation, Tree};
 use crate::sql::query::Executor;
-use crate::state::{Pool, Store};
+use crate::state::{Pool, SavedStore, Store, open_all};
 use crate::storage::{FileSystem, LocalDisk, Storage};
 
 /// Replay lets the lane catch up after this many records.
@@ -71,19 +71,20 @@ struct Running {
 
 impl Database {
     pub fn open(config: Config) -> Result<Self> {
-        let data = config.data.clone();
-        Self::open_on(Arc::new(LocalDisk), config).inspect(|_| crate::storage::make_private(&data))
+        Self::open_on(Arc::new(LocalDisk), config)
     }
 
     pub fn open_on(disk: Arc<dyn FileSystem>, config: Config) -> Result<Self> {
         // Recovery waits on channels, which a thread of an async runtime must not.
         let opening = std::thread::Builder::new().name("recovery".into()).stack_size(STACK_BYTES);
-        let opening = opening.spawn(move || Self::recover(disk, &config)).map_err(Error::internal)?;
+        let recover = move || Self::recover(disk, &config).inspect(|_| crate::storage::make_private(&config.data));
+        let opening = opening.spawn(recover).map_err(Error::internal)?;
         opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     fn recover(disk: Arc<dyn FileSystem>, config: &Config) -> Result<Self> {
         let storage = Arc::new(Storage::open(disk, &config.data)?);
+        node::enlist(&storage, config.workers)?;
         let fresh = || Manifest { next_id: 1, schemas: vec![DEFAULT_SCHEMA.into()], ..Manifest::default() };
         let manifest: Manifest = storage.directory().read_manifest()?.unwrap_or_else(fresh);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
@@ -181,11 +182,15 @@ impl Drop for Running {
     }
 }
 
+pub(super) fn passing_bytes(memory_bytes: usize) -> usize {
+    (memory_bytes / 4).max(PASSING_BYTES_MIN)
+}
+
 /// Two fifths of the memory limit are for state, a quarter for ordinary queries, and the rest for rows in transit.
 fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, background: Handle) -> Result<Engine> {
     let memory_bytes = config.memory_limit_bytes as usize;
     let transit_bytes = (memory_bytes / 32).clamp(1 << 20, 64 << 20);
-    let passing_bytes = (memory_bytes / 4).max(PASSING_BYTES_MIN);
+    let passing_bytes = passing_bytes(memory_bytes);
     allowance::set_default(passing_bytes);
     let lane_room_bytes = (transit_bytes / 2).min(16 << 20);
     let pool = Pool::new(storage.segments.clone(), memory_bytes / 5 * 2);
@@ -202,7 +207,7 @@ fn assemble(storage: Arc<Storage>, manifest: &Manifest, config: &Config, backgro
         head: Gate::new(manifest.position),
         head_time_us: manifest.time_us.into(),
         lanes: Lanes::start(
-            (config.workers, (memory_bytes / 4 / config.workers).max(WORKER_BYTES_MIN)),
+            (config.workers, (memory_bytes / 4 / (config.workers * cluster::nodes())).max(WORKER_BYTES_MIN)),
             at,
             rooms,
             (&registry, &pool, &debt),
@@ -238,17 +243,18 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
     for (track, watermarks) in lanes.both().into_iter().zip([watermarks.clone(), watermarks]) {
         track.flow.edit(|editor| *editor.workers.watermarks = watermarks);
     }
-    let (workers, mut held) = (flow.lane.workers(), Vec::new());
+    let (workers, mut held) = (lanes.workers(), Vec::new());
     for SavedRelation { definition, committed, status, history, indexes, trees, nodes, running } in &manifest.relations
     {
-        let open = |saved| Store::open(pool, std::slice::from_ref(saved), key_groups_of(0, 1));
-        let stores: Vec<Store> = indexes.iter().map(open).collect::<Result<_>>()?;
+        for saved in indexes.iter().chain(trees.iter().map(|(_, saved)| saved)).chain(nodes.values().flatten()) {
+            held.extend(saved.hold(pool)?);
+        }
+        let stores = indexes.iter().map(|saved| engine.open_contents(definition, saved)).collect::<Result<_>>()?;
         let history = History::open(history, storage)?;
-        held.extend(history.segments().into_iter().chain(stores.iter().flat_map(Store::segments)));
+        held.extend(history.segments());
         let relation = Relation::new(definition.id, history, definition.shape(), stores, status.clone());
         for (layout, saved) in trees {
-            let tree = Tree::new(layout.clone(), definition.shape(), open(saved)?);
-            held.extend(tree.store.segments());
+            let tree = Tree::new(layout.clone(), definition.shape(), Store::open(pool, saved.clone())?);
             if definition.indexes.iter().any(|index| index.id == layout.id) {
                 tree.commit();
                 relation.add_tree(tree);
@@ -261,15 +267,14 @@ fn restore(engine: &Engine, manifest: &Manifest) -> Result<()> {
         }
 
         let Some(view) = definition.materialized() else { continue };
-        let mut by_worker = Vec::new();
-        for worker in 0..workers {
-            let plan = running.as_ref().and_then(|it| it.plan.as_ref()).unwrap_or(&view.plan);
-            let key_groups = |store| plan.key_groups(crate::runtime::node_of(store), worker, workers);
-            let open = |(store, saved): (&u64, &Vec<_>)| Ok((*store, Store::open(pool, saved, key_groups(*store))?));
-            let stores: std::collections::HashMap<u64, Store> = nodes.iter().map(open).collect::<Result<_>>()?;
-            held.extend(stores.values().flat_map(Store::segments));
-            by_worker.push(stores);
-        }
+        let plan = running.as_ref().and_then(|it| it.plan.as_ref()).unwrap_or(&view.plan);
+        let share = |worker: usize, (store, saved): (&u64, &Vec<_>)| {
+            let key_groups = plan.key_groups(crate::runtime::node_of(*store), worker, workers);
+            (worker / lanes.threads(), SavedStore::within(saved, key_groups))
+        };
+        let shares = (0..workers).flat_map(|worker| nodes.iter().map(move |store| share(worker, store)));
+        let mut opened = open_all(pool, shares)?.into_iter().map(|(store, _)| store);
+        let by_worker = (0..workers).map(|_| nodes.keys().copied().zip(&mut opened).collect()).collect();
         let (id, is_private) = (definition.id, definition.options.is_private);
         let (plan, origins, sizes) = match running {
             Some(SavedRunning { plan, origins, sizes }) => (plan.as_ref(), origins.clone(), sizes.clone()),

@@ -39,7 +39,8 @@ fn between((old, old_rows): (&Entry, Source), new: &Entry, times: Range<i64>, po
     if let ([old], [store]) = (&old.relation.stores()[..], &new.relation.stores()[..])
         && new.definition.options.retention_us.is_some()
     {
-        store.write(|layers| layers.expire(old.read().floor()));
+        let floor = old.read().floor();
+        store.expire(floor);
     }
     let mut difference = Delta::new(shape, false, pool);
     for (entry, source, is_removed) in [(old, old_rows, true), (new, rows_of(new, times, u64::MAX)?, false)] {

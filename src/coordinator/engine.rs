@@ -24,13 +24,15 @@ use super::sources::{Sources, first_intake};
 use super::subscription::Subscribers;
 use super::tuner::Tuner;
 use crate::catalog::{Catalog, Definition, Edit};
+use crate::cluster;
 use crate::connectors::Connectors;
+use crate::data::key_groups_of;
 use crate::error::{Error, Result, SqlState};
 use crate::plan::RelationId;
 use crate::relations::{History, Hold, Relation, Rows, Status};
 use crate::runtime::{Input, Step};
 use crate::sql::query::Executor;
-use crate::state::{Pool, Store};
+use crate::state::{Pool, SavedStore, Store, open_all};
 use crate::storage::{Segment, Storage};
 
 pub struct Engine {
@@ -74,7 +76,9 @@ pub fn now_us() -> i64 {
 }
 
 pub fn shutting_down() -> Error {
-    Error::new(SqlState::ADMIN_SHUTDOWN, "the server is shutting down")
+    cluster::loss_so_far()
+        .cloned()
+        .unwrap_or_else(|| Error::new(SqlState::ADMIN_SHUTDOWN, "the server is shutting down"))
 }
 
 /// A relation that goes away with this handle, unless it has been committed by then.
@@ -128,8 +132,16 @@ impl Engine {
         self.registry.get(relation.id).inspect(|entry| _ = entry.activity.rows_rejected.fetch_add(1, Relaxed));
     }
 
+    /// A view's are spread over the nodes. A table's are all on this one, with its transactions.
+    pub fn open_contents(&self, definition: &Definition, saved: &SavedStore) -> Result<Store> {
+        let nodes = if definition.materialized().is_some() { cluster::nodes() } else { 1 };
+        let part = |node| (node, SavedStore::within(std::slice::from_ref(saved), key_groups_of(node, nodes)));
+        open_all(&self.pool, (0..nodes).map(part)).map(Store::spread)
+    }
+
     pub fn empty_relation(&self, definition: &Definition) -> Arc<Relation> {
-        let stores = definition.shape().indexes.iter().map(|_| Store::new(&self.pool)).collect();
+        let stores = definition.shape().indexes.iter().map(|_| self.open_contents(definition, &SavedStore::joined([])));
+        let stores = stores.collect::<Result<_>>().expect("an empty store has nothing to open");
         let status = Status { intake: first_intake(definition), ..Status::default() };
         Relation::new(definition.id, History::new(&self.storage), definition.shape(), stores, status)
     }
@@ -150,7 +162,7 @@ impl Engine {
         for (track, views) in self.lanes.both().into_iter().zip([views.clone(), views]) {
             // The edit comes after the work that is queued, which may be what the view is dropped for.
             let why = Error::new(SqlState::UNDEFINED_TABLE, "it was dropped");
-            views.iter().for_each(|view| track.flow.lane.halts.halt(*view, &why));
+            views.iter().for_each(|view| track.flow.lane.halt(*view, &why));
             track.flow.edit(move |editor| {
                 views.into_iter().rev().for_each(|view| editor.remove(view));
                 editor.workers.watermarks.remove(&id);
@@ -240,7 +252,7 @@ impl Engine {
             match edit {
                 Edit::Create(definition) | Edit::Alter(definition) => {
                     self.registry.commit(definition);
-                    definition.options.idle_timeout_us.inspect(|_| self.lanes.exact.flow.lane.bell.ring_by(time_us));
+                    definition.options.idle_timeout_us.inspect(|_| self.lanes.exact.flow.lane.bell().ring_by(time_us));
                 }
                 Edit::Replace(replacement) => {
                     let swapped =

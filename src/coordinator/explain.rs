@@ -90,12 +90,8 @@ fn operators_of(engine: &Engine, view: &Arc<Definition>, analyze: bool, reader: 
     let mut sizes = HashMap::new();
     if analyze {
         flow.edit(|_| ()).recv().map_err(|_| shutting_down())?;
-        let vertices = flow.network().vertices(view.id);
-        for (id, bytes) in
-            flow.lane.inspect(|graph| Vec::from_iter(vertices.iter().map(|id| (*id, graph.state_bytes(*id))))).concat()
-        {
-            *sizes.entry(id).or_default() += bytes;
-        }
+        let vertices = Vec::from_iter(flow.network().vertices(view.id));
+        sizes = flow.state_bytes(&vertices);
     }
     let running = flow.network().running(view.id);
     let planned = running.map_or_else(|| backfill::planned(engine, view), Ok)?;

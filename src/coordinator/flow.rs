@@ -2,7 +2,7 @@
 //!
 //! Whoever locks both locks the workers' graphs first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
@@ -12,8 +12,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::registry::Registry;
 use crate::error::{Error, Result};
 use crate::optimizer::{Network, Running};
-use crate::plan::{GraphEdit, Operation, RelationId};
-use crate::runtime::{Graph, Lane, Stores, Workers, store_id};
+use crate::plan::{GraphEdit, Operation, RelationId, VertexId};
+use crate::runtime::{Lane, Stores, Workers};
 use crate::state::Pool;
 
 /// Smaller ones do not look at how the fans were chosen.
@@ -70,9 +70,15 @@ impl Flow {
 
     /// The network, with all that the workers have done so far counted.
     pub fn measured(&self) -> MutexGuard<'_, Network> {
-        let (meters, mut network) = (self.lane.inspect(Graph::take_meters), self.network());
-        network.measure(meters.into_iter().flatten(), Instant::now());
+        let (meters, mut network) = (self.lane.take_meters(), self.network());
+        network.measure(meters, Instant::now());
         network
+    }
+
+    /// On all workers.
+    pub fn state_bytes(&self, vertices: &[VertexId]) -> HashMap<VertexId, u64> {
+        let loads = self.lane.totals(vertices);
+        vertices.iter().zip(0..).map(|(id, at)| (*id, loads.iter().map(|load| load.state_bytes[at]).sum())).collect()
     }
 
     /// Has the lane share what it can among the readers of some relations, before it gets so many rows of each.
@@ -174,20 +180,18 @@ impl Editor<'_, '_> {
 
     /// The stores are the operators' own, and go on changing with them.
     pub fn package(&mut self, view: RelationId) -> Option<Package> {
+        self.packages(&[view]).pop()?
+    }
+
+    pub fn packages(&mut self, views: &[RelationId]) -> Vec<Option<Package>> {
         let mut network = self.shared.network.lock();
-        network.measure(self.workers.graphs.iter_mut().flat_map(|graph| graph.take_meters()), Instant::now());
-        let of_worker = |graph: &MutexGuard<Graph>| {
-            let stores = network.stateful(view).iter().flat_map(|(node, vertex)| {
-                graph
-                    .stores(*vertex)
-                    .into_iter()
-                    .zip(0..)
-                    .map(|(store, number)| (store_id(*node, number), store.clone()))
-            });
-            stores.collect()
+        network.measure(self.workers.take_meters(), Instant::now());
+        let (running, stateful): (Vec<_>, Vec<_>) =
+            views.iter().map(|view| (network.running(*view), network.stateful(*view).to_vec())).unzip();
+        drop(network);
+        let package = |((running, stores), view): ((Option<Running>, _), _)| {
+            Some(Package { running: running?, stores, halted: self.workers.halts().of_all([view]) })
         };
-        let (stores, halted) =
-            (self.workers.graphs.iter().map(of_worker).collect(), self.workers.halts().of_all([&view]));
-        Some(Package { running: network.running(view)?, stores, halted })
+        running.into_iter().zip(self.workers.stores(&stateful)).zip(views).map(package).collect()
     }
 }

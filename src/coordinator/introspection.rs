@@ -63,7 +63,7 @@ impl Server for Connection {
 
     fn stored_bytes(&self, id: RelationId) -> u64 {
         self.engine.registry.get(id).map_or(0, |entry| {
-            let contents = entry.relation.stores().iter().map(|store| store.read().size_bytes()).sum::<u64>();
+            let contents = entry.relation.stores().iter().map(|store| store.size_bytes()).sum::<u64>();
             contents + entry.relation.history.bytes()
         })
     }

@@ -98,8 +98,13 @@ impl Lanes {
         if view.is_urgent() { ahead } else { self.exact.publisher.gate.position() }
     }
 
+    /// On each node.
+    pub fn threads(&self) -> usize {
+        self.exact.flow.lane.threads()
+    }
+
     pub fn workers(&self) -> usize {
-        self.exact.flow.lane.workers()
+        self.threads() * crate::cluster::nodes()
     }
 
     pub async fn wait_for_room(&self, bytes: usize, is_urgent: bool) -> Result<Room> {

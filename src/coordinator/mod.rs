@@ -15,7 +15,7 @@
 //! * The operators that run: a `flow` on each of the `lanes`, to which `backfill` adds views and which `tuner` keeps cheap.
 //! * Sinks and named subscriptions: `consumers`.
 //! * Latency targets: `monitor`, `shedding`, `trial`, `repair`, `difference`.
-//! * Connectors: `sources`.
+//! * Connectors: `sources`. In a cluster: `node` is all that the other nodes run, and `scaling` says how many are needed.
 //! * Backups: `backup` serves them, and `offline` is for the commands that open no database.
 //! * In the background: `checkpoint`, `debt`, `expiry`, `ticker`, `idle`. Start and stop: `database`.
 
@@ -46,6 +46,7 @@ mod lanes;
 mod listing;
 mod locks;
 mod monitor;
+mod node;
 pub mod offline;
 mod owed;
 mod prepared;
@@ -59,6 +60,7 @@ mod repair;
 mod replace;
 mod response;
 mod savepoint;
+mod scaling;
 mod script;
 mod sequencer;
 mod session;
@@ -78,6 +80,7 @@ mod write;
 pub use self::access::{Challenge, Logins};
 pub use self::copy::CopyIn;
 pub use self::database::{Config, Database};
+pub use self::node::{NodeConfig, serve_node};
 pub use self::prepared::{Prepared, stale_plan};
 pub use self::record::{Body as RecordBody, Record};
 pub use self::response::{Batch, Notice, Response, Rows, RowsTag, TransactionStatus};

@@ -3,34 +3,55 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
+
 use super::engine::Engine;
 use super::flow::{Editor, Package};
 use crate::catalog::changed_concurrently;
+use crate::cluster::{Call, Handle};
 use crate::data::Changes;
 use crate::error::Result;
 use crate::operators::{Arrears, partition};
 use crate::plan::{Loss, Operation, RelationId};
 use crate::relations::{Rows, Shape};
 use crate::runtime::store_id;
-use crate::state::Store;
+use crate::state::{SavedStore, Store, open_all};
+
+/// One worker's [`Arrears`].
+type Share = (Handle<Store>, Vec<usize>, SchemaRef);
+
+const ADD: Call<(), (Share, Changes), Result<()>> =
+    Call::new("owe", |(), (share, changes)| arrears(share).add(&changes));
+const PAY: Call<(), (Share, Loss), Result<Changes>> = Call::new("pay", |(), (share, until)| arrears(share).pay(until));
+
+fn arrears((store, key, schema): Share) -> Arrears {
+    Arrears { key, schema, store: Store::clone(store.here()) }
+}
+
+pub fn serve() {
+    ADD.serve(());
+    PAY.serve(());
+}
 
 pub struct Owed {
     /// By worker.
-    shares: Vec<Arrears>,
+    shares: Vec<Share>,
     /// How many there were at first.
     pub count: usize,
 }
 
 impl Owed {
     pub fn new(rows: &Rows, shape: &Shape, engine: &Engine) -> Result<Self> {
-        let stores = (0..engine.lanes.workers()).map(|_| Store::new(&engine.pool));
+        let empty = |worker| (worker / engine.lanes.threads(), SavedStore::joined([]));
+        let stores =
+            open_all(&engine.pool, (0..engine.lanes.workers()).map(empty))?.into_iter().map(|(store, _)| store);
         let owed = Self { count: rows.count(), ..Self::in_stores(stores, shape) };
         rows.chunks().iter().try_for_each(|chunk| owed.add(chunk.load_all(shape)?)).map(|()| owed)
     }
 
-    fn in_stores(stores: impl Iterator<Item = Store>, shape: &Shape) -> Self {
+    fn in_stores(stores: impl Iterator<Item = Handle<Store>>, shape: &Shape) -> Self {
         let key = shape.indexes.first().and_then(|it| it.key.clone()).unwrap_or_else(|| (0..shape.width()).collect());
-        let shares = stores.map(|store| Arrears { key: key.clone(), schema: shape.schema.clone(), store });
+        let shares = stores.map(|store| (store, key.clone(), shape.schema.clone()));
         Self { shares: shares.collect(), count: 0 }
     }
 
@@ -42,22 +63,24 @@ impl Owed {
     }
 
     pub fn add(&self, changes: Changes) -> Result<()> {
-        let shares = partition(changes, Some(&self.shares[0].key), self.shares.len())?;
-        shares.iter().try_for_each(|(worker, changes)| self.shares[*worker].add(changes))
+        let shares = partition(changes, Some(&self.shares[0].1), self.shares.len())?;
+        let call =
+            |(worker, changes): (usize, _)| (self.shares[worker].0.node(), (self.shares[worker].clone(), changes));
+        ADD.on_each(&(), shares.into_iter().map(call)).into_iter().collect()
     }
 
     /// See [`Arrears::pay`].
     pub fn pay(&self, until: Loss) -> Result<Vec<Changes>> {
-        self.shares.iter().map(|share| share.pay(until)).collect()
+        PAY.on_each(&(), self.shares.iter().map(|share| (share.0.node(), (share.clone(), until)))).into_iter().collect()
     }
 
     /// Leaves them with the running view.
     pub fn defer(self, view: RelationId, editor: &mut Editor) -> Result<()> {
         let mut package = editor.package(view).ok_or_else(changed_concurrently)?;
-        let (plan, key) = (Arc::make_mut(&mut package.running.plan), self.shares[0].key.clone());
+        let (plan, key) = (Arc::make_mut(&mut package.running.plan), self.shares[0].1.clone());
         plan.append_by_key(key, |key| Operation::Arrears { key });
         for (stores, share) in package.stores.iter_mut().zip(self.shares) {
-            stores.insert(store_id(plan.output().id, 0), share.store);
+            stores.insert(store_id(plan.output().id, 0), share.0);
         }
         editor.adopt(view, package)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -249,6 +249,8 @@ pub struct Publisher {
     pub progress: watch::Sender<u64>,
     /// The newest position that views show, and its time.
     pub published: Mutex<(u64, i64)>,
+    /// The time that it has taken in all.
+    pub busy_ns: AtomicU64,
     registry: Arc<Registry>,
     pool: Arc<Pool>,
     debt: Arc<Debt>,
@@ -271,6 +273,7 @@ impl Publisher {
             gate: Gate::new(position),
             progress: watch::Sender::new(position),
             published: Mutex::new((position, time_us)),
+            busy_ns: 0.into(),
             registry,
             pool,
             debt,
@@ -352,7 +355,9 @@ impl Sink for Publisher {
 
     fn step_done(&self, step: &Step, produced: BTreeMap<RelationId, Vec<Produced>>) {
         self.lead.iter().for_each(|lead| lead.measure(step, &produced));
+        let started = Instant::now();
         self.take_in(step, produced);
+        self.busy_ns.fetch_add(started.elapsed().as_nanos() as u64, SeqCst);
         self.lead.iter().for_each(|lead| lead.pass_on(step));
     }
 }

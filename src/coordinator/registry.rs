@@ -42,6 +42,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Activity {
     pub rows_rejected: AtomicU64,
+    /// Those that a view which can shed has not.
+    pub rows_kept: AtomicU64,
     /// Rows a second, as of that moment, and by how much the last commit's latest row was behind the clock.
     pub arrivals: Mutex<Option<(f64, Instant, Option<i64>)>>,
     pub latencies: Mutex<VecDeque<Latency>>,
@@ -90,6 +92,7 @@ impl Activity {
     }
 
     pub fn published(&self, latency: Latency) {
+        self.rows_kept.fetch_add(latency.kept_rows, SeqCst);
         let mut latencies = self.latencies.lock();
         if latencies.len() == LATENCIES_KEPT {
             latencies.pop_front();
@@ -151,8 +154,7 @@ impl Registry {
         let rows_in = relation.status.lock().rows_in as f64;
         let expected =
             definition.options.expected_rate.filter(|rate| rows_in < rate.max(1.0) * RATE_MEMORY.as_secs_f64());
-        let bytes =
-            relation.stores().first().map_or_else(|| relation.history.bytes(), |store| store.read().size_bytes());
+        let bytes = relation.stores().first().map_or_else(|| relation.history.bytes(), |store| store.size_bytes());
         let only_grows = definition.traits().append_only;
         Traffic { rate: expected.unwrap_or_else(|| activity.rate()), rows: bytes as f64 / ROW_BYTES_GUESS, only_grows }
     }

@@ -59,7 +59,7 @@ fn try_out(engine: &Engine, epoch: &Epoch, (view, shedding): (&Entry, &Shedding)
     };
     // If the rows cannot be read, the lane will say so.
     let seconds = |write: &Write| {
-        trial::seconds(&view.plan, write).unwrap_or(0.0) / write.rows.chunks().len().clamp(1, lanes.workers()) as f64
+        trial::seconds(&view.plan, write).unwrap_or(0.0) / write.rows.chunks().len().clamp(1, lanes.threads()) as f64
     };
     let seconds: f64 = writes_to(epoch, shedding).map(seconds).sum();
     if seconds > 0.0 {

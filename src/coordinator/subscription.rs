@@ -173,7 +173,7 @@ impl Session {
         }
         if temporary.is_some() {
             // Nobody will read its contents again.
-            entry.relation.stores().iter().for_each(|store| store.write(|layers| layers.expire(i64::MAX)));
+            entry.relation.stores().iter().for_each(|store| store.expire(i64::MAX));
         }
 
         let columns = subscription_columns(definition.visible_columns());

@@ -1,6 +1,6 @@
 //! The rows of the relations in the schema `weir`, as far as the current role's [`Sight`] goes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -17,14 +17,13 @@ use super::lanes::Track;
 use super::read::{Health, Source, discreet_reason};
 use super::registry::{Entry, Life};
 use super::transaction::blocking;
-use super::{Session, consumers, monitor, sources};
+use super::{Session, consumers, monitor, node, scaling, sources};
 use crate::catalog::{Catalog, Definition, ObjectKind, SystemRelation};
 use crate::data::{Changes, UTC, Zone, batch_of, display_named_row, schema_of};
 use crate::error::Result;
 use crate::optimizer::Operator;
-use crate::plan::{Field, NO_WATERMARK, Operation, RelationId, VertexId};
+use crate::plan::{Field, NO_WATERMARK, Operation, RelationId};
 use crate::relations::Chunk;
-use crate::runtime::Graph;
 
 /// How long counters wait for views to catch up. They are most wanted when views are far behind.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -68,9 +67,15 @@ pub async fn read(session: &mut Session, relation: SystemRelation) -> Result<Sou
             }
             SystemRelation::Sinks => sinks(&engine, &consumers::list(&engine, ObjectKind::Sink, sight)?),
             SystemRelation::Subscriptions => subscriptions(&engine, sight)?,
-            SystemRelation::Checkpoints | SystemRelation::Workers if !sight.monitors() => return Ok(Source::Nothing),
+            SystemRelation::Checkpoints | SystemRelation::Workers | SystemRelation::Nodes | SystemRelation::Scaling
+                if !sight.monitors() =>
+            {
+                return Ok(Source::Nothing);
+            }
             SystemRelation::Checkpoints => checkpoints(&engine),
             SystemRelation::Workers => workers(&engine),
+            SystemRelation::Nodes => node::report(&engine),
+            SystemRelation::Scaling => scaling::report(&engine),
         };
         Ok(Source::Rows(Changes::inserts(rows_of(relation, columns)?)))
     })
@@ -160,13 +165,15 @@ fn views(engine: &Engine, catalog: &Arc<Catalog>, mut views: Vec<Listed>, sight:
         let (kept, shed) = recent.fold((0, 0), |(kept, shed), it| (kept + it.kept_rows, shed + it.shed_rows));
         Some(if shed == 0 { 1.0 } else { kept as f64 / (kept + shed) as f64 })
     };
-    let of_view = |graph: &Graph, own: &BTreeSet<VertexId>| own.iter().map(|id| graph.state_bytes(*id)).sum::<u64>();
     let state_bytes = engine.lanes.both().map(|Track { flow, .. }| {
-        let vertices =
-            Some(flow.network()).map(|network| Vec::from_iter(views.iter().map(|(it, _)| network.vertices(it.id))));
-        flow.lane.inspect(|graph| Vec::from_iter(vertices.iter().flatten().map(|own| of_view(graph, own))))
+        let (all, of_views) = Some(flow.network())
+            .map(|network| {
+                (network.all_vertices(), Vec::from_iter(views.iter().map(|(it, _)| network.vertices(it.id))))
+            })
+            .unwrap_or_default();
+        let sizes = flow.state_bytes(&all);
+        Vec::from_iter(of_views.iter().map(|own| own.iter().filter_map(|id| sizes.get(id)).sum::<u64>()))
     });
-    let state_bytes = state_bytes.concat();
     vec![
         texts(&views, |(definition, _)| Some(definition.full_name())),
         texts(&views, |view| Some(status(view))),
@@ -178,8 +185,8 @@ fn views(engine: &Engine, catalog: &Arc<Catalog>, mut views: Vec<Listed>, sight:
         counts(&views, |(_, entry)| entry.relation.status.lock().rows_late),
         counts(&views, |(_, entry)| entry.relation.status.lock().rows_shed),
         counts(&views, |(_, entry)| entry.relation.status.lock().failures.count() as u64),
-        counts(&Vec::from_iter(0..views.len()), |view| state_bytes.iter().map(|worker| worker[*view]).sum()),
-        counts(&views, |(_, entry)| entry.relation.stores().iter().map(|store| store.read().size_bytes()).sum()),
+        counts(&Vec::from_iter(0..views.len()), |view| state_bytes.iter().map(|lane| lane[*view]).sum()),
+        counts(&views, |(_, entry)| entry.relation.stores().iter().map(|store| store.size_bytes()).sum()),
         counts(&views, |(_, entry)| entry.relation.history.bytes()),
         numbers(&views, share_kept),
     ]
@@ -196,9 +203,9 @@ fn operators(engine: &Engine, sight: &Sight) -> Vec<ArrayRef> {
         let mut seen = views.iter().map(|view| sight.sees(*view));
         sight.actor.is_superuser || if is_mixed { seen.all(|it| it) } else { seen.any(|it| it) }
     };
-    let state_bytes = flows
-        .map(|flow| flow.lane.inspect(|graph| Vec::from_iter(operators.iter().map(|it| graph.state_bytes(it.id)))))
-        .concat();
+    let ids = Vec::from_iter(operators.iter().map(|it| it.id));
+    let state_bytes = flows.map(|flow| flow.lane.totals(&ids)).concat();
+    let state_bytes = Vec::from_iter(state_bytes.into_iter().map(|load| load.state_bytes));
     let names: HashMap<_, _> =
         engine.registry.entries().iter().map(|it| (it.definition.id, it.definition.full_name())).collect();
     let named = |views_of: fn(&Operator) -> &Vec<RelationId>| {
@@ -413,11 +420,11 @@ fn checkpoints(engine: &Engine) -> Vec<ArrayRef> {
 }
 
 fn workers(engine: &Engine) -> Vec<ArrayRef> {
-    let [priority, exact] = engine
-        .lanes
-        .both()
-        .map(|it| it.flow.lane.inspect(|graph| (graph.rows_in, graph.busy, graph.total_state_bytes())));
-    let workers = Vec::from_iter(priority.into_iter().zip(exact).map(|(a, b)| (a.0 + b.0, a.1 + b.1, a.2 + b.2)));
+    let [priority, exact] = engine.lanes.both().map(|Track { flow, .. }| {
+        let vertices = flow.network().all_vertices();
+        flow.lane.totals(&vertices).into_iter().map(|it| (it.rows_in, it.busy, it.state_bytes.iter().sum::<u64>()))
+    });
+    let workers = Vec::from_iter(priority.zip(exact).map(|(a, b)| (a.0 + b.0, a.1 + b.1, a.2 + b.2)));
     let (position, lag) = (engine.lanes.exact.publisher.gate.position(), engine.lanes.exact.publisher.lag());
     vec![
         counts(&Vec::from_iter(0..workers.len() as u64), |id| *id),

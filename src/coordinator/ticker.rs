@@ -17,19 +17,17 @@ const SLEEP_MAX: Duration = Duration::from_secs(10);
 /// The ticker's thread.
 pub fn run(engine: &Engine) {
     let (mut not_before, mut idle) = (Instant::now(), Idle::default());
-    engine.lanes.exact.flow.lane.bell.ring_by(0);
+    engine.lanes.exact.flow.lane.bell().ring_by(0);
     while wait(engine, not_before) {
         let (advances, pause) = idle.look(engine);
-        pause.inspect(|pause| engine.lanes.exact.flow.lane.bell.ring_by(now_us() + pause.as_micros() as i64));
+        pause.inspect(|pause| engine.lanes.exact.flow.lane.bell().ring_by(now_us() + pause.as_micros() as i64));
         if !advances.is_empty()
             && let Err(error) = commit(engine, advances)
         {
             tracing::debug!("could not move a quiet stream on: {error}");
         }
         // Commits may have dealt with what was due, or deleted it.
-        let due = engine.lanes.both().map(|track| {
-            track.flow.lane.between_rounds(|workers| workers.graphs.iter().filter_map(|graph| graph.due_us()).min())
-        });
+        let due = engine.lanes.both().map(|track| track.flow.lane.between_rounds(|workers| workers.due_us()));
         let Some(due_us) = due.into_iter().filter_map(|due| due.recv().ok()?).min() else { continue };
         if due_us <= now_us()
             && let Err(error) = tick(engine)
@@ -37,19 +35,19 @@ pub fn run(engine: &Engine) {
             tracing::debug!("could not move the time on: {error}");
         }
         not_before = Instant::now() + TICK;
-        engine.lanes.exact.flow.lane.bell.ring_by(due_us);
+        engine.lanes.exact.flow.lane.bell().ring_by(due_us);
     }
 }
 
 pub fn close(engine: &Engine) {
-    let bell = &engine.lanes.exact.flow.lane.bell;
+    let bell = engine.lanes.exact.flow.lane.bell();
     bell.state.lock().closed = true;
     bell.changed.notify_one();
 }
 
 /// Sleeps until something may be due. Says whether the server is still running.
 fn wait(engine: &Engine, not_before: Instant) -> bool {
-    let bell = &engine.lanes.exact.flow.lane.bell;
+    let bell = engine.lanes.exact.flow.lane.bell();
     let mut state = bell.state.lock();
     while !state.closed {
         let Some(earliest_us) = state.earliest_us else {

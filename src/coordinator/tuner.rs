@@ -15,6 +15,7 @@ use super::engine::{Engine, now_us};
 use super::flow::Flow;
 use super::lanes::Track;
 use super::monitor;
+use super::scaling::Gauge;
 use crate::error::{AbortOnPanic, Error, Result, SqlState};
 use crate::optimizer::Improvement;
 use crate::plan::{Plan, RelationId, VertexId};
@@ -28,6 +29,7 @@ const CHANGES_KEPT: usize = 10_000;
 #[derive(Default)]
 pub struct Tuner {
     pub changes: Mutex<VecDeque<PlanChange>>,
+    pub gauge: Gauge,
     closed: Mutex<bool>,
     wake: Condvar,
 }
@@ -89,6 +91,7 @@ pub fn run(engine: &Arc<Engine>) {
             if tick < TICKS_PER_REVIEW {
                 continue;
             }
+            engine.tuner.gauge.read(engine);
             monitor::raise_alarms(engine, &mut late);
             monitor::forget_old_gaps(engine);
 
@@ -130,8 +133,7 @@ fn review_in_place(engine: &Arc<Engine>, flow: &Flow, active: Vec<VertexId>) {
     let may_reorder =
         |view: &RelationId| engine.registry.get(*view).is_some_and(|it| !it.definition.options.keeps_plan);
     for filter in filters.into_iter().filter(|filter| filter.views.iter().all(may_reorder)) {
-        let sample = flow.lane.inspect(|graph| graph.take_sample(filter.id)).into_iter().flatten().flatten();
-        let sample: Vec<_> = sample.collect();
+        let sample = flow.lane.take_sample(filter.id);
         orders.extend((!sample.is_empty()).then(|| filter.judge(&sample)).flatten().map(|better| (filter.id, better)));
     }
     let rearrangements = flow.network().review_fans(&active, Instant::now());

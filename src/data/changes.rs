@@ -9,10 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBat
 use arrow::buffer::ScalarBuffer;
 use arrow::compute;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
-use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 
@@ -180,35 +177,6 @@ impl Changes {
     }
 }
 
-/// The form in which changes pass between processes.
-#[derive(Serialize, Deserialize)]
-struct Portable {
-    ipc_stream: serde_bytes::ByteBuf,
-    weights: Option<Vec<i64>>,
-}
-
-impl Serialize for Changes {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let encode = || -> Result<Vec<u8>> {
-            let mut writer = StreamWriter::try_new(Vec::new(), self.rows.schema_ref())?;
-            writer.write(&self.compacted()?.rows)?;
-            Ok(writer.into_inner()?)
-        };
-        let ipc_stream = encode().map_err(serde::ser::Error::custom)?.into();
-        Portable { ipc_stream, weights: self.weights.as_ref().map(|weights| weights.to_vec()) }.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Changes {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        use serde::de::Error;
-        let Portable { ipc_stream, weights } = Portable::deserialize(deserializer)?;
-        let mut reader = StreamReader::try_new(ipc_stream.as_slice(), None).map_err(Error::custom)?;
-        let rows = reader.next().ok_or(Error::missing_field("rows"))?.map_err(Error::custom)?;
-        Ok(Self { rows, weights: weights.map(Into::into) })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use arrow::array::StringViewArray;
@@ -231,14 +199,5 @@ mod tests {
         let all = Int64Array::from_value(7, 400_000);
         let quarters = (0..4).map(|at| (at.to_string(), Arc::new(all.slice(at * 100_000, 100_000)) as ArrayRef));
         assert_eq!(Changes::inserts(RecordBatch::try_from_iter(quarters).unwrap()).bytes(), 3_200_000);
-    }
-
-    #[test]
-    fn a_slice_is_sent_without_its_neighbours_text() {
-        let long = "x".repeat(10_000);
-        let changes = Changes::weighted(words(&[&long, "more than twelve bytes"]), vec![1, -3]).slice(1, 1);
-        let bytes = postcard::to_stdvec(&changes).unwrap();
-        assert!(bytes.len() < 2_000, "{} bytes", bytes.len());
-        assert_eq!(postcard::from_bytes::<Changes>(&bytes).unwrap(), changes);
     }
 }

@@ -21,6 +21,7 @@ mod joins;
 mod layout;
 mod network;
 mod rates;
+pub mod scaling;
 mod shedding;
 
 pub use self::canonical::canonical;

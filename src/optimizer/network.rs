@@ -230,6 +230,14 @@ impl Network {
         own.flat_map(|id| self.entries[id].fan.into_iter().chain([*id])).collect()
     }
 
+    pub fn all_vertices(&self) -> Vec<VertexId> {
+        self.entries.keys().copied().collect()
+    }
+
+    pub fn totals(&self) -> impl Iterator<Item = (VertexId, Meter)> {
+        self.entries.iter().map(|(id, entry)| (*id, entry.rates.total))
+    }
+
     /// Those that may hold rows back.
     pub fn fans(&self) -> impl Iterator<Item = VertexId> {
         self.fans.vertices()
@@ -307,6 +315,7 @@ impl Network {
 }
 
 /// A vertex as `weir.operators` shows it.
+#[derive(Clone)]
 pub struct Operator {
     pub id: VertexId,
     pub vertex: Arc<Vertex>,

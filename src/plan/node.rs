@@ -131,16 +131,13 @@ pub enum Operation {
         every_us: i64,
     },
     /// This and the next two are only in the graph that runs. It keeps one side's rows for several joins.
-    #[serde(skip)]
     Index {
         key: Vec<usize>,
         /// A row with NULL in one of these is not kept.
         required: Vec<usize>,
     },
     /// A predicate index: gives each member the rows that are in its ranges.
-    #[serde(skip)]
     Route(Arc<Fan>),
-    #[serde(skip)]
     Family(Arc<Family>),
     /// The pattern's outputs. Its rows were shuffled by partition, and are put in order by the watermark.
     Match {
@@ -148,7 +145,6 @@ pub enum Operation {
         watermark: Watermark,
     },
     Recursion(Recursion),
-    #[serde(skip)]
     Sample(Arc<Sample>),
     /// Adds to changes, which were shuffled by `key`, the corrections that a repair still owes for their keys.
     Arrears {

@@ -5,11 +5,13 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Comparison, Scalar, ScalarOperation};
 use crate::data::{SqlType, Zone, for_each_bytes, ordinals, parse_value};
 
 /// The place just before a value.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Cut {
     First,
     Number(i128),
@@ -18,7 +20,7 @@ pub enum Cut {
 }
 
 /// In order. None is empty, and none overlaps another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ranges(pub Vec<Range<Cut>>);
 
 impl Cut {

@@ -81,7 +81,7 @@ pub enum RepairMethod {
 }
 
 /// What one view is to do in one step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Directive {
     pub shedding: Arc<Shedding>,
     /// The most that this step's rows lose.
@@ -98,7 +98,7 @@ pub struct Directive {
 pub type Directives = BTreeMap<RelationId, Arc<Directive>>;
 
 /// By the start of a window.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Marks {
     Lost(Arc<BTreeMap<i64, Loss>>),
     /// All other windows are lost whole.

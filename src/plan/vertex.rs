@@ -15,7 +15,7 @@ use crate::data::Column;
 pub type VertexId = u64;
 
 /// Two that are equal hold the same state and give the same changes, though they may name their columns differently.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vertex {
     pub operation: Operation,
     pub inputs: Vec<VertexId>,
@@ -32,7 +32,7 @@ pub struct Vertex {
 pub type Naming = Vec<(Field, Column)>;
 
 /// A vertex comes after its inputs in both of these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     /// The most exchanges on a path to it.
     pub depth: usize,
@@ -87,13 +87,13 @@ impl Hash for Vertex {
 }
 
 /// Stands between an input and several of its consumers, and tells by one look at `subject` which rows are for which.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fan {
     pub subject: Option<Scalar>,
     pub members: Vec<Member>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Member {
     /// The consumer, which no longer gets the input itself.
     pub head: VertexId,
@@ -104,7 +104,7 @@ pub struct Member {
 }
 
 /// Does the work of each member's Map and Combine, by one grouping that is at least as fine as any of theirs.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Family {
     pub fan: Fan,
     /// What every member asks of a row, beside its range.
@@ -121,7 +121,7 @@ pub struct Family {
 }
 
 /// What one member takes of a family's groups.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Share {
     pub combine: VertexId,
     /// The Combine's consumer, to which its partials go.
@@ -133,7 +133,7 @@ pub struct Share {
 }
 
 /// Does the work of each member's Shed and Map, with the Map's expressions evaluated once for the rows that any keeps.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sample {
     pub fan: Fan,
     pub conditions: Vec<Scalar>,
@@ -143,7 +143,7 @@ pub struct Sample {
 }
 
 /// What one member takes of a sample.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Taker {
     /// If it sheds: its view, and that one's Shed with its columns.
     pub shed: Option<(RelationId, Shed, Vec<Column>)>,
@@ -154,6 +154,7 @@ pub struct Taker {
 }
 
 /// One change to a lane's graph.
+#[derive(Clone, Serialize, Deserialize)]
 pub enum GraphEdit {
     /// Its stores are those of a node of the view's plan, from the given number on.
     Add {
@@ -179,7 +180,7 @@ pub enum GraphEdit {
 }
 
 /// What a vertex has done.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Meter {
     /// The first input's, and the others'.
     pub rows_in: [u64; 2],

@@ -14,6 +14,7 @@ use arrow::datatypes::{Field as ArrowField, Int64Type, Schema, TimestampMicrosec
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
+use crate::cluster::{self, Call, Handle};
 use crate::data::{Changes, Texts, UTC, batch_of, compacted};
 use crate::error::{Error, Result};
 use crate::plan::{Field, NO_WATERMARK, RowPlace};
@@ -84,6 +85,29 @@ enum Body {
     },
     /// Rows of a store, of so many bytes, and what decodes some of their stored fields.
     Encoded(usize, Arc<Decode>),
+    /// Rows of so many bytes, in the memory of another node.
+    Afar(usize, Handle<Changes>),
+}
+
+/// A chunk in a message. Its rows stay where they are.
+#[derive(Serialize, Deserialize)]
+pub struct ChunkAfar {
+    commits: Arc<[Commit]>,
+    rows: Handle<Changes>,
+    bytes: usize,
+    arrival: i64,
+    rows_before: usize,
+}
+
+pub(super) const FETCH: Call<(), Handle<Changes>, Changes> =
+    Call::new("fetch rows", |(), rows| Changes::clone(rows.here()));
+
+impl From<ChunkAfar> for Chunk {
+    fn from(ChunkAfar { commits, rows, bytes, arrival, rows_before }: ChunkAfar) -> Self {
+        let is_here = rows.node() == cluster::node();
+        let body = if is_here { Body::Memory(Changes::clone(rows.here())) } else { Body::Afar(bytes, rows) };
+        Self { commits, body, whole: true, arrival, rows_before }
+    }
 }
 
 type Decode = dyn Fn(&[Field]) -> Result<Changes> + Send + Sync;
@@ -124,6 +148,22 @@ impl Chunk {
         Self { commits, body: Body::Encoded(bytes, decode), whole: false, arrival: 0, rows_before: 0 }
     }
 
+    /// Where its rows are.
+    pub fn node(&self) -> usize {
+        if let Body::Afar(_, rows) = &self.body { rows.node() } else { cluster::node() }
+    }
+
+    /// For rows that are in memory, here or on the node that is to be told of them.
+    pub fn afar(&self) -> Option<ChunkAfar> {
+        let rows = match &self.body {
+            Body::Memory(changes) => Handle::new(changes.clone()),
+            Body::Afar(_, rows) => rows.clone(),
+            Body::Stored { .. } | Body::Encoded(..) => return None,
+        };
+        let Self { arrival, rows_before, .. } = *self;
+        Some(ChunkAfar { commits: self.commits.clone(), rows, bytes: self.bytes(), arrival, rows_before })
+    }
+
     pub fn first(&self) -> &Commit {
         &self.commits[0]
     }
@@ -142,7 +182,7 @@ impl Chunk {
             Body::Memory(changes) if changes.len() < 256 => 0,
             Body::Memory(changes) => changes.bytes(),
             Body::Stored { frames, .. } => frames.iter().map(|(_, size)| size).sum(),
-            Body::Encoded(bytes, _) => *bytes,
+            Body::Encoded(bytes, _) | Body::Afar(bytes, _) => *bytes,
         }
     }
 
@@ -210,6 +250,10 @@ impl Chunk {
     }
 
     pub fn load(&self, shape: &Shape, fields: &[Field]) -> Result<Changes> {
+        if let Body::Afar(_, rows) = &self.body {
+            return Self { body: Body::Memory(FETCH.on(&(), rows.node(), rows.clone())), ..self.clone() }
+                .load(shape, fields);
+        }
         let rows = self.in_memory().map_or_else(|| self.rows(), Changes::len);
         let per_row = |value: fn(&Commit) -> i64| match self.first().position {
             0 => Int64Array::new_null(rows),
@@ -259,7 +303,7 @@ impl Chunk {
             Body::Memory(changes) => {
                 Ok(changes.rows.columns().get(column).filter(|it| !it.data_type().is_null()).cloned())
             }
-            Body::Encoded(..) => Ok(None),
+            Body::Encoded(..) | Body::Afar(..) => Ok(None),
             Body::Stored { reader, frames, weighted } => {
                 let frames = &frames[..frames.len() - usize::from(*weighted)];
                 frames.get(column).map(|frame| read_column(reader, *frame, field, self.rows())).transpose()
@@ -270,7 +314,7 @@ impl Chunk {
     fn weights(&self) -> Result<Option<ScalarBuffer<i64>>> {
         match &self.body {
             Body::Memory(changes) => Ok(changes.weights.clone()),
-            Body::Stored { weighted: false, .. } | Body::Encoded(..) => Ok(None),
+            Body::Stored { weighted: false, .. } | Body::Encoded(..) | Body::Afar(..) => Ok(None),
             Body::Stored { reader, frames, .. } => {
                 let weights = read_column(reader, frames[frames.len() - 1], &weights_field(), self.rows())?;
                 Ok(Some(weights.as_primitive::<Int64Type>().values().clone()))

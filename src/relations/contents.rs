@@ -10,6 +10,8 @@
 //!
 //! A transaction sees its own writes by stacking a store of its own on the committed one. The topmost
 //! entry for a key counts, and there a deleted row has the count 0.
+//!
+//! In a cluster, a view's store has only this node's key groups, and the others are [`Elsewhere`].
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,7 +25,7 @@ use super::{Chunk, IndexShape, Shape};
 use crate::data::{BATCH_ROWS, Changes, Keys, Strings, batch_of};
 use crate::error::{Error, Result};
 use crate::plan::Field;
-use crate::state::{Key, Layers, Scan, Store};
+use crate::state::{Elsewhere, Key, Layers, Scan, ScanElsewhere, Store};
 
 #[derive(Clone)]
 pub struct Contents {
@@ -102,31 +104,34 @@ impl Contents {
     }
 
     /// From the top down.
-    fn layers(&self) -> impl Iterator<Item = impl Deref<Target = Layers>> {
-        self.stores.iter().rev().map(Store::read)
+    fn layers(&self) -> (impl Iterator<Item = impl Deref<Target = Layers>>, &Elsewhere) {
+        (self.stores.iter().rev().map(Store::read), self.stores[0].elsewhere())
     }
 
     /// Calls `found` with the index, count and other columns of each key that has a row.
     fn probe(
-        stack: impl Iterator<Item = impl Deref<Target = Layers>>,
+        (stack, elsewhere): (impl Iterator<Item = impl Deref<Target = Layers>>, &Elsewhere),
         keys: &[Key],
         mut found: impl FnMut(usize, i64, &[u8]),
     ) -> Result<()> {
         let mut missing: Vec<usize> = (0..keys.len()).collect();
+        let mut take = |index: usize, value: &[u8]| {
+            split_count(value).map(|(count, rest)| {
+                if count != 0 {
+                    found(index, count, rest)
+                }
+            })
+        };
         for layers in stack {
             let mut settled = vec![false; missing.len()];
             layers.get(missing.iter().map(|index| keys[*index]), |at, value| {
                 settled[at] = true;
-                split_count(value).map(|(count, rest)| {
-                    if count != 0 {
-                        found(missing[at], count, rest)
-                    }
-                })
+                take(missing[at], value)
             })?;
             let mut settled = settled.into_iter();
             missing.retain(|_| settled.next() == Some(false));
         }
-        Ok(())
+        elsewhere.get(keys, take)
     }
 
     /// The rows that have the given values in the key columns, and for each, which of those it was.
@@ -137,7 +142,7 @@ impl Contents {
     /// The same in snapshots of its stores.
     pub(super) fn lookup_in(
         &self,
-        stack: impl Iterator<Item = impl Deref<Target = Layers>>,
+        stack: (impl Iterator<Item = impl Deref<Target = Layers>>, &Elsewhere),
         key: &[ArrayRef],
         rows: usize,
         fields: &[Field],
@@ -170,11 +175,9 @@ impl Contents {
             let values = self.encode(&columns, &arrays(&columns), changes.len());
             let (rows, keys): (Vec<usize>, Vec<Key>) =
                 (0..changes.len()).filter(indexed).map(|row| (row, key(row))).unzip();
-            return self.store().write(|layers| {
-                layers.put_all(&keys, |index, value| match changes.weight(rows[index]) > 0 {
-                    true => write(1, values.get(rows[index]), value),
-                    false => write(0, &[], value),
-                })
+            return self.store().put_all(&keys, |index, value| match changes.weight(rows[index]) > 0 {
+                true => write(1, values.get(rows[index]), value),
+                false => write(0, &[], value),
             });
         }
 
@@ -188,7 +191,7 @@ impl Contents {
             counts[number] += changes.weight(row);
         }
         Self::probe(self.layers(), &keys, |index, count, _| counts[index] += count)?;
-        self.store().write(|layers| layers.put_all(&keys, |index, value| write(counts[index], &[], value)))
+        self.store().put_all(&keys, |index, value| write(counts[index], &[], value))
     }
 
     /// Makes the writes in `upper`, which was stacked on `lower`, part of it.
@@ -211,8 +214,8 @@ impl Contents {
         // From the top down, so that a layer which is merged down meanwhile is seen in one place or both.
         let layers: Vec<Layers> = self.stores[1..].iter().rev().map(|store| store.read().clone()).collect();
         let mut scans: Vec<Scan> = layers.iter().map(|layers| layers.scan(all.clone())).collect();
-        scans.push(self.stores[0].read().scan(all));
-        ContentsScan { contents: self.clone(), fields, layers, scans }
+        scans.push(self.stores[0].read().scan(all.clone()));
+        ContentsScan { contents: self.clone(), fields, layers, scans, elsewhere: self.stores[0].elsewhere().scan(all) }
     }
 
     pub(super) fn decode(&self, found: &Found, fields: &[Field]) -> Result<Changes> {
@@ -266,6 +269,7 @@ pub struct ContentsScan {
     /// The stacked stores, topmost first, and a scan of each of them and of the bottom one.
     layers: Vec<Layers>,
     scans: Vec<Scan>,
+    elsewhere: ScanElsewhere,
 }
 
 impl ContentsScan {
@@ -289,8 +293,7 @@ impl ContentsScan {
         let mut found = Found::default();
         while found.counts.len() < BATCH_ROWS / 2 && found.keys.bytes.len() + found.values.bytes.len() < 4 << 20 {
             let above = &self.layers[..self.scans.len().saturating_sub(1)];
-            let Some(scan) = self.scans.last_mut() else { break };
-            let more = scan.step(|key, value| {
+            let visit = |key: Key, value: &[u8]| {
                 let mut hidden = false;
                 above.iter().try_for_each(|layers| {
                     layers.get([key].into_iter(), |_, _| {
@@ -303,9 +306,15 @@ impl ContentsScan {
                     found.push(key.bytes, count, rest);
                 }
                 Ok(())
-            })?;
-            if !more {
-                self.scans.pop();
+            };
+            match self.scans.last_mut() {
+                Some(scan) => {
+                    if !scan.step(visit)? {
+                        self.scans.pop();
+                    }
+                }
+                None if self.elsewhere.is_over() => break,
+                None => self.elsewhere.step(visit)?,
             }
         }
         Ok((!found.counts.is_empty()).then_some(found))

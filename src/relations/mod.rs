@@ -27,7 +27,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-pub use self::chunk::{Chunk, Commit, EventTimes};
+pub use self::chunk::{Chunk, ChunkAfar, Commit, EventTimes};
 pub use self::contents::{Contents, ContentsScan};
 pub use self::delta::{Delta, net};
 pub use self::failures::{FailedRow, Failures};
@@ -42,6 +42,11 @@ pub use self::tree::{Spans, Tree, TreeShape, after, prefixes};
 use crate::error::{Error, Result, SqlState};
 use crate::plan::{NO_WATERMARK, RelationId};
 use crate::state::{Pool, Store};
+
+/// Lets node 0 fetch the rows that this node has decoded.
+pub fn serve() {
+    chunk::FETCH.serve(());
+}
 
 pub struct Relation {
     pub id: RelationId,
@@ -212,7 +217,7 @@ impl Relation {
     pub fn expire(&self, shape: &Shape, floor: i64) -> Result<()> {
         let (_changing, Some(contents)) = (self.changing(), self.contents(shape)) else { return Ok(()) };
         let old = contents.scan_times(shape.stored_fields(), i64::MIN..floor);
-        contents.store().write(|layers| layers.expire(floor));
+        contents.store().expire(floor);
         self.trees().iter().try_for_each(|tree| tree.apply_all(shape, old.clone().map(|rows| Ok(rows?.negated()))))
     }
 

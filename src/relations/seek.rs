@@ -13,7 +13,7 @@ use super::{Contents, Shape};
 use crate::data::{Changes, Keys};
 use crate::error::Result;
 use crate::plan::Field;
-use crate::state::Layers;
+use crate::state::{Elsewhere, Layers};
 
 /// This many rows are fetched at once, while the relation is at rest. More need snapshots.
 const ROWS_AT_ONCE: usize = 2048;
@@ -33,8 +33,10 @@ pub struct Seek {
     fetch: Fetch,
     spans: Spans,
     /// Of the tree, and of the contents.
-    snapshots: Arc<(Layers, Option<Layers>)>,
+    snapshots: Arc<(Layers, Option<Snapshot>)>,
 }
+
+type Snapshot = (Layers, Elsewhere);
 
 /// From pointers to rows.
 #[derive(Clone)]
@@ -51,11 +53,11 @@ impl Fetch {
         Ok(pointers.decode(found, &fields)?.rows.columns().to_vec())
     }
 
-    fn rows(&self, found: &Found, snapshot: Option<&Layers>, fields: &[Field]) -> Result<Changes> {
+    fn rows(&self, found: &Found, snapshot: Option<&Snapshot>, fields: &[Field]) -> Result<Changes> {
         let Some(contents) = &self.contents else { return self.pointers.decode(found, fields) };
         let keys = Self::keys(&self.pointers, contents, found)?;
         match snapshot {
-            Some(_) => contents.lookup_in(snapshot.into_iter(), &keys, found.len(), fields),
+            Some((here, elsewhere)) => contents.lookup_in(([here].into_iter(), elsewhere), &keys, found.len(), fields),
             None => contents.lookup(&keys, found.len(), fields),
         }
         .map(|(rows, _)| rows)
@@ -87,7 +89,8 @@ impl Tree {
             }
             (None, None) if share_of(&self.store.read(), &spans)? <= SHARE_MAX => {
                 let tree = self.store.read().clone();
-                let snapshots = Arc::new((tree, contents.map(|it| it.store().read().clone())));
+                let snapshot = |it: &Contents| (it.store().read().clone(), it.store().elsewhere().snapshot());
+                let snapshots = Arc::new((tree, contents.map(snapshot)));
                 Sought::Many(Seek { fetch, spans, snapshots })
             }
             (None, _) => Sought::Most,

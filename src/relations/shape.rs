@@ -5,15 +5,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use crate::data::SqlType;
 use crate::error::Result;
 use crate::plan::Field;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Shape {
     pub schema: SchemaRef,
     /// For each of the last few columns, which were added later, the one value that older rows have.
+    #[serde(with = "lone_values")]
     pub added: Vec<ArrayRef>,
     /// The column that a stream's watermark follows.
     pub event_time: Option<usize>,
@@ -21,7 +23,7 @@ pub struct Shape {
     pub indexes: Vec<IndexShape>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct IndexShape {
     /// Columns that no two rows share. Without them, a row is its own key and has a count.
     pub key: Option<Vec<usize>>,
@@ -77,5 +79,22 @@ impl Shape {
             Some(added) => Ok(take(&self.added[added], &UInt32Array::from_value(0, rows), None)?),
             None => Ok(new_null_array(self.schema.field(column).data_type(), rows)),
         }
+    }
+}
+
+/// As the columns of one row.
+mod lone_values {
+    use arrow::array::RecordBatch;
+
+    use super::*;
+    use crate::data::Changes;
+
+    pub fn serialize<S: serde::Serializer>(values: &[ArrayRef], serializer: S) -> Result<S::Ok, S::Error> {
+        let row = (!values.is_empty()).then(|| RecordBatch::try_from_iter(values.iter().map(|it| ("", it.clone()))));
+        row.transpose().map_err(serde::ser::Error::custom)?.map(Changes::inserts).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<ArrayRef>, D::Error> {
+        Ok(Option::<Changes>::deserialize(deserializer)?.map(|row| row.rows.columns().to_vec()).unwrap_or_default())
     }
 }

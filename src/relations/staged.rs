@@ -6,6 +6,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
 use super::{Chunk, Commit, Shape};
 use crate::data::{BATCH_ROWS, Changes};
 use crate::error::Result;
@@ -28,11 +31,12 @@ pub struct Staged {
 }
 
 /// A chunk's frames, made on any thread.
-pub struct Encoded([Vec<u8>; 2]);
+#[derive(Serialize, Deserialize)]
+pub struct Encoded([ByteBuf; 2]);
 
 impl Encoded {
     pub fn new(changes: &Changes, shape: &Shape) -> Result<Self> {
-        Chunk::encode(&[Commit::pending(changes, shape)], changes).map(Self)
+        Chunk::encode(&[Commit::pending(changes, shape)], changes).map(|frames| Self(frames.map(ByteBuf::from)))
     }
 }
 
@@ -101,7 +105,7 @@ impl Rows {
     /// The same in a form that a history can keep.
     pub fn kept(&self, shape: &Shape) -> Result<Self> {
         let Self::Passing(chunks) = self else { return Ok(self.clone()) };
-        let parts = Vec::from_iter(chunks.iter().filter_map(Chunk::in_memory).cloned());
+        let parts = chunks.iter().map(|chunk| chunk.load_all(shape)).collect::<Result<Vec<_>>>()?;
         Ok(if parts.is_empty() { Self::none(shape) } else { Self::in_memory(joined(&parts, shape)?, shape) })
     }
 }
@@ -171,7 +175,7 @@ impl Staged {
             Some(segment) => segment,
             none => none.insert(segments.create().map(|writer| (writer.end(), writer)).map(|(start, it)| (it, start))?),
         };
-        writer.append(&chunk.0.each_ref().map(Vec::as_slice)).map(drop)
+        writer.append(&chunk.0.each_ref().map(|frames| &frames[..])).map(drop)
     }
 
     /// What has been staged so far.

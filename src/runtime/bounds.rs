@@ -30,8 +30,10 @@ const GROWTH_OF_STATE: usize = 8;
 #[derive(Default)]
 pub struct Halts {
     has_any: AtomicBool,
-    views: RwLock<BTreeMap<RelationId, Error>>,
+    views: RwLock<Halted>,
 }
+
+pub(super) type Halted = BTreeMap<RelationId, Error>;
 
 impl Halts {
     pub fn halt(&self, view: RelationId, why: &Error) {
@@ -44,6 +46,17 @@ impl Halts {
     pub fn forget(&self, view: RelationId) {
         let mut views = self.views.write();
         views.remove(&view);
+        self.has_any.store(!views.is_empty(), Relaxed);
+    }
+
+    pub(super) fn all(&self) -> Halted {
+        self.views.read().clone()
+    }
+
+    /// For another node, which node 0 tells before each round.
+    pub(super) fn set(&self, halted: Halted) {
+        let mut views = self.views.write();
+        *views = halted;
         self.has_any.store(!views.is_empty(), Relaxed);
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 
 use super::Step;
 use super::alarm::{Alarms, Bell};
@@ -43,6 +44,18 @@ pub(super) struct Node {
     pub outputs: IndexSet<RelationId>,
     /// Since it was last read.
     pub meter: Option<Meter>,
+    /// In all.
+    pub busy_ns: u64,
+}
+
+/// What a worker has done so far, and what it holds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Totals {
+    pub rows_in: u64,
+    pub busy: Duration,
+    /// For each of the vertices that were asked about.
+    pub state_bytes: Vec<u64>,
+    pub busy_ns: Vec<u64>,
 }
 
 pub(super) enum Role {
@@ -172,7 +185,7 @@ impl Graph {
         self.followers.add(id, &vertex.operation, stage);
         *self.stages.entry(stage).or_default() += 1;
         let (consumers, views, outputs) = Default::default();
-        let node = Node { vertex: vertex.clone(), role, stage, consumers, views, outputs, meter: None };
+        let node = Node { vertex: vertex.clone(), role, stage, consumers, views, outputs, meter: None, busy_ns: 0 };
         self.due.extend(is_fresh.then(|| node.turn(id)));
         self.nodes.insert(id, node);
     }
@@ -222,14 +235,16 @@ impl Graph {
     }
 
     /// An index is counted where it is, and not in its joins.
-    pub fn state_bytes(&self, id: VertexId) -> u64 {
+    pub(super) fn state_bytes(&self, id: VertexId) -> u64 {
         let Some(Node { role: Role::Operator(operator), vertex, .. }) = self.nodes.get(&id) else { return 0 };
         let own = operator.stores().into_iter().zip(0..).filter(|(_, number)| self.index_of(vertex, *number).is_none());
         own.map(|(store, _)| store.read().size_bytes()).sum::<u64>() + operator.cache_bytes() as u64
     }
 
-    pub fn total_state_bytes(&self) -> u64 {
-        self.nodes.keys().map(|id| self.state_bytes(*id)).sum()
+    pub fn totals(&self, vertices: &[VertexId]) -> Totals {
+        let of = |id: &VertexId| (self.state_bytes(*id), self.nodes.get(id).map_or(0, |node| node.busy_ns));
+        let (state_bytes, busy_ns) = vertices.iter().map(of).unzip();
+        Totals { rows_in: self.rows_in, busy: self.busy, state_bytes, busy_ns }
     }
 
     /// What the vertices have done since this was last called. Idle ones cost nothing.

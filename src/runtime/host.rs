@@ -7,26 +7,55 @@
 //! costs one wait a stage, not one a commit.
 //!
 //! For a few rows, those waits and the waking of threads would cost several times the work. So one worker
-//! runs such a round *solo*, on every share in turn, and no timestamp moves.
+//! runs such a round *solo*, on every share in turn, and no timestamp moves. A cluster has no such rounds.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use timely::Bincode;
 use timely::dataflow::channels::pact::Exchange;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::{ConnectLoop, Feedback};
 use timely::scheduling::SyncActivator;
 use timely::worker::Worker;
 
-use super::lane::{Next, Report, Round, Shared};
+use super::afar::Letter;
 use super::pass::{Envelope, Pass};
+use super::rounds::{Next, Report, Round, Shared};
 use super::{Graph, Step};
+use crate::cluster;
 use crate::error::AbortOnPanic;
 
 const STAGE_BITS: u32 = 16;
 const STAGE_MASK: u64 = (1 << STAGE_BITS) - 1;
+
+/// What timely exchanges. It would write an envelope twice, the first time for its length.
+#[derive(Clone, Serialize, Deserialize)]
+enum Parcel {
+    Sealed(usize, ByteBuf),
+    /// For a worker of the same node.
+    #[serde(skip)]
+    Open(Envelope),
+}
+
+impl Parcel {
+    fn worker(&self) -> u64 {
+        let (Self::Sealed(worker, _) | Self::Open(Envelope { worker, .. })) = self;
+        *worker as u64
+    }
+
+    fn open(self) -> Envelope {
+        match self {
+            Self::Sealed(_, bytes) => cluster::decode(&bytes),
+            Self::Open(envelope) => envelope,
+        }
+    }
+}
 
 /// What a worker has in hand during a round.
 #[derive(Default)]
@@ -37,8 +66,14 @@ pub(super) struct Share {
 }
 
 impl Share {
-    fn file(&mut self, envelope: Envelope) {
+    pub fn file(&mut self, envelope: Envelope) {
         self.inbox.entry((envelope.stage, envelope.worker, envelope.step)).or_default().push(envelope);
+    }
+
+    pub fn take_for(&mut self, workers: impl RangeBounds<usize>, stages: impl RangeBounds<usize>) -> Vec<Envelope> {
+        let taken =
+            self.inbox.extract_if(.., |(stage, worker, _), _| workers.contains(worker) && stages.contains(stage));
+        taken.flat_map(|(_, envelopes)| envelopes).collect()
     }
 
     /// Runs one stage of every step, and returns what is for later stages.
@@ -56,25 +91,34 @@ impl Share {
         outbox
     }
 
-    pub fn run_solo(&mut self, graphs: &mut [MutexGuard<Graph>], steps: &[Step]) {
-        for stage in 0..=graphs[0].last_stage() {
-            for graph in graphs.iter_mut() {
-                self.run(graph, steps, stage).into_iter().for_each(|envelope| self.file(envelope));
-            }
+    /// The same on each of `graphs` in turn.
+    pub fn run_stage(&mut self, graphs: &mut [MutexGuard<Graph>], steps: &[Step], stage: usize) {
+        for graph in graphs.iter_mut() {
+            self.run(graph, steps, stage).into_iter().for_each(|envelope| self.file(envelope));
         }
+    }
+
+    fn run_solo(&mut self, graphs: &mut [MutexGuard<Graph>], steps: &[Step]) {
+        (0..=graphs[0].last_stage()).for_each(|stage| self.run_stage(graphs, steps, stage));
     }
 }
 
 /// Builds the worker's dataflow, and returns what wakes it from another thread.
 pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
-    let index = worker.index();
+    let threads = worker.peers() / cluster::nodes();
+    let (own, index) = (worker.index(), worker.index() % threads);
     let address = worker.dataflow::<u64, _, _>(|scope| {
-        let (handle, looped) = scope.feedback::<Vec<Envelope>>(1);
+        let (handle, looped) = scope.feedback::<Vec<Parcel>>(1);
         let mut builder = OperatorBuilder::new("Host".into(), scope);
         let address = builder.operator_info().address;
-        let mut input = builder.new_input(looped, Exchange::new(|envelope: &Envelope| envelope.worker as u64));
-        let (mut output, sent) = builder.new_output::<Vec<Envelope>>();
+        let mut input = builder.new_input(looped, Exchange::new(Parcel::worker));
+        let (mut output, sent) = builder.new_output::<Vec<Parcel>>();
         sent.connect_loop(handle);
+        let (mut posts, mut letters) =
+            scope.worker().allocate::<Bincode<ByteBuf>>(scope.worker().new_identifier(), address.clone());
+        let mut post = move |node: usize, letter: Letter| {
+            posts[node * threads].send(ByteBuf::from(cluster::encode(&letter)).into())
+        };
 
         builder.build(move |mut capabilities| {
             let mut capability = capabilities.pop();
@@ -83,8 +127,11 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
             let mut share = Share::default();
             move |frontiers| {
                 let _guard = AbortOnPanic;
-                input.for_each(|_, envelopes| envelopes.drain(..).for_each(|envelope| share.file(envelope)));
+                input.for_each(|_, parcels| parcels.drain(..).for_each(|parcel| share.file(parcel.open())));
                 let Some(lane) = lane.upgrade() else { return capability = None };
+                while let Some(letter) = letters.recv() {
+                    lane.read(cluster::decode(&letter), &mut post);
+                }
                 while let Some(held) = &mut capability {
                     let time = *held.time();
                     let stage = (time & STAGE_MASK) as usize;
@@ -94,10 +141,13 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
                         (None, _) => match lane.next_for(index) {
                             Next::Round(next) if next.is_solo => {
                                 share.run_solo(&mut Vec::from_iter(lane.graphs.iter().map(Mutex::lock)), &next.steps);
-                                lane.finish(next, std::mem::take(&mut share.report));
+                                lane.finish(next, vec![std::mem::take(&mut share.report)], &mut post);
                                 continue;
                             }
-                            Next::Round(next) => round.insert(next).clone(),
+                            Next::Round(next) => {
+                                next.announce(&lane, &mut post);
+                                round.insert(next).clone()
+                            }
                             Next::Wait => return,
                             Next::Stop => return capability = None,
                         },
@@ -108,12 +158,17 @@ pub fn install(worker: &mut Worker, lane: Weak<Shared>) -> SyncActivator {
                     let finished = stage == graph.last_stage();
                     drop(graph);
 
-                    outbox.extract_if(.., |envelope| envelope.worker == index).for_each(|own| share.file(own));
-                    output.activate().give(held, &mut outbox);
+                    outbox.extract_if(.., |envelope| envelope.worker == own).for_each(|own| share.file(own));
+                    // Each in a message of its own, which is on its way while the next is written.
+                    for envelope in outbox.extract_if(.., |envelope| envelope.worker / threads != cluster::node()) {
+                        let sealed = Parcel::Sealed(envelope.worker, cluster::encode(&envelope).into());
+                        output.activate().give(held, &mut vec![sealed]);
+                    }
+                    output.activate().give(held, &mut outbox.into_iter().map(Parcel::Open).collect());
                     held.downgrade(&if finished { (time | STAGE_MASK) + 1 } else { time + 1 });
                     if finished {
                         round = None;
-                        lane.finish(current, std::mem::take(&mut share.report));
+                        lane.finish(current, vec![std::mem::take(&mut share.report)], &mut post);
                     }
                 }
             }

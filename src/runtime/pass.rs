@@ -38,7 +38,7 @@ pub struct Envelope {
 }
 
 /// What one step did to one view, on one worker.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Produced {
     pub changes: Vec<Changes>,
     pub failures: Vec<(FailedRow, i64)>,
@@ -233,6 +233,7 @@ impl Graph {
 
     fn count(&mut self, id: VertexId, meter: Meter) {
         let Some(node) = self.nodes.get_mut(&id) else { return };
+        node.busy_ns += meter.busy_ns;
         self.metered.extend(node.meter.is_none().then_some(id));
         *node.meter.get_or_insert_default() += meter;
     }

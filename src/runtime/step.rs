@@ -8,9 +8,12 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
+
+use crate::cluster;
 use crate::operators::Watermarks;
 use crate::plan::{CLOCK, Directives, RelationId};
-use crate::relations::{Chunk, Shape};
+use crate::relations::{Chunk, ChunkAfar, Shape};
 
 /// Large enough that workers seldom wait for one another, small enough to bound what a step holds.
 pub(super) const STEP_ROWS: usize = 262_144;
@@ -44,6 +47,23 @@ pub struct Step {
     pub cancelled: Option<Arc<AtomicBool>>,
     /// Dropped once the step has been through the sink.
     pub guard: Option<Box<dyn Send + Sync>>,
+}
+
+/// What another node has to know of a step.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Briefing {
+    time_us: i64,
+    watermarks: Watermarks,
+    directives: Directives,
+    /// Those that it has.
+    chunks: Vec<(RelationId, Arc<Shape>, ChunkAfar)>,
+}
+
+impl From<Briefing> for Step {
+    fn from(Briefing { time_us, watermarks, directives, chunks }: Briefing) -> Self {
+        let chunks = chunks.into_iter().map(|(relation, shape, chunk)| (relation, shape, chunk.into())).collect();
+        Self { time_us, directives, chunks, ..Self::moving(watermarks) }
+    }
 }
 
 impl Step {
@@ -119,6 +139,18 @@ impl Step {
         Self { position, time_us, last, directives, chunks, awaits, ..Self::moving(self.watermarks.clone()) }
     }
 
+    pub(super) fn briefing(&self, node: usize) -> Briefing {
+        let own = self.feeds().filter(|(.., chunk)| chunk.node() == node);
+        let chunks =
+            own.filter_map(|(relation, shape, chunk)| Some((*relation, shape.clone(), chunk.afar()?))).collect();
+        Briefing {
+            time_us: self.time_us,
+            watermarks: self.watermarks.clone(),
+            directives: self.directives.clone(),
+            chunks,
+        }
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         self.awaits.as_ref().is_none_or(|bridge| bridge.get().is_some())
     }
@@ -140,13 +172,16 @@ impl Step {
         self.feeds().map(|(.., chunk)| chunk.rows()).sum()
     }
 
-    /// A chunk that no other worker has taken. Which worker takes which does not change the result.
+    /// A chunk on this node that no other worker has taken. Which worker takes which does not change the result.
     pub(super) fn take_chunk(&self) -> Option<&Feed> {
         if self.cancelled.as_ref().is_some_and(|it| it.load(Relaxed)) {
             return None;
         }
-        let next = self.taken.fetch_add(1, Relaxed);
-        self.chunks.get(next).or_else(|| self.bridged().get(next - self.chunks.len()))
+        let take = || {
+            let next = self.taken.fetch_add(1, Relaxed);
+            self.chunks.get(next).or_else(|| self.bridged().get(next - self.chunks.len()))
+        };
+        std::iter::from_fn(take).find(|(.., chunk)| chunk.node() == cluster::node())
     }
 }
 

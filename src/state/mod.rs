@@ -10,10 +10,13 @@
 //! * `dirty`: what a checkpoint or a spill has to write. `run`: the file format. `merge`: reading several runs as one.
 //! * `store`: the shared handle; writing dirty entries out, and merging runs.
 //! * `pool`: the memory budget of all stores, and eviction. `moving`: emptying segments that stores share.
+//! * `cuts`: a checkpoint's stores, on all nodes. `elsewhere`: the parts of a view's contents that other nodes have.
 //! * `bags`: many sorted items under one key, on top of all that.
 
 mod bags;
+mod cuts;
 mod dirty;
+mod elsewhere;
 mod layers;
 mod merge;
 mod moving;
@@ -26,11 +29,20 @@ mod tests;
 mod varint;
 
 pub use self::bags::{Bag, Item};
+pub use self::cuts::{Cuts, open_all};
+pub use self::elsewhere::{Elsewhere, ScanElsewhere};
 pub use self::layers::{Layers, Scan};
 pub use self::pool::Pool;
-pub use self::store::{Cut, SavedStore, Store, Written};
+pub use self::store::{SavedStore, Store};
 pub use self::varint::{put_signed, put_varint, take_signed, take_varint};
 use crate::data::{KEY_GROUP_BITS, hash_key};
+
+/// Lets node 0 keep state in this node's `pool`.
+pub fn serve(pool: &std::sync::Arc<Pool>) {
+    cuts::serve(pool);
+    elsewhere::serve();
+    moving::serve();
+}
 
 /// Where an entry sorts. State that has no time uses 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]

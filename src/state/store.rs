@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::dirty::Dirty;
 use super::merge::Merge;
 use super::run::{RunRef, RunWriter, SavedRun};
-use super::{Layers, Place, Pool};
+use super::{Elsewhere, Key, Layers, Place, Pool};
 use crate::error::Result;
 use crate::storage::{Segment, SegmentId, SegmentWriter};
 
@@ -28,6 +28,7 @@ pub struct Store(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     layers: RwLock<Layers>,
+    pub(super) elsewhere: Elsewhere,
     pool: Arc<Pool>,
     /// What the pool counts for this store.
     counted_bytes: AtomicUsize,
@@ -49,6 +50,24 @@ impl SavedStore {
     pub fn extents(&self) -> impl Iterator<Item = (SegmentId, u64)> {
         self.runs.iter().map(SavedRun::extent)
     }
+
+    /// One of several that share no key.
+    pub fn joined(parts: impl IntoIterator<Item = Self>) -> Self {
+        let join =
+            |all: Self, part: Self| Self { runs: [all.runs, part.runs].concat(), floor: all.floor.max(part.floor) };
+        parts.into_iter().fold(Self { runs: Vec::new(), floor: i64::MIN }, join)
+    }
+
+    /// Keeps its segments from being deleted, on whichever nodes they are.
+    pub fn hold(&self, pool: &Pool) -> Result<Vec<Arc<Segment>>> {
+        self.extents().map(|(id, _)| pool.segments.hold(id)).collect()
+    }
+
+    /// Some `key_groups` of `parts`.
+    pub fn within(parts: &[Self], key_groups: Range<u16>) -> Self {
+        let runs = |part: &Self| part.runs.iter().filter_map(|run| run.within(&key_groups)).collect();
+        Self::joined(parts.iter().map(|part| Self { runs: runs(part), floor: part.floor }))
+    }
 }
 
 /// A store as it was at one moment, ready to be made durable.
@@ -62,24 +81,39 @@ impl Store {
         Self::from_layers(pool, Layers::new(Vec::new()))
     }
 
-    /// The `key_groups` of some saved stores, which share no key. Reads no entry yet.
-    pub fn open(pool: &Arc<Pool>, saved: &[SavedStore], key_groups: Range<u16>) -> Result<Self> {
-        let runs = saved.iter().flat_map(|store| &store.runs).filter_map(|run| run.within(&key_groups));
-        let mut layers = Layers::new(runs.map(|run| RunRef::open(run, &pool.segments)).collect::<Result<_>>()?);
-        layers.expire(saved.iter().map(|store| store.floor).max().unwrap_or(i64::MIN));
+    /// Reads no entry yet.
+    pub fn open(pool: &Arc<Pool>, SavedStore { runs, floor }: SavedStore) -> Result<Self> {
+        let runs = runs.into_iter().map(|run| RunRef::open(run, &pool.segments));
+        let mut layers = Layers::new(runs.collect::<Result<_>>()?);
+        layers.expire(floor);
         Ok(Self::from_layers(pool, layers))
     }
 
-    fn from_layers(pool: &Arc<Pool>, layers: Layers) -> Self {
-        let (counted_bytes, listed, merging) = Default::default();
-        Self(Arc::new(Shared { layers: RwLock::new(layers), pool: pool.clone(), counted_bytes, listed, merging }))
+    pub(super) fn from_layers(pool: &Arc<Pool>, layers: Layers) -> Self {
+        let (elsewhere, counted_bytes, listed, merging) = Default::default();
+        Self(Arc::new(Shared {
+            layers: RwLock::new(layers),
+            elsewhere,
+            pool: pool.clone(),
+            counted_bytes,
+            listed,
+            merging,
+        }))
     }
 
     /// Another store with the same entries. Nothing is copied until one of the two is written.
     pub fn fork(&self) -> Self {
         let fork = Self::from_layers(&self.0.pool, self.read().forked());
         fork.write_within_budget(|_| ());
+        fork.fetch_from_afar();
         fork
+    }
+
+    /// After a change in the number of nodes, starts to bring its key groups here.
+    pub(super) fn fetch_from_afar(&self) {
+        if self.read().runs.iter().any(|run| run.segment().is_afar()) {
+            self.0.pool.consider_compacting(self);
+        }
     }
 
     /// The same for all the clones of one store, while there are any.
@@ -87,12 +121,39 @@ impl Store {
         Arc::as_ptr(&self.0) as usize
     }
 
+    /// Those of its part on this node.
     pub fn segments(&self) -> Vec<Arc<Segment>> {
         self.read().runs.iter().map(|run| run.segment().clone()).collect()
     }
 
     pub fn pool(&self) -> &Arc<Pool> {
         &self.0.pool
+    }
+
+    pub fn elsewhere(&self) -> &Elsewhere {
+        &self.0.elsewhere
+    }
+
+    /// On all nodes, as are the next two.
+    pub fn size_bytes(&self) -> u64 {
+        let here = self.read().size_bytes();
+        here + self.elsewhere().size_bytes()
+    }
+
+    /// See [`Layers::put_all`].
+    pub fn put_all(&self, keys: &[Key], mut value: impl FnMut(usize, &mut Vec<u8>) -> Result<bool>) -> Result<()> {
+        match self.elsewhere().put_all(keys, &mut value)? {
+            None => self.write(|layers| layers.put_all(keys, value)),
+            Some(left) => {
+                let keys = Vec::from_iter(left.iter().map(|index| keys[*index]));
+                self.write(|layers| layers.put_all(&keys, |at, bytes| value(left[at], bytes)))
+            }
+        }
+    }
+
+    pub fn expire(&self, floor: i64) {
+        self.write(|layers| layers.expire(floor));
+        self.elsewhere().expire(floor);
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Layers> {
@@ -141,10 +202,13 @@ impl Store {
         Ok(())
     }
 
-    /// The newest runs that together outweigh the one before them, if there are enough.
+    /// The newest runs that together outweigh the one before them, if there are enough. All, if that brings some to this node.
     pub(super) fn runs_to_merge(&self) -> Option<(Vec<RunRef>, bool)> {
         let layers = self.read();
         let runs = &layers.runs;
+        if runs.iter().any(|run| run.segment().is_afar()) {
+            return Some((runs.clone(), true));
+        }
         let bytes_from = |first: usize| runs[first..].iter().map(RunRef::disk_bytes).sum::<u64>();
         let is_idle = !layers.is_partial() && bytes_from(0) < 2 * layers.shard_bytes() as u64;
         let first = (0..(runs.len() + 1).checked_sub(if is_idle { IDLE_MERGE_RUNS_MIN } else { MERGE_RUNS_MIN })?)
@@ -222,8 +286,8 @@ pub struct Written {
 }
 
 impl Written {
-    /// Once the segment is synced: marks the entries clean, and returns what a manifest has to say and hold.
-    pub fn install(mut self) -> (SavedStore, Vec<Arc<Segment>>) {
+    /// Once the segment is synced: marks the entries clean, and returns what a manifest has to say.
+    pub fn install(mut self) -> SavedStore {
         self.store.write_within_budget(|layers| {
             // Otherwise a spill got there first, and has these entries or will find them dirty.
             if layers.flushed == self.flushed {
@@ -235,7 +299,6 @@ impl Written {
         self.store.0.pool.consider_compacting(&self.store);
         self.beneath.retain(|_| !self.is_whole);
         self.beneath.extend(self.added);
-        let (runs, segments) = self.beneath.iter().map(|run| (run.saved().clone(), run.segment().clone())).unzip();
-        (SavedStore { runs, floor: self.floor }, segments)
+        SavedStore { runs: self.beneath.iter().map(|run| run.saved().clone()).collect(), floor: self.floor }
     }
 }

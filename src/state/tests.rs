@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use super::store::Cut;
 use super::*;
 use crate::data::{key_groups_of, owner};
 use crate::storage::{LocalDisk, Storage};
@@ -64,11 +65,12 @@ fn a_store_is_a_map_whatever_is_in_memory() {
                 (_, None) => cut = Some((stores.iter().map(Store::cut).collect(), model.clone(), floor)),
                 (choice, Some((cuts, model_then, floor_then))) => {
                     let mut segment = storage.segments.create().unwrap();
-                    let (saved, _held): (Vec<_>, Vec<_>) =
-                        cuts.into_iter().map(|cut| cut.write(&mut segment).unwrap().install()).unzip();
+                    let saved = Vec::from_iter(cuts.into_iter().map(|cut| cut.write(&mut segment).unwrap().install()));
                     if choice < 3 {
                         let workers = random.random_range(1..4);
-                        let open = |worker| Store::open(&pool, &saved, key_groups_of(worker, workers)).unwrap();
+                        let open = |worker| {
+                            Store::open(&pool, SavedStore::within(&saved, key_groups_of(worker, workers))).unwrap()
+                        };
                         stores = (0..workers).map(open).collect();
                         (model, floor) = (model_then, floor_then);
                     }
@@ -119,8 +121,8 @@ fn a_flush_of_every_entry_replaces_the_runs() {
         let mut segment = pool.segments.create().unwrap();
         let written = store.cut().write(&mut segment).unwrap();
         segment.sync().unwrap();
-        let (saved, runs) = written.install();
-        let opened = Store::open(&pool, &[saved], key_groups_of(0, 1)).unwrap();
+        let opened = Store::open(&pool, written.install()).unwrap();
+        let runs = opened.read().runs.clone();
         let entries = contents(everything(&[opened]).into_iter()).into_iter();
         (runs.len(), String::from_utf8(entries.flat_map(|((_, key), value)| [key, value].concat()).collect()).unwrap())
     };

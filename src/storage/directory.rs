@@ -37,7 +37,7 @@ impl Directory {
         }
     }
 
-    fn list(&self, folder: &str) -> Result<Vec<String>> {
+    pub(super) fn list(&self, folder: &str) -> Result<Vec<String>> {
         let names = match self.disk.list(&self.path.join(folder)) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
             other => other.at(&self.path.join(folder), "list")?,
@@ -54,8 +54,13 @@ impl Directory {
     /// Verifies it up to `end`. After that it may have what a failed write left.
     pub fn check_segment(&self, id: SegmentId, end: u64) -> Result<()> {
         let name = format!("segments/{}", segment_name(id));
-        let path = self.path.join(&name);
-        check_frames(&*self.open(&name)?.ok_or_else(|| damaged(&path, "it is missing"))?, &path, segment::KIND, end)
+        let shares = self.shares()?;
+        for directory in [self].into_iter().chain(shares.iter().map(|(_, share)| share)) {
+            if let Some(file) = directory.open(&name)? {
+                return check_frames(&*file, &directory.path.join(&name), segment::KIND, end);
+            }
+        }
+        Err(damaged(&self.path.join(&name), "it is missing"))
     }
 
     /// Verifies a spool. Any other file has a format of its sink's choice, and is only read. Gives its size.

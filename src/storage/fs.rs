@@ -19,6 +19,10 @@ pub trait FileSystem: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// A lock that lasts until it is dropped or the process dies, unless someone else has it.
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn Send + Sync>>>;
+    /// Whether it is a [`Fence`](super::Fence).
+    fn is_fenced(&self) -> bool {
+        false
+    }
 }
 
 pub trait File: Send + Sync {

@@ -25,7 +25,7 @@ impl Directory {
         }
     }
 
-    fn read_document<T: DeserializeOwned>(&self, name: &str, kind: &[u8; 4]) -> Result<Option<T>> {
+    pub(super) fn read_document<T: DeserializeOwned>(&self, name: &str, kind: &[u8; 4]) -> Result<Option<T>> {
         let (Some(file), path) = (self.open(name)?, self.path.join(name)) else { return Ok(None) };
         decode_document(&frame::read_whole(&*file, &path)?, &path, kind).map(Some)
     }

@@ -7,12 +7,17 @@
 //! bookmarks/      how far sinks and named subscriptions are, replaced by rename
 //! sinks/N/        a sink's own, such as a spool
 //! index/          where in a segment a position or a time is; can be deleted
+//! nodes/N/        in a cluster, the segments of another node
+//! identity        which database those belong to
+//! owners/         which run of a node may write here
 //! ```
 //!
 //! Nothing refers to a file before that file is synced, and no file is deleted while the manifest or
 //! the log refers to it. All reads and writes but the index's and a file sink's go through [`FileSystem`].
 
+mod afar;
 mod directory;
+mod fence;
 pub mod frame;
 mod fs;
 mod index;
@@ -20,19 +25,23 @@ pub mod ipc;
 mod manifest;
 mod private;
 mod segment;
+mod share;
 mod spool;
 mod wal;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::afar::serve;
 pub use self::directory::{BOOKMARKS, Directory, MANIFEST, SINKS};
+pub use self::fence::Fence;
 pub use self::frame::{FORMAT_VERSION, FRAME_HEADER_BYTES, append_frame};
 pub use self::fs::{File, FileSystem, LocalDisk};
 pub use self::index::{Axis, Index};
 pub use self::manifest::{decode_document, encode_document};
 pub use self::private::make_private;
 pub use self::segment::{Segment, SegmentId, SegmentReader, SegmentWriter, Segments, segment_name};
+pub use self::share::{Share, directory_of};
 pub use self::spool::Spool;
 pub use self::wal::Wal;
 use crate::error::{Error, Result, SqlState};
@@ -52,6 +61,10 @@ impl Storage {
             disk.create_directory(folder).at(folder, "create")?;
         }
         let lock = Directory { disk: disk.clone(), path: directory.into() }.lock()?;
+        if !disk.is_fenced() {
+            fence::evict_all(directory)?;
+        }
+        share::inherit(&disk, directory)?;
         // A killed process may have renamed a file and had no time to make that durable.
         for folder in [directory, &directory.join("log")] {
             disk.sync_directory(folder).at(folder, "sync")?;

@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 /// What the server keeps in it. Anything else there is not the server's to change.
-const OWN: [&str; 8] = ["manifest", "lock", "log", "segments", "bookmarks", "sinks", "index", "files"];
+const OWN: [&str; 11] =
+    ["manifest", "identity", "owners", "nodes", "lock", "log", "segments", "bookmarks", "sinks", "index", "files"];
 const OTHERS: u32 = 0o077;
 /// The mark of a directory that is meant for everyone, such as `/tmp`.
 const STICKY: u32 = 0o1000;

@@ -13,8 +13,10 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use parking_lot::Mutex;
 
+use super::afar::{self, FileAfar};
 use super::frame::{self, FILE_HEADER_BYTES, FRAME_HEADER_BYTES};
 use super::{File, FileSystem, IoContext, cut_short, damaged};
+use crate::cluster::Handle;
 use crate::error::{Error, Result};
 
 /// Left to pile up, dirty pages make the final sync long, and the log's syncs wait behind it.
@@ -42,6 +44,8 @@ pub struct Segment {
     disk: Arc<dyn FileSystem>,
     path: PathBuf,
     new: bool,
+    /// If another node has the file.
+    afar: Option<Handle<Segment>>,
 }
 
 impl Segments {
@@ -49,22 +53,38 @@ impl Segments {
         let names = disk.list(&directory).at(&directory, "list")?;
         let this = Self { disk, directory, known: Mutex::default() };
         let ids = names.iter().filter_map(|name| SegmentId::from_str_radix(name.strip_suffix(".seg")?, 16).ok());
-        this.known.lock().extend(ids.map(|id| (id, this.describe(id, false))));
+        this.known.lock().extend(ids.map(|id| (id, this.describe(id, false).into())));
         Ok(this)
     }
 
-    fn describe(&self, id: SegmentId, new: bool) -> Arc<Segment> {
-        Arc::new(Segment { id, disk: self.disk.clone(), path: self.directory.join(segment_name(id)), new })
+    fn describe(&self, id: SegmentId, new: bool) -> Segment {
+        Segment { id, disk: self.disk.clone(), path: self.directory.join(segment_name(id)), new, afar: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.known.lock().is_empty()
     }
 
+    pub(super) fn own(&self, id: SegmentId) -> Option<Arc<Segment>> {
+        self.known.lock().get(&id).filter(|segment| !segment.is_afar()).cloned()
+    }
+
+    /// On whichever node it is.
+    pub fn hold(&self, id: SegmentId) -> Result<Arc<Segment>> {
+        if let Some(known) = self.known.lock().get(&id) {
+            return Ok(known.clone());
+        }
+        let segment = Segment { afar: afar::find(id), ..self.describe(id, false) };
+        if !segment.is_afar() {
+            let hint = "If a node has been taken out of a cluster, copy its folder in DATA/nodes to node 0. Or restore a backup.";
+            return Err(damaged(&segment.path, "it is missing").with_hint(hint));
+        }
+        Ok(self.known.lock().entry(id).or_insert(segment.into()).clone())
+    }
+
     /// A segment that the manifest or the log says has at least `size` bytes.
     pub fn get(&self, id: SegmentId, size: u64) -> Result<Arc<Segment>> {
-        let known = self.known.lock().get(&id).cloned();
-        let segment = known.ok_or_else(|| damaged(&self.describe(id, false).path, "it is missing"))?;
+        let segment = self.hold(id)?;
         if segment.reader()?.file.size().at(&segment.path, "read")? < size {
             return Err(cut_short(&segment.path));
         }
@@ -72,7 +92,7 @@ impl Segments {
     }
 
     pub fn create(&self) -> Result<SegmentWriter> {
-        let segment = self.describe(rand::random(), true);
+        let segment = Arc::new(self.describe(rand::random(), true));
         self.known.lock().insert(segment.id, segment.clone());
         let file = self.disk.create(&segment.path).at(&segment.path, "create")?;
         file.write_at(0, &frame::file_header(KIND)).at(&segment.path, "write")?;
@@ -82,7 +102,7 @@ impl Segments {
     /// Deletes the segments that nobody holds, and returns their ids.
     pub fn sweep(&self) -> Vec<SegmentId> {
         let unheld: Vec<_> = self.known.lock().extract_if(.., |_, it| Arc::strong_count(it) == 1).collect();
-        for (_, segment) in &unheld {
+        for (_, segment) in unheld.iter().filter(|(_, segment)| !segment.is_afar()) {
             match self.disk.remove(&segment.path) {
                 Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                     tracing::warn!("could not remove {}: {error}", segment.path.display());
@@ -95,10 +115,21 @@ impl Segments {
 }
 
 impl Segment {
+    pub fn file(&self) -> Result<Box<dyn File>> {
+        match &self.afar {
+            Some(afar) => Ok(Box::new(FileAfar::new(afar.clone()))),
+            None => self.disk.open(&self.path).at(&self.path, "open"),
+        }
+    }
+
     pub fn reader(self: &Arc<Self>) -> Result<SegmentReader> {
-        let file = self.disk.open(&self.path).at(&self.path, "open")?;
+        let file = self.file()?;
         frame::check_file_header(&*file, &self.path, KIND)?;
         Ok(SegmentReader { segment: self.clone(), file })
+    }
+
+    pub fn is_afar(&self) -> bool {
+        self.afar.is_some()
     }
 
     /// Whether this process made it. An older one may have bytes, and index entries, past what is in use.
@@ -177,7 +208,15 @@ pub struct SegmentReader {
 impl SegmentReader {
     /// The size of all its frames.
     pub fn frame_bytes(&self) -> Result<u64> {
-        Ok(self.file.size().at(&self.segment.path, "read")?.saturating_sub(FILE_HEADER_BYTES as u64))
+        Ok(self.size()?.saturating_sub(FILE_HEADER_BYTES as u64))
+    }
+
+    pub(super) fn size(&self) -> Result<u64> {
+        self.file.size().at(&self.segment.path, "read")
+    }
+
+    pub(super) fn read_at(&self, offset: u64, into: &mut [u8]) -> Result<()> {
+        self.file.read_at(offset, into).at(&self.segment.path, "read")
     }
 
     /// The payload of the frame at `offset`.

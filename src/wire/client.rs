@@ -78,7 +78,8 @@ impl Interrupts {
 }
 
 fn shutting_down() -> Failure {
-    Failure::Fatal(Error::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command"))
+    let ordered = || Error::new(SqlState::ADMIN_SHUTDOWN, "terminating connection due to administrator command");
+    Failure::Fatal(crate::cluster::loss_so_far().cloned().unwrap_or_else(ordered))
 }
 
 async fn idled_out(patience: Option<Duration>, in_transaction: bool) -> Failure {

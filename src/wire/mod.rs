@@ -27,6 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -92,14 +93,38 @@ pub async fn serve(
     Ok(())
 }
 
+/// Tells each client `why` it cannot be served yet, until it is dropped.
+pub async fn turn_away(listener: TcpListener, terms: Terms, why: watch::Receiver<Error>) {
+    let mut lobby = Lobby::new(listener, &terms);
+    let terms = Terms { tls: terms.tls.map(|tls| tls.speaking("postgresql")), ..terms };
+    loop {
+        let ((stream, ticket), terms, why) = (lobby.accept().await, terms.clone(), why.clone());
+        let refuse = async move {
+            let mut socket = open(stream, &terms).await?;
+            let failure = startup::read_startup(&mut socket, &terms, &Registry::default()).await.err();
+            let failure = failure.unwrap_or_else(|| Failure::Fatal(why.borrow().clone()));
+            socket.close(failure).await;
+            Some(())
+        };
+        tokio::spawn(async move {
+            (ticket.turned_out.run_until_cancelled(tokio::time::timeout(LOGIN_TIMEOUT, refuse)).await, ticket).0
+        });
+    }
+}
+
+async fn open(stream: TcpStream, terms: &Terms) -> Option<Socket> {
+    // With sslnegotiation=direct, a client does not ask first.
+    let is_direct = begins_with_handshake(&stream).await;
+    let socket = Socket::new(stream).ok()?;
+    if let Some(tls) = terms.tls.as_ref().filter(|_| is_direct) {
+        socket.encrypt(tls).await.ok()?;
+    }
+    Some(socket)
+}
+
 async fn attend(stream: TcpStream, ticket: Ticket, server: Arc<Server>, shutdown: CancellationToken) {
     let login = async {
-        // With sslnegotiation=direct, a client does not ask first.
-        let is_direct = begins_with_handshake(&stream).await;
-        let mut socket = Socket::new(stream).ok()?;
-        if let Some(tls) = server.terms.tls.as_ref().filter(|_| is_direct) {
-            socket.encrypt(tls).await.ok()?;
-        }
+        let mut socket = open(stream, &server.terms).await?;
         match startup::log_in(&mut socket, &server).await {
             Ok(admitted) => return Some((socket, admitted)),
             Err(failure) => socket.close(failure).await,

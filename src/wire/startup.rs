@@ -6,13 +6,13 @@ use pgwire::messages::startup::{
     Authentication, BackendKeyData, NegotiateProtocolVersion, SASLInitialResponse, SecretKey, Startup,
 };
 
-use super::registry::{CancelKey, Registration};
+use super::registry::{CancelKey, Registration, Registry};
 use super::socket::{Frame, Socket, protocol_violation};
 use super::{Failure, Outcome, Server};
 use crate::catalog::RoleId;
 use crate::coordinator::{Challenge, Settings};
 use crate::error::{Error, Result, SqlState};
-use crate::ports::tls_is_required;
+use crate::ports::{Terms, tls_is_required};
 
 const MECHANISM: &str = "SCRAM-SHA-256";
 const LOGIN_MESSAGE_BYTES_MAX: usize = 10_000;
@@ -23,7 +23,7 @@ const TLS_REQUEST: (u16, u16) = (1234, 5679);
 const GSS_REQUEST: (u16, u16) = (1234, 5680);
 
 pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Settings, Registration<'a>)> {
-    let startup = read_startup(socket, server).await?;
+    let startup = read_startup(socket, &server.terms, &server.registry).await?;
     let is_extension = |name: &&String| name.starts_with("_pq_.");
     let extensions: Vec<String> = startup.parameters.keys().filter(is_extension).cloned().collect();
     if startup.protocol_number_minor > 0 || !extensions.is_empty() {
@@ -58,22 +58,22 @@ pub async fn log_in<'a>(socket: &mut Socket, server: &'a Server) -> Outcome<(Set
     Ok((settings, registration))
 }
 
-async fn read_startup(socket: &mut Socket, server: &Server) -> Outcome<Startup> {
+pub async fn read_startup(socket: &mut Socket, terms: &Terms, registry: &Registry) -> Outcome<Startup> {
     loop {
         let frame = socket.input.opening_frame(LOGIN_MESSAGE_BYTES_MAX).await?;
         let mut body = &frame.body[..];
         let version = body.try_get_u16().ok().zip(body.try_get_u16().ok());
         match version.ok_or_else(|| protocol_violation("invalid length of startup packet"))? {
-            (3, _) if server.terms.requires_tls() && !socket.is_encrypted() => {
+            (3, _) if terms.requires_tls() && !socket.is_encrypted() => {
                 return Err(tls_is_required("Connect with sslmode=require, or better, sslmode=verify-full.").into());
             }
             (3, _) => return Ok(frame.decode()?),
-            TLS_REQUEST => socket.negotiate(server.terms.tls.as_ref().filter(|_| !socket.is_encrypted())).await?,
+            TLS_REQUEST => socket.negotiate(terms.tls.as_ref().filter(|_| !socket.is_encrypted())).await?,
             GSS_REQUEST => socket.negotiate(None).await?,
             // It is taken without TLS too, as libpq before version 17 sends it in no other way.
             CANCEL_REQUEST => {
                 if let (Ok(process), Ok(secret)) = (body.try_get_i32(), body.try_get_i32()) {
-                    server.registry.cancel(CancelKey { process, secret });
+                    registry.cancel(CancelKey { process, secret });
                 }
                 return Err(Failure::Disconnected);
             }

@@ -33,6 +33,7 @@ struct Setup {
     flags: &'static [&'static str],
     /// The server may use only so many, and has a worker for each.
     cores: Option<usize>,
+    nodes: usize,
 }
 
 struct Run {
@@ -44,7 +45,7 @@ struct Run {
 
 impl Setup {
     fn new(bench: &Bench, format: &'static str) -> Self {
-        Self { events: bench.scaled(EVENTS), format, options: UNLOGGED.into(), flags: &[], cores: None }
+        Self { events: bench.scaled(EVENTS), format, options: UNLOGGED.into(), flags: &[], cores: None, nodes: 1 }
     }
 
     fn files(&self) -> PathBuf {
@@ -59,7 +60,7 @@ impl Setup {
         let cores = (0..CpuSet::MAX_CPU).filter(|core| all.is_set(*core));
         cores.take(self.cores.unwrap_or(usize::MAX)).for_each(|core| allowed.set(core));
         sched_setaffinity(None, &allowed).unwrap();
-        let server = Server::launch(weir("serve").args(self.flags).arg("--files").arg(files));
+        let server = Server::launch_on(self.nodes, weir("serve").args(self.flags).arg("--files").arg(files));
         sched_setaffinity(None, &all).unwrap();
         let mut client = server.connect();
         for (stream, columns) in STREAMS {

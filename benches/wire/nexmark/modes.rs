@@ -1,4 +1,4 @@
-//! Nexmark beside itself: logged, on one worker, all at once, at ten times the size, and at a pace.
+//! Nexmark beside itself: logged, on one worker, on two processes, all at once, at ten times the size, and at a pace.
 
 use super::events::STREAMS;
 use super::queries::{self, Query};
@@ -26,6 +26,15 @@ pub fn workers(bench: &Bench) -> Vec<Row> {
     let (queries, setup) = (queries::chosen(bench), Setup::new(bench, "csv"));
     let on = |cores: usize| Setup { cores: Some(cores), ..setup.clone() }.times(bench, &queries);
     setup.compare("two workers", &queries, &on(2), ("one", &some(&on(1))), ["", "≥ 1.7×"])
+}
+
+pub fn nodes(bench: &Bench) -> Vec<Row> {
+    let (queries, setup) = (queries::chosen(bench), Setup::new(bench, "csv"));
+    let apart = Setup { nodes: 2, flags: &["--workers", "1"], ..setup.clone() };
+    let together = Setup { flags: &["--workers", "2"], ..setup };
+    let times = |query: &Query| [&apart, &together].map(|setup| setup.time(bench, &[query])[0]).into();
+    let (ours, theirs): (Vec<_>, Vec<_>) = queries.iter().map(times).unzip();
+    apart.compare("two processes", &queries, &ours, ("two workers in one", &some(&theirs)), ["", "≥ 0.75×"])
 }
 
 /// The CPU time of all the queries at once, beside that of one full decode and of the workers for each by itself.

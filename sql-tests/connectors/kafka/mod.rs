@@ -32,7 +32,11 @@ struct Setup {
 
 impl Setup {
     fn new(brokers: i32, partitions: i32) -> Self {
-        let (cluster, server) = (MockCluster::new(brokers).unwrap(), Server::start());
+        Self::with_server(Server::start(), brokers, partitions)
+    }
+
+    fn with_server(server: Server, brokers: i32, partitions: i32) -> Self {
+        let cluster = MockCluster::new(brokers).unwrap();
         cluster.create_topic(TOPIC, partitions, 1).unwrap();
         let address = cluster.bootstrap_servers();
         let producer = ClientConfig::new().set("bootstrap.servers", &address).set("linger.ms", "0").create().unwrap();

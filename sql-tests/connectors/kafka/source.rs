@@ -6,6 +6,7 @@ use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Code};
 use super::super::peer::{assert_has, await_rows, await_status};
 use super::front::Front;
 use super::{PATIENCE, Setup, TOPIC};
+use crate::harness::{Server, weir};
 
 const NUMBERS: &str = "STREAM s (v int)";
 const TIMES: &str = "STREAM s (ts timestamp, WATERMARK FOR ts AS ts - INTERVAL '0 seconds')";
@@ -32,6 +33,24 @@ fn empty_partitions_do_not_hold_windows_open() {
     it.produce(1, &times(&["10:00:10", "10:01:10", "10:02:10"]));
     count_by(&mut it, "minute");
     await_rows(&mut it.client, "SELECT * FROM v", &["10:00:00|1", "10:01:00|1"]);
+}
+
+#[test]
+fn each_node_reads_its_own_partitions_and_one_that_stalls_holds_the_watermark() {
+    let mut it = Setup::with_server(Server::launch_on(3, weir("serve").args(["--workers", "1"])), 2, 4);
+    (0..4).for_each(|partition| it.cluster.partition_leader(TOPIC, partition, Some(1 + partition / 2)).unwrap());
+    (0..4).for_each(|partition| it.produce(partition, &times(&["10:00", "11:00"])));
+    it.cluster.broker_round_trip_time(2, std::time::Duration::from_millis(200)).unwrap();
+    it.create(TIMES, ", paused = true, retention = '0'");
+    it.client.run(
+        "CREATE MATERIALIZED VIEW v AS SELECT window_start::time, count(*) FROM TUMBLE(s, ts, INTERVAL '1 hour')
+         GROUP BY window_start EMIT ON WINDOW CLOSE; ALTER STREAM s SET (paused = false)",
+    );
+    await_rows(&mut it.client, "SELECT * FROM v", &["10:00:00|4"]);
+    await_rows(&mut it.client, "SELECT id, rows_in FROM weir.workers ORDER BY id", &["0|4", "1|2", "2|2"]);
+    it.restart();
+    it.produce(1, &times(&["12:00"]));
+    await_rows(&mut it.client, "SELECT * FROM v ORDER BY 1", &["10:00:00|4", "11:00:00|4"]);
 }
 
 #[test]

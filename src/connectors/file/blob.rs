@@ -80,6 +80,11 @@ impl Blob {
         Ok(xxh3_64_with_seed(&self.read_at(length - end..length)?, xxh3_64(&self.read_at(0..end)?)))
     }
 
+    /// Whether it begins with a file of that size and fingerprint.
+    pub fn continues(&self, (size, fingerprint): (u64, u64)) -> Result<bool> {
+        Ok(self.size() >= size && self.fingerprint(size)? == fingerprint)
+    }
+
     pub fn append_to(&self, out: &mut Vec<u8>, range: Range<u64>) -> Result<()> {
         let Place::Local(file) = &self.place else { return self.read_at(range).map(|it| out.extend_from_slice(&it)) };
         let (start, length) = (out.len(), (range.end - range.start) as usize);

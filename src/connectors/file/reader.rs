@@ -95,7 +95,7 @@ impl Reader {
         Ok(reader)
     }
 
-    pub fn blob(&self) -> &Blob {
+    pub fn blob(&self) -> &Arc<Blob> {
         &self.blob
     }
 

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::blob::changed;
 use super::reader::{Check, Reader};
 use super::store::Store;
 use super::watch::{OPEN_FILES_MAX, Watch};
@@ -24,8 +25,11 @@ pub(super) struct Setup {
     pub follow: bool,
     pub logs_ranges: bool,
     /// By partition. Recovery asks for a file's ranges in order, so a compressed file is unpacked once.
-    rereading: Mutex<HashMap<String, Reader>>,
+    rereading: Mutex<HashMap<String, (Reader, Option<Seen>)>>,
 }
+
+/// The size and the fingerprint that a file had.
+type Seen = (u64, u64);
 
 /// What is logged in place of rows. Without a length there were none.
 #[derive(Default, Serialize, Deserialize)]
@@ -37,6 +41,15 @@ pub(super) struct Range {
     pub identity: String,
     #[serde(default)]
     pub check: Check,
+    /// For another node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
+}
+
+impl Setup {
+    pub fn check(&self) -> Check {
+        if self.logs_ranges { Check::WhatIsRead } else { Check::Nothing }
+    }
 }
 
 impl FileSource {
@@ -100,26 +113,35 @@ impl Source for FileSource {
     }
 
     async fn reread(&self, partition: &str, range: &str) -> Result<Work> {
-        let Range { path, start, length, identity, check } = serde_json::from_str(range).map_err(Error::internal)?;
+        let Range { path, start, length, identity, check, seen } =
+            serde_json::from_str(range).map_err(Error::internal)?;
         let Some(length) = length else { return Ok(Box::new(|_| Ok(Vec::new()))) };
         let partition = partition.to_owned();
         self.blocking(move |Setup { store, decoder, rereading, .. }| {
             let mut readers = rereading.lock();
-            let mut reader = match readers.remove(&partition).filter(|reader| reader.is_before(&start, check)) {
-                Some(reader) => reader,
-                None => Reader::open(
-                    decoder,
-                    store.open(&store.find(Path::new(&path), &identity)?, None)?.into(),
-                    &start,
-                    check,
-                )?,
+            let fits = |(reader, of): &(Reader, _)| *of == seen && reader.is_before(&start, check);
+            let mut reader = match readers.remove(&partition).filter(fits) {
+                Some((reader, _)) => reader,
+                None => {
+                    let entry = store.find(Path::new(&path), &identity)?;
+                    let blob = store.open(&entry, None)?;
+                    // A copy may differ anywhere.
+                    if seen.map_or(Ok(false), |seen| blob.continues(seen).map(|it| !it || !entry.may_be(&identity)))? {
+                        return Err(Error::new(SqlState::UNDEFINED_FILE, format!("\"{path}\" is another file here")));
+                    }
+                    Reader::open(decoder, blob.into(), &start, check)?
+                }
             };
-            let work = reader.again(&start, length)?;
+            let (work, blob) = (reader.again(&start, length)?, reader.blob().clone());
             if readers.len() >= OPEN_FILES_MAX {
                 readers.clear();
             }
-            readers.insert(partition, reader);
-            Ok(work)
+            readers.insert(partition, (reader, seen));
+            Ok(Box::new(move |used: &[bool]| {
+                let decoded = work(used)?;
+                let is_same = seen.filter(|_| blob.handle().is_some()).map(|seen| blob.continues(seen)).transpose()?;
+                if is_same == Some(false) { Err(changed(&path).into()) } else { Ok(decoded) }
+            }) as Work)
         })
         .await
     }

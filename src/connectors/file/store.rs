@@ -57,6 +57,11 @@ impl Entry {
         Self { path, identity, size: metadata.len(), stamp, object: None }
     }
 
+    /// Whether it may be the one with this `identity` on another machine, which knows no more than its inode for sure.
+    pub fn may_be(&self, identity: &str) -> bool {
+        self.identity.split('-').next() == identity.split('-').next()
+    }
+
     fn of_object(object: ObjectMeta) -> Self {
         let key = object.location.to_string();
         let stamp = xxh3_64(object.e_tag.clone().unwrap_or_else(|| object.last_modified.to_rfc3339()).as_bytes());

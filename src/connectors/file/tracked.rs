@@ -12,7 +12,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use super::blob::{Blob, changed};
-use super::reader::{Check, Reader, Stretch};
+use super::reader::{Reader, Stretch};
 use super::source::{Range, Setup};
 use super::store::{Entry, is_outage};
 use crate::connectors::{Decoded, Piece, Rejected};
@@ -83,13 +83,14 @@ impl Tracked {
     }
 
     pub fn backlog(&self) -> u64 {
-        let unread = || self.entry.as_ref().map_or(0, |entry| entry.size).saturating_sub(self.progress.mark.offset);
-        self.reader.as_ref().map_or_else(unread, Reader::backlog).max(1)
+        let after = |offset| self.entry.as_ref().map_or(0, |entry| entry.size).saturating_sub(offset);
+        let in_this_pass_and_later = |reader: &Reader| reader.backlog() + after(reader.blob().size());
+        self.reader.as_ref().map_or_else(|| after(self.progress.mark.offset), in_this_pass_and_later).max(1)
     }
 
     /// Whether `blob` begins with what has been seen of this file.
     pub fn is_continued_by(&self, blob: &Blob) -> Result<bool> {
-        Ok(blob.size() >= self.progress.size && blob.fingerprint(self.progress.size)? == self.progress.fingerprint)
+        blob.continues((self.progress.size, self.progress.fingerprint))
     }
 
     /// The pass is over once a piece has no backlog. `is_finished` says that no more will be written to the file.
@@ -100,17 +101,13 @@ impl Tracked {
         }
         let fault = match outcome {
             Ok(Some(Stretch { start, length, bytes, work })) => {
-                let Progress { path, identity, .. } = &self.progress;
-                let range = || {
-                    json(&Range {
-                        path: path.clone(),
-                        identity: identity.clone(),
-                        start,
-                        length,
-                        check: Check::WhatIsRead,
-                    })
-                };
-                let piece = Piece { range: setup.logs_ranges.then(range), ..piece };
+                let Progress { path, identity, size, fingerprint, .. } = &self.progress;
+                let (path, identity, check) = (path.clone(), identity.clone(), setup.check());
+                let range = Range { path, identity, start, length, check, seen: None };
+                let logged = setup.logs_ranges.then(|| json(&range));
+                // A record that is too long has been rejected by whoever cut it.
+                let portable = length.map(|_| json(&Range { seen: Some((*size, *fingerprint)), ..range }));
+                let piece = Piece { range: logged, portable, ..piece };
                 return Ok(piece.at(json(&self.progress)).with_backlog(self.backlog()).with_work(bytes, work));
             }
             Ok(None) => None,
@@ -187,8 +184,7 @@ impl Tracked {
             progress.mark = self.progress.mark.clone();
         }
         (self.progress, self.handle) = (progress, blob.handle().filter(|_| setup.follow).cloned());
-        let check = if setup.logs_ranges { Check::WhatIsRead } else { Check::Nothing };
-        (size > 0).then(|| Reader::open(&setup.decoder, blob, &self.progress.mark, check)).transpose()
+        (size > 0).then(|| Reader::open(&setup.decoder, blob, &self.progress.mark, setup.check())).transpose()
     }
 }
 

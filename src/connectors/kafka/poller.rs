@@ -69,10 +69,12 @@ impl Poller {
 
     /// Reports the partitions' ends, and then begins to read those that have no start yet.
     fn survey(&self, consumer: &Consumer, partitions: &[i32], starts: &mut Offsets) -> Result<Offsets, Failure> {
+        let is_own = |partition: &i32| self.feed.has_share(*partition as usize);
+        let partitions = &Vec::from_iter(partitions.iter().copied().filter(is_own));
         let new = Vec::from_iter(partitions.iter().copied().filter(|partition| !starts.contains_key(partition)));
-        let firsts =
-            if new.is_empty() { Offsets::new() } else { self.topic.offsets(consumer, &new, Offset::Beginning)? };
-        let ends = self.topic.offsets(consumer, partitions, Offset::End)?;
+        let offsets =
+            |of: &[i32], at| if of.is_empty() { Ok(Offsets::new()) } else { self.topic.offsets(consumer, of, at) };
+        let (firsts, ends) = (offsets(&new, Offset::Beginning)?, offsets(partitions, Offset::End)?);
         let mut found = starts.clone();
         for (&partition, &first) in &firsts {
             let start = self.positions.get(&partition).copied().unwrap_or(first);
@@ -83,7 +85,7 @@ impl Poller {
             }
             found.insert(partition, start);
         }
-        if let Some(partition) = self.positions.keys().find(|partition| !found.contains_key(partition)) {
+        if let Some(partition) = self.positions.keys().find(|it| is_own(it) && !found.contains_key(it)) {
             return Err(self.topic.failed(format!("partition {partition} is missing")).into());
         }
         self.tell(Event::Survey(ends.iter().filter_map(|(it, &end)| Some((*it, (*found.get(it)?, end)))).collect()));

@@ -206,7 +206,13 @@ impl Source for KafkaSource {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { can_reread: true, is_exact: self.context.is_table, ..Abilities::default() }
+        Abilities {
+            can_reread: true,
+            is_divisible: true,
+            counts_records: true,
+            is_exact: self.context.is_table,
+            ..Abilities::default()
+        }
     }
 
     async fn reread(&self, partition: &str, range: &str) -> Result<Work> {

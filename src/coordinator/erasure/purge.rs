@@ -13,11 +13,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Family;
+use crate::cluster::Handle;
 use crate::coordinator::engine::{Engine, now_us};
 use crate::error::Result;
 use crate::plan::RelationId;
 use crate::state::Store;
-use crate::storage::{Segment, SegmentId};
+use crate::storage::{Segment, SegmentId, Segments};
 
 const ERASE_WITHIN_US: i64 = 3_600_000_000;
 /// After a restart, sinks get up to this long to catch up.
@@ -81,12 +82,9 @@ impl Purger {
     }
 
     /// After a checkpoint of `stores`. Says whether another is needed, to let go of the segments that they have left.
-    pub fn vacate(&self, stores: &[Store]) -> Result<bool> {
+    pub fn vacate(&self, stores: &[Handle<Store>], segments: &Segments) -> Result<bool> {
         let has_begun = self.pending.lock().iter().any(|it| it.stage == Stage::Begun);
-        let mut shared = Vec::new();
-        for store in stores.iter().filter(|_| has_begun) {
-            shared.extend(store.shared_segments()?);
-        }
+        let shared = if has_begun { Store::shared_segments(stores, segments)? } else { Vec::new() };
         let mut doomed = BTreeSet::new();
         for erasure in self.pending.lock().iter_mut().filter(|it| it.stage != Stage::Waiting) {
             if std::mem::replace(&mut erasure.stage, Stage::Saved) == Stage::Begun {

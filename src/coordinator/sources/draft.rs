@@ -110,7 +110,7 @@ impl Draft {
             let range = range.ok_or_else(|| misbehaved("a piece without a range"))?;
             part.ranges.push(Range { partition: partition.clone(), range, rows, checksum });
             // Recovery would have to decode it again, on all cores; a checkpoint is not worth as much as it would save.
-            engine.debt.add_work(took / (4 * engine.lanes.workers() as u32));
+            engine.debt.add_work(took / (4 * engine.lanes.threads() as u32));
         }
         let (shape, segments) = (definition.shape(), &engine.storage.segments);
         let mut add = |batch: Batch| -> Result<(), Failure> {

@@ -16,10 +16,17 @@ pub struct Frontier {
     behind: BTreeSet<(i64, Arc<str>)>,
     backlog: u128,
     greatest_us: Option<i64>,
+    /// What pieces have taken off a backlog, and their rows: which gives the unit that it is in.
+    drained: (u64, usize),
 }
 
 impl Frontier {
-    pub fn note(&mut self, partition: &Arc<str>, latest_us: i64, backlog: u64) {
+    pub fn note(&mut self, partition: &Arc<str>, latest_us: i64, backlog: u64, rows: usize) {
+        if let Some(less) =
+            self.partitions.get(partition).and_then(|(_, before)| before.checked_sub(backlog)).filter(|it| *it > 0)
+        {
+            self.drained = (self.drained.0.saturating_add(less), self.drained.1 + rows);
+        }
         let time_us = self.forget(partition).max(latest_us);
         self.partitions.insert(partition.clone(), (time_us, backlog));
         self.behind.extend((backlog > 0).then(|| (time_us, partition.clone())));
@@ -37,6 +44,10 @@ impl Frontier {
 
     pub fn backlog(&self) -> u64 {
         self.backlog.min(i64::MAX as u128) as u64
+    }
+
+    pub fn rows_a_unit(&self) -> f64 {
+        self.drained.1 as f64 / self.drained.0.max(1) as f64
     }
 
     pub fn progress(&self) -> Progress {

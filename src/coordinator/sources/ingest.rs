@@ -97,7 +97,7 @@ async fn deliver(
         let preparer = preparer.clone();
         async move { tokio::task::spawn_blocking(move || preparer.prepare(work, "", is_bulk)).await.map_err(panicked)? }
     });
-    let mut jobs = futures::stream::iter(Vec::from_iter(jobs)).buffered(engine.lanes.workers());
+    let mut jobs = futures::stream::iter(Vec::from_iter(jobs)).buffered(engine.lanes.threads());
     while let Some(prepared) = jobs.next().await.transpose().map_err(Failure::into_error)? {
         records += prepared.records as u64;
         let added = draft.add(Piece::new(""), prepared, !skips).await;

@@ -10,9 +10,12 @@
 //! flight at a time, so to stop it anywhere loses nothing.
 //!
 //! * Of one source: `tap` is its connector and what it is doing, and `frontier` how far its partitions are in event time.
-//! * The way of a piece: `run`, `prepare`, `pace`, `draft`, and for a table `merge`. `ranges` is `retention = '0'`.
+//! * The way of a piece: `run`, `dispatch`, `prepare`, `pace`, `draft`, and for a table `merge`. `ranges` is `retention = '0'`.
+//! * In a cluster: `afar` has the other nodes read and decode.
 //! * For users: `statements`, `report`, and `ingest` for rows that come by HTTP.
 
+mod afar;
+mod dispatch;
 mod draft;
 mod frontier;
 mod ingest;
@@ -33,6 +36,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
+pub use self::afar::serve;
 pub use self::ingest::Ingest;
 pub use self::ranges::{Ranges, reread};
 pub use self::report::{rejections, rows as report};

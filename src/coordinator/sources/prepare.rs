@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::TimestampMicrosecondType;
+use serde::{Deserialize, Serialize};
 
 use super::tap::given_columns;
 use crate::catalog::{Definition, ObjectKind};
@@ -33,9 +34,10 @@ pub struct Preparer {
     pub given: Vec<usize>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Prepared {
     pub was_work: bool,
+    #[serde(skip)]
     pub batches: Vec<Batch>,
     /// The last of the records that are left out, and how many came before those.
     pub rejections: Vec<Rejection>,

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::afar::{self, Deputy};
+use super::dispatch::{Dispatched, LARGE_PIECE_BYTES, start};
 use super::draft::Draft;
 use super::frontier::Frontier;
 use super::pace::{Advice, Pace};
@@ -20,15 +22,13 @@ use super::panicked;
 use super::prepare::{Prepared, Preparer};
 use super::tap::{Live, Phase, Tap};
 use crate::catalog::{Definition, Reading};
-use crate::connectors::{Body, Failure, Feed, Member, Message, Piece, Position, Secrets};
+use crate::cluster;
+use crate::connectors::{Body, Failure, Guide, Member, Message, Piece, Position, Secrets};
 use crate::coordinator::engine::Engine;
 use crate::error::{Error, Result};
 use crate::plan::NO_WATERMARK;
 use crate::relations::{Progress, Relation};
 
-/// What a piece counts for, at most, against those in transit.
-const PIECE_BYTES: usize = 1 << 20;
-const PIECES_MAX: usize = 256;
 /// How long a draft waits for more of a backlog, as a bulk commit costs a file.
 const BULK_LINGER: Duration = Duration::from_millis(40);
 /// The same while it may take no more. So a source that is ahead of another commits first, and a join has its rows before
@@ -51,9 +51,6 @@ pub struct Reader {
     pub used: Vec<bool>,
 }
 
-/// A message, the work on its piece, and that piece's share of the room.
-type Dispatched = (Message, Option<(JoinHandle<Result<Prepared, Failure>>, OwnedSemaphorePermit)>);
-
 impl Reader {
     pub fn report(&self, group: &[Self], phase: Phase, error: Error) {
         let secrets = group.iter().fold(Secrets::default(), |all, member| all.and(member.tap.secrets.clone()));
@@ -74,16 +71,23 @@ pub async fn attempt(engine: &Arc<Engine>, readers: &[Reader], interrupt: &Cance
         let positions = relation.status.lock().intake.positions.clone();
         Member { source: tap.source.clone(), context: tap.context.clone(), positions }
     };
-    let ((sender, messages), (to_writer, dispatched)) = (mpsc::channel(2), mpsc::channel(PIECES_MAX));
-    let feed = Feed::new(readers.iter().map(member).collect(), sender.clone(), Arc::new(Advice::new(readers)));
-
-    let (mut tasks, source) = (JoinSet::new(), readers[0].tap.source.clone());
-    tasks.spawn(async move {
-        let outcome = std::panic::AssertUnwindSafe(source.run(feed)).catch_unwind().await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Failure::Stop(Error::internal("the connector panicked"))));
-        let _ = sender.send(Message::End(outcome)).await;
-    });
-    tasks.spawn(dispatch(messages, to_writer, preparers.clone(), engine.lanes.workers()));
+    let (members, advice) = (Vec::from_iter(readers.iter().map(member)), Arc::new(Advice::new(readers)));
+    let (mut tasks, threads, first) = (JoinSet::new(), engine.lanes.threads(), &readers[0]);
+    // A table's rows have to come here anyway, and so do those that draw from a sequence.
+    let may_spread = first.definition.shape().indexes.is_empty() && first.definition.sequences().next().is_none();
+    let others = || cluster::others().filter(|_| may_spread);
+    let dispatched = if first.tap.abilities.is_divisible && others().count() > 0 {
+        let run = (members[0].positions.clone(), advice.records_max(), threads);
+        let afar = Vec::from_iter(others().map(|node| afar::run_on(node, preparers[0].clone(), run.clone())));
+        let here = start(&mut tasks, (members, advice, true), preparers.clone(), threads, Vec::new());
+        let (sender, merged) = mpsc::channel(cluster::nodes());
+        tasks.spawn(afar::merge([here].into_iter().chain(afar).collect(), sender).map(drop));
+        merged
+    } else {
+        let deputies =
+            others().filter(|_| first.tap.abilities.can_reread).filter_map(|it| Deputy::new(it, &preparers[0]));
+        start(&mut tasks, (members, advice, false), preparers.clone(), threads, deputies.collect())
+    };
 
     let progress = readers.iter().map(|reader| reader.relation.status.lock().intake.progress).collect();
     let mut writer =
@@ -95,32 +99,6 @@ pub async fn attempt(engine: &Arc<Engine>, readers: &[Reader], interrupt: &Cance
     outcome.and(landed)
 }
 
-async fn dispatch(
-    mut messages: mpsc::Receiver<Message>,
-    writer: mpsc::Sender<Dispatched>,
-    preparers: Vec<Arc<Preparer>>,
-    workers: usize,
-) {
-    let (threads, room) =
-        (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new((2 * workers + 2) * PIECE_BYTES)));
-    while let Some(mut message) = messages.recv().await {
-        let mut job = None;
-        if let Message::Piece(piece @ Piece { body: Body::Work(_), .. }) = &mut message
-            && let Some(preparer) = preparers.get(piece.member).cloned()
-            && let Body::Work(work) = std::mem::replace(&mut piece.body, Body::Nothing)
-        {
-            let Ok(share) = room.clone().acquire_many_owned(piece.bytes.min(PIECE_BYTES) as u32).await else { return };
-            let Ok(thread) = threads.clone().acquire_owned().await else { return };
-            let (partition, is_bulk) = (piece.partition.clone(), is_bulk(piece));
-            let prepare = move || (preparer.prepare(work, &partition, is_bulk), thread).0;
-            job = Some((tokio::task::spawn_blocking(prepare), share));
-        }
-        if writer.send((message, job)).await.is_err() {
-            return;
-        }
-    }
-}
-
 /// In a group, a piece that cannot be applied stops only its own member.
 fn confined(readers: &[Reader], member: usize, failure: Failure) -> Failure {
     match (failure, readers.get(member)) {
@@ -130,10 +108,6 @@ fn confined(readers: &[Reader], member: usize, failure: Failure) -> Failure {
         }
         (failure, _) => failure,
     }
-}
-
-fn is_bulk(piece: &Piece) -> bool {
-    piece.bytes >= PIECE_BYTES / 8 && piece.backlog > 0
 }
 
 struct Writer<'a> {
@@ -153,8 +127,8 @@ impl Writer<'_> {
         let ending = loop {
             let next = async {
                 let (message, job) = dispatched.recv().await.ok_or_else(|| Error::internal("a run has no end"))?;
-                let Some((job, _share)) = job else { return Ok((message, Prepared::default())) };
-                let prepared = job.await.map_err(panicked)?.map_err(|failure| match &message {
+                let Some(job) = job else { return Ok((message, Prepared::default())) };
+                let prepared = job.await.map_err(|failure| match &message {
                     Message::Piece(piece) => confined(readers, piece.member, failure),
                     _ => failure,
                 })?;
@@ -289,7 +263,13 @@ impl Writer<'_> {
         }
         let progress = {
             let mut state = reader.live.state.lock();
-            state.frontier.note(&piece.partition, prepared.latest_us.unwrap_or(NO_WATERMARK), piece.backlog);
+            state.frontier.note(
+                &piece.partition,
+                prepared.latest_us.unwrap_or(NO_WATERMARK),
+                piece.backlog,
+                prepared.records,
+            );
+            state.decoding += prepared.took;
             if piece.position == Position::Forgotten {
                 state.frontier.forget(&piece.partition);
             }
@@ -303,7 +283,7 @@ impl Writer<'_> {
             _ => {}
         }
         if has_body {
-            let lingers = piece.bytes >= PIECE_BYTES / 8 && !reader.live.is_drained();
+            let lingers = piece.bytes >= LARGE_PIECE_BYTES && !reader.live.is_drained();
             self.commit_within(if lingers { BULK_LINGER } else { Duration::ZERO });
         } else if piece.position != Position::Unchanged {
             self.commit_within(EMPTY_LINGER);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -36,6 +36,8 @@ pub struct State {
     pub error: Option<Error>,
     pub note: Option<String>,
     pub frontier: Frontier,
+    /// The time that its pieces have taken in all.
+    pub decoding: Duration,
     /// Since when it has had a backlog.
     pub behind_since: Option<Instant>,
     /// The sources that it meets in a view.
@@ -119,6 +121,13 @@ impl Live {
     pub fn is_drained(&self) -> bool {
         let state = self.state.lock();
         state.phase == Phase::Running && state.frontier.backlog() == 0
+    }
+
+    /// About how many rows it has waiting, and the time that it has spent decoding.
+    pub fn effort(&self) -> (f64, Duration) {
+        let counts_records = self.tap.lock().as_ref().is_some_and(|tap| tap.abilities.counts_records);
+        let State { frontier, decoding, .. } = &*self.state.lock();
+        (frontier.backlog() as f64 * if counts_records { 1.0 } else { frontier.rows_a_unit() }, *decoding)
     }
 
     /// Has its run start over, which lets go of the locks of its tables.
