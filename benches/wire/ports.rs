@@ -53,7 +53,11 @@ pub fn tls(bench: &Bench) -> Vec<Row> {
         assert_view_counts(&server, rows);
         rows as f64 / start.elapsed().as_secs_f64()
     };
-    let [weir, plain] = bench.medians(|| ["require", "disable"].map(rows_per_s));
+    // Whichever goes first is slower, as the system has to find it fresh memory.
+    let [weir, plain] = bench.medians(|| {
+        let [a, b, c, d] = ["require", "disable", "disable", "require"].map(rows_per_s);
+        [a.midpoint(d), b.midpoint(c)]
+    });
     let work = format!("COPY of {rows} rows of CSV, over TLS");
     vec![Row { work, unit: "rows/s", weir, beside: ("without", plain), target: "> 0.85×" }]
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -16,8 +17,10 @@ use crate::error::{Error, Result, SqlState};
 
 /// The first byte of a TLS handshake, with which nothing else that the ports speak can begin.
 const HANDSHAKE: u8 = 0x16;
+/// rustls would ask the socket for 4 KB at a time.
+const READ_BYTES: usize = 32 << 10;
 
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub type Stream = Either<TcpStream, Box<TlsStream<BufReader<TcpStream>>>>;
 
 #[derive(Clone)]
 pub struct Tls {
@@ -62,6 +65,7 @@ impl Tls {
     }
 
     pub async fn accept(&self, stream: TcpStream) -> io::Result<Stream> {
+        let stream = BufReader::with_capacity(READ_BYTES, stream);
         let accepted = Box::pin(TlsAcceptor::from(self.config.clone()).accept(stream)).await;
         let accepted = accepted.inspect_err(|error| tracing::debug!("a TLS handshake failed: {error}"))?;
         Ok(Either::Right(Box::new(accepted)))

@@ -72,7 +72,7 @@ impl Link {
         };
         match &*self.0.lock() {
             Some(Either::Left(plain)) => is_closed(plain),
-            Some(Either::Right(encrypted)) => is_closed(encrypted.get_ref().0),
+            Some(Either::Right(encrypted)) => is_closed(encrypted.get_ref().0.get_ref()),
             None => true,
         }
     }
