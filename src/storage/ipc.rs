@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use arrow::array::{BufferSpec, RecordBatch, layout};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions};
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::ipc::{MetadataVersion, reader, root_as_message};
 
 use crate::error::{Error, Result, SqlState};
@@ -19,18 +19,16 @@ const ALIGNMENT: usize = 16;
 
 /// Adds `rows` to `out`. A view array is written with all its buffers, so compact it first.
 pub fn encode(rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-    let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
-    let (_, encoded) = IpcDataGenerator::default().encode(
-        rows,
-        &mut DictionaryTracker::new(false),
-        &options,
-        &mut Default::default(),
-    )?;
-    let start = out.len();
-    out.extend((encoded.ipc_message.len() as u32).to_le_bytes());
-    out.extend(&encoded.ipc_message);
-    out.resize(start + (out.len() - start).next_multiple_of(ALIGNMENT), 0);
-    out.extend(&encoded.arrow_data);
+    let (start, options) = (out.len(), IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?);
+    // Only a stream's writer copies the columns just once. Its schema is taken out again, and so is the marker that it puts
+    // before a message's length.
+    let mut writer = StreamWriter::try_new_with_options(&mut *out, rows.schema_ref(), options)?;
+    writer.get_mut().truncate(start);
+    writer.write(rows)?;
+    let written = &mut out[start..];
+    let len = u32::from_le_bytes(written.as_chunks().0[1]);
+    written[..8 + len as usize].rotate_left(4);
+    written[..4].copy_from_slice(&(len + 4).to_le_bytes());
     Ok(())
 }
 
