@@ -164,7 +164,8 @@ impl ColumnBuilder {
             Values::Date(column) => append!(values, column, |text| datetime::parse_date(text, spelling)),
             Values::Time(column) => append!(values, column, |text| datetime::parse_time(text, spelling)),
             Values::Timestamp(column, zone) => {
-                append!(values, column, |text| datetime::parse_timestamp(text, *zone, spelling))
+                let mut last = datetime::Minute::default();
+                append!(values, column, |text| datetime::parse_timestamp(text, *zone, spelling, &mut last))
             }
             Values::Interval(column) => append!(values, column, |text| interval::parse(text)),
             Values::Uuid(column) => each(values, |text| push_uuid(column, text.map(text::parse_uuid).transpose()?)),

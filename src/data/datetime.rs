@@ -33,11 +33,28 @@ pub(super) fn parse_time(text: &str, spelling: Option<&Spelling>) -> Result<i64>
     Parts::read(text, true).and_then(time).map_err(|fault| fault.about(text, "time"))
 }
 
+/// The minute of the last timestamp that was read, which in a stream is nearly always that of the next.
+pub(super) struct Minute {
+    text: [u8; 16],
+    start_us: i64,
+}
+
+impl Default for Minute {
+    fn default() -> Self {
+        Self { text: *b"1970-01-01 00:00", start_us: 0 }
+    }
+}
+
 /// With a zone, gives an instant, and the zone applies unless the text has its own. Without, gives the
 /// wall-clock time, whatever zone the text has.
 #[inline(always)]
-pub(super) fn parse_timestamp(text: &str, zone: Option<Zone>, spelling: Option<&Spelling>) -> Result<i64> {
-    match (iso_timestamp(text.as_bytes()), zone) {
+pub(super) fn parse_timestamp(
+    text: &str,
+    zone: Option<Zone>,
+    spelling: Option<&Spelling>,
+    last: &mut Minute,
+) -> Result<i64> {
+    match (iso_timestamp(text.as_bytes(), last), zone) {
         (Some((local_us, _)), None) => Ok(local_us),
         (Some((local_us, Some(offset_s))), Some(_)) => Ok(local_us - i64::from(offset_s) * SECOND_US),
         (Some((local_us, None)), Some(zone)) => Ok(zone.to_instant(local_us)),
@@ -74,14 +91,24 @@ fn iso_date(bytes: &[u8; 10]) -> Option<i32> {
     calendar::days_of(u32::from(century) * 100 + u32::from(year), month, day)
 }
 
-/// Returns what follows the time, too.
 #[inline(always)]
+fn iso_minute(clock: &[u8; 5]) -> Option<i64> {
+    let mut padded = *b"00000:00";
+    padded[3..].copy_from_slice(clock);
+    let [.., hour @ ..24, _, _, minute @ ..60, _] = digit_pairs(padded, *b"00000:00")? else { return None };
+    Some(i64::from(hour) * HOUR_US + i64::from(minute) * MINUTE_US)
+}
+
+/// Returns what follows the time, too.
 fn iso_time(bytes: &[u8]) -> Option<(i64, &[u8])> {
     let (clock, rest) = bytes.split_first_chunk()?;
-    let [hour @ ..24, _, _, minute @ ..60, _, _, second @ ..60, _] = digit_pairs(*clock, *b"00:00:00")? else {
-        return None;
-    };
-    let time_us = (i64::from(hour) * 3600 + i64::from(minute) * 60 + i64::from(second)) * SECOND_US;
+    iso_seconds(iso_minute(clock)?, rest)
+}
+
+#[inline(always)]
+fn iso_seconds(minute_us: i64, bytes: &[u8]) -> Option<(i64, &[u8])> {
+    let [b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', rest @ ..] = bytes else { return None };
+    let time_us = minute_us + i64::from((tens - b'0') * 10 + (ones - b'0')) * SECOND_US;
     let [b'.', rest @ ..] = rest else { return Some((time_us, rest)) };
     let (mut fraction, mut count) = (0, 0);
     while let Some(digit @ b'0'..=b'9') = rest.get(count).filter(|_| count < 7) {
@@ -95,15 +122,19 @@ fn iso_time(bytes: &[u8]) -> Option<(i64, &[u8])> {
 }
 
 #[inline(always)]
-fn iso_timestamp(bytes: &[u8]) -> Option<(i64, Option<i32>)> {
-    let (date, [b' ' | b'T', rest @ ..]) = bytes.split_first_chunk()? else { return None };
-    let (time_us, rest) = iso_time(rest)?;
+fn iso_timestamp(bytes: &[u8], last: &mut Minute) -> Option<(i64, Option<i32>)> {
+    let (text, rest) = bytes.split_first_chunk()?;
+    if *text != last.text {
+        let (date, [b' ' | b'T', clock @ ..]) = text.split_first_chunk()? else { return None };
+        *last = Minute { text: *text, start_us: i64::from(iso_date(date)?) * DAY_US + iso_minute(clock.as_array()?)? };
+    }
+    let (local_us, rest) = iso_seconds(last.start_us, rest)?;
     let offset_s = match rest {
         [] => None,
         b"Z" | b"+00" | b"+00:00" => Some(0),
         _ => Some(offset_s(rest).ok()?),
     };
-    Some((i64::from(iso_date(date)?) * DAY_US + time_us, offset_s))
+    Some((local_us, offset_s))
 }
 
 #[inline]

@@ -64,7 +64,7 @@ impl Spelling {
     pub(super) fn timestamp(&self, text: &str, zone: Option<Zone>) -> Result<i64> {
         match count_us(text, self.timestamp_unit, "timestamp_unit")? {
             Some(time_us) => calendar::check_timestamp(time_us),
-            None => datetime::parse_timestamp(&self.plain(text)?, zone, None),
+            None => datetime::parse_timestamp(&self.plain(text)?, zone, None, &mut datetime::Minute::default()),
         }
     }
 
