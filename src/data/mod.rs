@@ -38,7 +38,7 @@ pub use keys::{
     key_groups_of, order_of, owner, same_bytes,
 };
 pub use ordinals::ordinals;
-pub use repeats::{Repeats, fingerprints};
+pub use repeats::{RepeatFinder, Repeats, fingerprints};
 pub use spelling::{DateOrder, Spelling, Unit};
 pub use strings::{Strings, find_byte, find_each, warm};
 pub use types::{Column, SqlType, UTC, schema_of};

@@ -12,13 +12,10 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::Output;
-use crate::data::{BATCH_ROWS, Changes, Keys, Repeats, Strings, batch_of, canonical, same_bytes};
+use crate::data::{BATCH_ROWS, Changes, Keys, RepeatFinder, Repeats, Strings, batch_of, canonical, same_bytes};
 use crate::error::{Error, Result};
 use crate::functions::aggregates::Slot;
 use crate::state::{Key, Place};
-
-const REPEATS_ROWS_MIN: usize = 128;
-const REST_BATCHES: u8 = 8;
 
 static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let types = [DataType::Int64, DataType::UInt64, DataType::LargeBinary, DataType::LargeBinary];
@@ -100,8 +97,7 @@ pub struct GroupIndex {
     table: HashTable<Slot>,
     places: Vec<Place>,
     keys: Strings,
-    /// For so many more batches, it does not look for repeats.
-    resting: u8,
+    repeats: RepeatFinder,
 }
 
 impl GroupIndex {
@@ -131,12 +127,8 @@ impl GroupIndex {
 
     /// The group of each row, by the columns of its key and by its time, which is 0 if there are none.
     pub fn number_rows(&mut self, columns: &[ArrayRef], times: Option<Int64Array>, rows: usize) -> Result<Vec<Slot>> {
-        let is_worth_a_look = rows >= REPEATS_ROWS_MIN && self.resting == 0;
         let mut all = Vec::from_iter(columns.iter().cloned().chain(times.map(|times| Arc::new(times) as _)));
-        let repeats =
-            is_worth_a_look.then(|| Repeats::among(&all, rows)).flatten().filter(|it| 3 * it.firsts.len() < 2 * rows);
-        self.resting = if is_worth_a_look && repeats.is_none() { REST_BATCHES } else { self.resting.saturating_sub(1) };
-        let (rows, first_of) = match repeats {
+        let (rows, first_of) = match self.repeats.find(&all, rows) {
             Some(Repeats { firsts, first_of }) => {
                 let firsts = UInt32Array::from(firsts);
                 all = take_arrays(&all, &firsts, None)?;
@@ -145,7 +137,7 @@ impl GroupIndex {
             None => (rows, None),
         };
         if self.places.capacity() == 0 {
-            *self = Self { resting: self.resting, ..Self::with_capacity(rows) };
+            *self = Self { repeats: self.repeats, ..Self::with_capacity(rows) };
         }
         let keys = Keys::new(&Vec::from_iter(all[..columns.len()].iter().map(canonical)), rows);
         let times = all.get(columns.len()).map(|times| times.as_primitive::<Int64Type>().values());
