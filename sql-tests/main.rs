@@ -22,6 +22,7 @@ mod formats;
 mod fuzzing;
 mod indexes;
 mod introspection;
+mod large_groups;
 mod limits;
 mod manual;
 mod now;

@@ -5,7 +5,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_PERCENT: u64 = 70;
 /// Left to itself, the allocator keeps some hundreds of megabytes beyond what is in use, which matters below this.
-const THRIFTY_BELOW_BYTES: u64 = 4 << 30;
+const THRIFTY_BELOW_BYTES: u64 = 2 << 30;
 /// mimalloc's option for how long it keeps memory that has been freed, which its bindings do not name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 const THRIFTY_PURGE_DELAY_MS: std::ffi::c_long = 25;

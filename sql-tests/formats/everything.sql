@@ -36,6 +36,12 @@ CREATE MATERIALIZED VIEW synopses_of_{rows} AS SELECT approx_count_distinct(t), 
 CREATE MATERIALIZED VIEW by_every_type AS SELECT b, s, r, d, n, t, v, c, y, day, clock, ts, tz, span, u, jb, a, count(*)
   FROM shop.kinds GROUP BY b, s, r, d, n, t, v, c, y, day, clock, ts, tz, span, u, jb, a;
 CREATE INDEX ON totals_of_measures (c);
+-- The second commit makes these too many for their total, under the memory limit in `script.rs`.
+CREATE TABLE varied (n int);
+CREATE MATERIALIZED VIEW of_varied AS SELECT count(DISTINCT n), sum(DISTINCT n), avg(DISTINCT n), bit_xor(DISTINCT n),
+  var_pop(DISTINCT n), count(DISTINCT n) FILTER (WHERE n > 9) AS large FROM varied;
+INSERT INTO varied SELECT generate_series(1, 600);
+INSERT INTO varied SELECT generate_series(501, 1200);
 
 -- Windows.
 CREATE MATERIALIZED VIEW tumbling WITH (allowed_lateness = '1 minute', history = '1 GB') AS
@@ -258,6 +264,8 @@ INSERT INTO quotes VALUES (1, 120, '2024-01-01 10:03:00Z'), (4, 400, '2024-01-01
 INSERT INTO visitors VALUES ('e', '2024-01-01 10:03Z');
 DELETE FROM visitors WHERE who = 'a';
 DELETE FROM scrubbed;
+INSERT INTO varied VALUES (7), (5000);
+DELETE FROM varied WHERE n BETWEEN 480 AND 520;
 \append in.csv 3
 \until SELECT count(*) = 3 FROM lines
 \for view sampled_waiting keyed_waiting windowed_waiting

@@ -78,7 +78,8 @@ impl Player {
         }
         let kinds = ["STREAMS", "TABLES", "VIEWS", "MATERIALIZED VIEWS"];
         let names = kinds.into_iter().flat_map(|kind| self.client.rows(&format!("SHOW {kind}")));
-        let small = names.filter(|name| !["bulk", "clicks", "flood", "flood_mended", "passing"].contains(&&**name));
+        let small =
+            names.filter(|name| !["bulk", "clicks", "flood", "flood_mended", "passing", "varied"].contains(&&**name));
         small.map(|name| format!("SELECT * FROM {name};")).collect()
     }
 }
@@ -96,7 +97,7 @@ pub fn commands() -> Vec<String> {
 
 /// Plays the script to a new server.
 pub fn make(serve: &mut Command) -> Fixture {
-    let server = Server::launch(serve.args(["--workers", "2"]));
+    let server = Server::launch(serve.args(["--workers", "2", "--memory-limit", "64MB"]));
     let (data, mut marks) = (server.data(), Vec::new());
     let (mut player, mut fixture) = (Player::new(server, data.clone()), None::<Fixture>);
     for command in commands() {

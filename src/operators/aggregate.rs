@@ -14,6 +14,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::assign::window_columns;
 use super::clock::Clock;
+use super::distinct_values::DistinctValues;
 use super::group_store::{GroupStore, Touched};
 use super::map::succeeded;
 use super::partials::{self, Builder, Partial};
@@ -51,7 +52,8 @@ pub struct Aggregate {
 
 impl Aggregate {
     pub fn new(grouping: &Grouping, windowed: Option<&Windowed>, output: SchemaRef, start: &Start) -> Result<Self> {
-        let mut groups = GroupStore::new(grouping, (start.store)(0))?;
+        let values = DistinctValues::of(grouping, || (start.store)(1));
+        let mut groups = GroupStore::new(grouping, (start.store)(0), values)?;
         let key_columns = output.fields().len() - grouping.calls.len();
         let mut first = Output::default();
         if key_columns == 0 && start.makes_first_row() {
@@ -74,7 +76,7 @@ impl Aggregate {
                 let touched = self.groups.load(&Vec::from_iter(partials::read(&listed)))?;
                 self.emit(&touched, |_| true, (-1, Some(earlier)), out)?;
                 self.emit(&touched, |_| true, (1, None), out)?;
-                self.groups.save(touched, &[], |_| true)?;
+                self.groups.save(touched, |_| true)?;
             }
         }
         Ok(())
@@ -102,14 +104,14 @@ impl Aggregate {
 
     /// They are all that have come for their groups.
     fn add(&mut self, partials: &[Partial], out: &mut Output) -> Result<()> {
-        let touched = self.groups.load(partials)?;
+        let mut touched = self.groups.load(partials)?;
         self.emit(&touched, |group| touched.existed[group], (-1, None), out)?;
-        self.groups.add(&touched, partials)?;
+        self.groups.add(&mut touched, partials)?;
         let counts = self.groups.states.row_counts(&touched.slots)?;
         let global = self.key_columns == 0;
         let alive = |group: usize| counts[group] > 0 || global;
         self.emit(&touched, alive, (1, None), out)?;
-        self.groups.save(touched, partials, alive)
+        self.groups.save(touched, alive)
     }
 
     /// Those of `groups` that are shown, by their marks or else by `mark`, and the greatest weight in each.
@@ -219,7 +221,7 @@ impl Operator for Aggregate {
     }
 
     fn stores(&self) -> Vec<&Store> {
-        vec![&self.groups.store]
+        self.groups.stores()
     }
 
     fn cache_bytes(&self) -> usize {

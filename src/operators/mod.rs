@@ -12,6 +12,7 @@ mod clock;
 mod combine;
 mod count_windows;
 mod distinct_keys;
+mod distinct_values;
 mod exchange;
 mod fan;
 mod frames;

@@ -41,7 +41,7 @@ impl Slide {
         let held = match on_close {
             false => None,
             true => Some(Held {
-                slices: GroupStore::new(grouping, (start.store)(0))?,
+                slices: GroupStore::new(grouping, (start.store)(0), None)?,
                 arrived: Vec::new(),
                 sliding: Sliding::new(grouping, windowed.window)?,
                 sliding_until: windowed.window.reach(clock.first_open),
@@ -118,10 +118,7 @@ impl Operator for Slide {
         let kept: Vec<Partial> =
             arrived.iter().flat_map(partials::read).filter(between(first_needed, i64::MAX)).collect();
         if !kept.is_empty() {
-            let touched = slices.load(&kept)?;
-            slices.add(&touched, &kept)?;
-            let counts = slices.states.row_counts(&touched.slots)?;
-            slices.save(touched, &kept, |group| counts[group] > 0)?;
+            slices.append(&kept)?;
         }
         slices.expire()?;
 
@@ -141,6 +138,6 @@ impl Operator for Slide {
     }
 
     fn cache_bytes(&self) -> usize {
-        self.held.as_ref().map_or(0, |held| held.slices.states.bytes() + held.sliding.bytes())
+        self.held.as_ref().map_or(0, |held| held.sliding.bytes())
     }
 }

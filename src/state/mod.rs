@@ -32,7 +32,7 @@ pub use self::bags::{Bag, Item};
 pub use self::cuts::{Cuts, open_all};
 pub use self::elsewhere::{Elsewhere, ScanElsewhere};
 pub use self::layers::{Layers, Scan};
-pub use self::pool::Pool;
+pub use self::pool::{CacheShare, Pool};
 pub use self::store::{SavedStore, Store};
 pub use self::varint::{put_signed, put_varint, take_signed, take_varint};
 use crate::data::{KEY_GROUP_BITS, hash_key};

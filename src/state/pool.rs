@@ -2,7 +2,10 @@
 //!
 //! A bulk write that takes the pool over its budget spills the largest store before going on, which slows
 //! it to the pace of the disk. Small writes leave that to a background thread. Another merges runs.
+//!
+//! Operators' caches may take half of the budget, and the stores then have less.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -22,9 +25,10 @@ pub struct Pool {
     pub segments: Arc<Segments>,
     budget_bytes: usize,
     used_bytes: AtomicUsize,
+    cached_bytes: AtomicUsize,
     stores: Mutex<Vec<Weak<Shared>>>,
-    /// Held while spilling. After a failure, says when to try again.
-    spilling: Mutex<Instant>,
+    /// After a failure, when to try again.
+    spill_not_before: Mutex<Instant>,
     compactor: Mutex<Compactor>,
     closed: AtomicBool,
 }
@@ -38,9 +42,9 @@ struct Compactor {
 
 impl Pool {
     pub fn new(segments: Arc<Segments>, budget_bytes: usize) -> Arc<Self> {
-        let (used_bytes, stores, compactor, closed) = Default::default();
-        let spilling = Mutex::new(Instant::now());
-        Arc::new(Self { segments, budget_bytes, used_bytes, stores, spilling, compactor, closed })
+        let (used_bytes, cached_bytes, stores, compactor, closed) = Default::default();
+        let spill_not_before = Mutex::new(Instant::now());
+        Arc::new(Self { segments, budget_bytes, used_bytes, cached_bytes, stores, spill_not_before, compactor, closed })
     }
 
     pub fn budget_bytes(&self) -> usize {
@@ -48,7 +52,7 @@ impl Pool {
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.used_bytes.load(Relaxed)
+        self.used_bytes.load(Relaxed) + self.cached_bytes.load(Relaxed).min(self.budget_bytes / 2)
     }
 
     pub(super) fn recount(&self, store: &Store, old_bytes: usize, new_bytes: usize) {
@@ -75,22 +79,33 @@ impl Pool {
         if self.used_bytes() <= self.budget_bytes.saturating_add(slack_bytes) {
             return;
         }
-        let mut not_before = self.spilling.lock();
+        let is_due = || self.used_bytes() > self.budget_bytes && Instant::now() >= *self.spill_not_before.lock();
         // A first spill keeps hot entries, and a second takes them too.
-        for _ in 0..4 {
-            if self.used_bytes() <= self.budget_bytes || Instant::now() < *not_before {
-                return;
-            }
-            let stores: Vec<Store> = self.stores.lock().iter().filter_map(Weak::upgrade).map(Store).collect();
-            let sized = stores.into_iter().map(|store| (store.read().shard_bytes(), store.clone()));
-            // When the runs' filters alone fill the budget, spilling crumbs would only add runs.
-            let worthwhile = |(bytes, _): &(usize, Store)| *bytes >= SPILL_BYTES_MIN.max(self.budget_bytes / 256);
-            let Some((_, largest)) = sized.filter(worthwhile).max_by_key(|(bytes, _)| *bytes) else { return };
-            if let Err(error) = largest.spill() {
+        for _ in (0..4).take_while(|_| is_due()) {
+            let stores = self.largest_stores();
+            let Some(largest) = stores.first() else { return };
+            // A thread that would only wait for another spills a store of its own.
+            let idle = stores.iter().find_map(|store| Some((store, store.0.spilling.try_lock()?)));
+            let Some((store, _spilling)) = idle else {
+                drop(largest.0.spilling.lock());
+                continue;
+            };
+            if let Err(error) = store.spill() {
                 tracing::error!("state stays in memory, past the limit: {error}");
-                *not_before = Instant::now() + SPILL_RETRY;
+                *self.spill_not_before.lock() = Instant::now() + SPILL_RETRY;
             }
         }
+    }
+
+    /// The largest first, and none of less than half its size.
+    fn largest_stores(&self) -> Vec<Store> {
+        let stores: Vec<Store> = self.stores.lock().iter().filter_map(Weak::upgrade).map(Store).collect();
+        let mut sized = Vec::from_iter(stores.into_iter().map(|store| (store.read().shard_bytes(), store.clone())));
+        sized.sort_by_key(|(bytes, _)| Reverse(*bytes));
+        // When the runs' filters alone fill the budget, spilling crumbs would only add runs.
+        let bytes_min =
+            sized.first().map_or(0, |(bytes, _)| bytes / 2).max(SPILL_BYTES_MIN).max(self.budget_bytes / 256);
+        sized.into_iter().take_while(|(bytes, _)| *bytes >= bytes_min).map(|(_, store)| store).collect()
     }
 
     pub(super) fn consider_compacting(self: &Arc<Self>, store: &Store) {
@@ -129,5 +144,35 @@ impl Pool {
         if let Some(Err(panic)) = thread.map(JoinHandle::join) {
             std::panic::resume_unwind(panic);
         }
+    }
+}
+
+/// What the pool counts for one operator's cache.
+pub struct CacheShare {
+    pool: Arc<Pool>,
+    bytes: usize,
+}
+
+impl CacheShare {
+    pub fn new(pool: &Arc<Pool>) -> Self {
+        Self { pool: pool.clone(), bytes: 0 }
+    }
+
+    pub fn count(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            self.pool.cached_bytes.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Relaxed);
+        }
+    }
+
+    /// A sixteenth of the budget is always allowed, so that caches which are idle starve no other.
+    pub fn allows(&self, bytes: usize) -> bool {
+        let Pool { budget_bytes, cached_bytes, .. } = &*self.pool;
+        bytes <= budget_bytes / 16 || cached_bytes.load(Relaxed) - self.bytes + bytes <= budget_bytes / 2
+    }
+}
+
+impl Drop for CacheShare {
+    fn drop(&mut self) {
+        self.count(0);
     }
 }

@@ -36,6 +36,7 @@ pub(super) struct Shared {
     pub(super) listed: AtomicBool,
     /// Held while some of its runs are being replaced.
     pub(super) merging: Mutex<()>,
+    pub(super) spilling: Mutex<()>,
 }
 
 /// A store as the manifest records it.
@@ -90,7 +91,7 @@ impl Store {
     }
 
     pub(super) fn from_layers(pool: &Arc<Pool>, layers: Layers) -> Self {
-        let (elsewhere, counted_bytes, listed, merging) = Default::default();
+        let (elsewhere, counted_bytes, listed, merging, spilling) = Default::default();
         Self(Arc::new(Shared {
             layers: RwLock::new(layers),
             elsewhere,
@@ -98,6 +99,7 @@ impl Store {
             counted_bytes,
             listed,
             merging,
+            spilling,
         }))
     }
 

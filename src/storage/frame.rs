@@ -13,7 +13,7 @@ use std::path::Path;
 use super::{File, IoContext, cut_short, damaged};
 use crate::error::{Error, Result, SqlState};
 
-pub const FORMAT_VERSION: u32 = 6;
+pub const FORMAT_VERSION: u32 = 7;
 pub const FILE_HEADER_BYTES: usize = 16;
 pub const FRAME_HEADER_BYTES: usize = 16;
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::distinct::Distinct;
 use super::values::Value;
 use super::{Accumulator, Move, Slot};
+use crate::data::Strings;
 use crate::error::{Error, Result};
 
 /// A state's serde form is stored, so it changes only with the format version.
@@ -23,6 +24,15 @@ pub trait Fold: Send + Sync + 'static {
     #[inline]
     fn merge_written<'a>(state: &mut Self::State, bytes: &'a [u8]) -> postcard::Result<&'a [u8]> {
         postcard::take_from_bytes(bytes).map(|(other, rest)| (Self::merge(state, &other), rest).1)
+    }
+
+    /// These two are for DISTINCT: see [`Accumulator::take_values`].
+    fn values_held(_state: &Self::State) -> Option<usize> {
+        Some(0)
+    }
+
+    fn take_values(_state: &mut Self::State) -> Vec<(Self::Value, i64)> {
+        Vec::new()
     }
 
     /// See [`Accumulator::evaluate_sample`].
@@ -108,6 +118,25 @@ impl<F: Fold> Accumulator for Slots<F> {
 
     fn write(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()> {
         *out = postcard::to_extend(&self.states[slot as usize], std::mem::take(out)).map_err(Error::internal)?;
+        Ok(())
+    }
+
+    fn values_held(&self, slot: Slot) -> Option<usize> {
+        F::values_held(&self.states[slot as usize])
+    }
+
+    fn take_values(&mut self, slot: Slot, values: &mut Strings, copies: &mut Vec<i64>) -> Result<()> {
+        for (value, count) in self.change(slot, F::take_values) {
+            values.bytes = postcard::to_extend(&value, std::mem::take(&mut values.bytes)).map_err(Error::internal)?;
+            values.end();
+            copies.push(count);
+        }
+        Ok(())
+    }
+
+    fn update_written(&mut self, slot: Slot, value: &[u8], weight: i64) -> Result<()> {
+        let value = postcard::from_bytes(value).map_err(Error::internal)?;
+        self.change(slot, |state| F::update(state, value, weight));
         Ok(())
     }
 

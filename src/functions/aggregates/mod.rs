@@ -42,7 +42,7 @@ use self::sums::{ExactSum, FloatSum, IntervalSum};
 pub use self::synopses::{Synopsis, overloads};
 use self::values::{AnyRow, Bytes, Float, NotNull, Span, Value};
 use super::rows::{Failures, isolate};
-use crate::data::SqlType;
+use crate::data::{SqlType, Strings};
 use crate::error::{Error, Result, SqlState};
 
 /// The decimals that an average or a variance of exact numbers has at least.
@@ -68,6 +68,13 @@ pub trait Accumulator: Send + Sync {
     fn apply(&mut self, moves: &[Move]);
     /// Adds a state's stored form to `out`.
     fn write(&self, slot: Slot, out: &mut Vec<u8>) -> Result<()>;
+    /// How many values a DISTINCT call's state holds, unless they have been taken.
+    fn values_held(&self, slot: Slot) -> Option<usize>;
+    /// Empties such a state into the stored forms of its `values`, and their `copies`. From then on the caller keeps count of
+    /// those, and gives the state only values that come or go.
+    fn take_values(&mut self, slot: Slot, values: &mut Strings, copies: &mut Vec<i64>) -> Result<()>;
+    /// Adds one of those values.
+    fn update_written(&mut self, slot: Slot, value: &[u8], weight: i64) -> Result<()>;
     fn evaluate(&self, slots: &[Slot]) -> Result<ArrayRef>;
     /// In place of that, for a function that tells of a sample. `heaviest` has each group's greatest weight.
     fn evaluate_sample(&self, slots: &[Slot], heaviest: &[i64]) -> Option<ArrayRef>;
