@@ -1,5 +1,8 @@
+use std::time::Duration;
+
 use super::super::peer::{assert_has, await_rows, await_status};
 use super::Setup;
+use crate::harness::Client;
 
 const COLUMNS: &str = "id int PRIMARY KEY, v numeric(8,2)";
 
@@ -39,6 +42,37 @@ fn a_change_that_cannot_be_followed_stops_only_its_table() {
         assert_eq!(it.here.rows(&format!("SELECT * FROM {table}")), ["1|1.00"]);
     }
     assert_eq!(it.here.row("SELECT count(*) FROM late"), "0");
+}
+
+#[test]
+fn a_commit_that_waits_for_a_standby_is_judged_by_what_it_leaves() {
+    fn wait_for(there: &mut Client, standby: &str) {
+        there.run(&format!("ALTER SYSTEM SET synchronous_standby_names = '{standby}'"));
+        there.run("SELECT pg_reload_conf()");
+        await_rows(there, "SHOW synchronous_standby_names", &[standby]);
+    }
+    let mut it = Setup::new(&format!("CREATE TABLE t ({COLUMNS})"));
+    it.mirror("t", COLUMNS);
+    await_status(&mut it.here, "t", "running");
+    wait_for(&mut it.there, "*");
+    await_rows(&mut it.there, "SELECT sync_state FROM pg_stat_replication", &["sync"]);
+    it.there.run("TRUNCATE t; INSERT INTO t VALUES (1, 1)");
+    it.agree("SELECT * FROM t");
+
+    wait_for(&mut it.there, "absent");
+    await_rows(&mut it.there, "SELECT sync_state FROM pg_stat_replication", &["async"]);
+    let mut writer = it.postgres.connect();
+    let writer = std::thread::spawn(move || {
+        writer.run("ALTER TABLE t DROP v, ADD v numeric(8,2); UPDATE t SET v = 2");
+    });
+    let is_sent = "SELECT sent_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication, pg_stat_activity AS a
+        WHERE a.wait_event = 'SyncRep'";
+    await_rows(&mut it.there, is_sent, &["t"]);
+    std::thread::sleep(Duration::from_millis(300));
+    wait_for(&mut it.there, "");
+    writer.join().unwrap();
+    assert_has(await_status(&mut it.here, "t", "failed"), "has changed");
+    assert_eq!(it.here.rows("SELECT * FROM t"), ["1|1.00"]);
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! The slot and the publication of one database's tables. They have one name, which a crash cannot lose, as it follows
 //! from the address and the data directory.
 
+use std::time::Duration;
+
 use pgwire_replication::{Lsn, ReplicationClient};
 use tokio_postgres::Client;
+use tokio_postgres::types::Type;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::address::{Address, promptly};
@@ -13,6 +16,7 @@ use crate::error::{Error, Result, SqlState};
 const VERSION_MIN: i32 = 130_000;
 /// Minor releases before these may never send the changes of a table that was being written as it was published.
 const CAREFUL_VERSIONS: [i32; 5] = [130_021, 140_018, 150_013, 160_009, 170_005];
+const VISIBILITY_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Slot {
@@ -102,6 +106,22 @@ impl Slot {
         let Some([_, Some(lsn), Some(name), ..]) = rows.first().map(Vec::as_slice) else { return Err(malformed()) };
         let (lsn, name) = (parse_lsn(&String::from_utf8_lossy(lsn))?, String::from_utf8_lossy(name).into());
         Ok(Exported { lsn, name, _session: session })
+    }
+
+    /// A transaction is sent once its commit is in the log, which is before other sessions see it, and long before if it
+    /// waits for a standby. Waits until they do, unless that standby is this slot.
+    pub async fn await_visible(&self, client: &Client, transaction: u32) -> Result<()> {
+        let query = "SELECT FROM pg_locks WHERE transactionid = $1::xid AND mode = 'ExclusiveLock' AND NOT EXISTS (
+            SELECT FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
+            WHERE slot_name = $2 AND sync_state <> 'async')";
+        let transaction = transaction.to_string();
+        let is_hidden = || async {
+            Ok(!client.query_typed(query, &[(&transaction, Type::TEXT), (&self.name, Type::TEXT)]).await?.is_empty())
+        };
+        while promptly(is_hidden()).await? {
+            tokio::time::sleep(VISIBILITY_POLL).await;
+        }
+        Ok(())
     }
 
     pub async fn remove(&self) -> Result<()> {

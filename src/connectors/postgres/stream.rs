@@ -54,6 +54,7 @@ pub struct Stream<'a> {
     reached: Lsn,
     /// Where the open transaction commits.
     transaction: Option<Lsn>,
+    transaction_id: u32,
     /// More had arrived than the last commit could take.
     is_behind: bool,
     whole_bytes: usize,
@@ -90,6 +91,7 @@ impl<'a> Stream<'a> {
             joining,
             reached,
             transaction: None,
+            transaction_id: 0,
             is_behind: false,
             whole_bytes: 0,
             open_bytes: 0,
@@ -133,9 +135,9 @@ impl<'a> Stream<'a> {
     async fn take_all(&mut self, mut event: Option<ReplicationEvent>) -> Result<(), Failure> {
         loop {
             match event.ok_or_else(|| lost("PostgreSQL has ended the replication"))? {
-                ReplicationEvent::Begin { final_lsn, .. } => {
+                ReplicationEvent::Begin { final_lsn, xid, .. } => {
                     self.reach(final_lsn).await?;
-                    self.transaction = Some(final_lsn);
+                    (self.transaction, self.transaction_id) = (Some(final_lsn), xid);
                 }
                 ReplicationEvent::XLogData { data, .. } => {
                     self.open_bytes += data.len();
@@ -211,6 +213,7 @@ impl<'a> Stream<'a> {
                 for index in self.by_table.get(&table).cloned().unwrap_or_default() {
                     self.followers[index].layout = Layout::new(&self.followers[index].mirror, &fields);
                     // The message does not tell a column from an earlier one of the same name.
+                    self.slot.await_visible(&self.client, self.transaction_id).await?;
                     self.inspect(index).await?;
                 }
             }
