@@ -3,11 +3,15 @@
 //! A number is kept in base 2⁶⁴, with only the digits that it has needed. Each digit is an `i128`,
 //! so adding never carries: it could take 2⁶³ terms first. A double adds to two digits.
 
+use std::cmp::Ordering;
+
 use num_bigint::{BigInt, Sign};
 use num_integer::Integer;
-use num_traits::{Signed, ToPrimitive, Zero};
+use num_traits::{Signed, ToPrimitive};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+
+use super::rough::Rough;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Exact {
@@ -70,9 +74,42 @@ impl Exact {
         if self.digits.spilled() { self.digits.capacity() * size_of::<i128>() } else { 0 }
     }
 
-    pub fn value(&self) -> Dyadic {
+    pub fn digits(&self) -> (i32, &[i128]) {
+        (self.lowest, &self.digits)
+    }
+
+    /// The nearest double, or the nearest `real` if `single`.
+    pub fn rounded(&self, single: bool) -> f64 {
+        (!single).then(|| Rough::of(self).rounded()).flatten().unwrap_or_else(|| Dyadic::of(self).rounded(single))
+    }
+}
+
+/// What results are worked out in: first [`Rough`], and where that gives None, [`Dyadic`], which never does.
+pub trait Real: Sized {
+    fn of(sum: &Exact) -> Self;
+    fn whole(value: i64) -> Self;
+    fn times(&self, other: &Self) -> Self;
+    fn minus(self, other: Self) -> Self;
+    fn sign(&self) -> Option<Ordering>;
+    /// The nearest double to the quotient by a positive number.
+    fn over(&self, divisor: &Self) -> Option<f64>;
+}
+
+/// `n` times the sum of the products of the distances from the means, from the sums of the products and of each factor.
+pub fn centred<R: Real>(n: &R, products: &Exact, a: &R, b: &R) -> R {
+    R::of(products).times(n).minus(a.times(b))
+}
+
+/// `mantissa * 2^exponent`.
+pub struct Dyadic {
+    mantissa: BigInt,
+    exponent: i64,
+}
+
+impl Real for Dyadic {
+    fn of(sum: &Exact) -> Self {
         let (mut bytes, mut carry) = (SmallVec::<[u8; 64]>::new(), 0i128);
-        for digit in &self.digits {
+        for digit in &sum.digits {
             let low = i128::from(*digit as u64) + carry;
             bytes.extend_from_slice(&(low as u64).to_le_bytes());
             carry = (digit >> 64) + (low >> 64);
@@ -81,25 +118,30 @@ impl Exact {
         // Without its low zeros it is shorter, and so is all that is made of it.
         let zeros = bytes.iter().position(|byte| *byte != 0).unwrap_or(0);
         let mantissa = BigInt::from_signed_bytes_le(&bytes[zeros..]);
-        Dyadic { mantissa, exponent: i64::from(self.lowest) * 64 + 8 * zeros as i64 }
+        Self { mantissa, exponent: i64::from(sum.lowest) * 64 + 8 * zeros as i64 }
     }
 
-    /// The nearest double, or the nearest `real` if `single`.
-    pub fn rounded(&self, single: bool) -> f64 {
-        // Converting an integer rounds correctly, and in this range so does scaling it.
-        let small =
-            self.digits.iter().rev().try_fold(0i128, |total, digit| total.checked_mul(1 << 64)?.checked_add(*digit));
-        match small {
-            Some(small) if !single && self.lowest.abs() < 8 => small as f64 * 2f64.powi(self.lowest * 64),
-            _ => self.value().rounded(single),
-        }
+    fn whole(value: i64) -> Self {
+        Self { mantissa: value.into(), exponent: 0 }
     }
-}
 
-/// `mantissa * 2^exponent`.
-pub struct Dyadic {
-    pub mantissa: BigInt,
-    pub exponent: i64,
+    fn times(&self, other: &Self) -> Self {
+        Self { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
+    }
+
+    fn minus(self, other: Self) -> Self {
+        let exponent = self.exponent.min(other.exponent);
+        Self { mantissa: self.mantissa_at(exponent) - other.mantissa_at(exponent), exponent }
+    }
+
+    fn sign(&self) -> Option<Ordering> {
+        Some(self.mantissa.cmp(&BigInt::ZERO))
+    }
+
+    fn over(&self, divisor: &Self) -> Option<f64> {
+        let scaled = Self { mantissa: self.mantissa.clone(), exponent: self.exponent - divisor.exponent };
+        Some(scaled.divided(&divisor.mantissa).rounded(false))
+    }
 }
 
 impl Dyadic {
@@ -108,27 +150,8 @@ impl Dyadic {
         self.mantissa << (self.exponent - exponent)
     }
 
-    pub fn is_zero(&self) -> bool {
-        self.mantissa.is_zero()
-    }
-
-    pub fn times(&self, other: &Self) -> Self {
-        Self { mantissa: &self.mantissa * &other.mantissa, exponent: self.exponent + other.exponent }
-    }
-
-    pub fn minus(self, other: Self) -> Self {
-        let exponent = self.exponent.min(other.exponent);
-        Self { mantissa: self.mantissa_at(exponent) - other.mantissa_at(exponent), exponent }
-    }
-
-    /// The nearest double to the quotient by a positive number.
-    pub fn over(&self, divisor: &Self) -> f64 {
-        let scaled = Self { mantissa: self.mantissa.clone(), exponent: self.exponent - divisor.exponent };
-        scaled.divided(&divisor.mantissa).rounded(false)
-    }
-
     /// The quotient, to enough bits that rounding it equals rounding the true one.
-    pub fn divided(self, divisor: &BigInt) -> Self {
+    fn divided(self, divisor: &BigInt) -> Self {
         let extra = (divisor.bits() + 64).saturating_sub(self.mantissa.bits());
         let (quotient, remainder) = (self.mantissa << extra).div_rem(divisor);
         Self { mantissa: (quotient << 1) + remainder.signum(), exponent: self.exponent - extra as i64 - 1 }
@@ -188,7 +211,7 @@ mod tests {
             if a.is_finite() && b.is_finite() {
                 let mut total = sum(&[(a, 1)]);
                 let n = random.random_range(1..1000u32);
-                assert_eq!(total.value().divided(&n.into()).rounded(false), a / f64::from(n));
+                assert_eq!(Dyadic::of(&total).over(&Dyadic::whole(n.into())), Some(a / f64::from(n)));
                 total.merge(&sum(&[(b, 1)]));
                 assert_eq!(total.rounded(false), a + b, "{a:e} + {b:e}");
             }

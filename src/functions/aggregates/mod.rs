@@ -20,6 +20,7 @@ mod mode;
 mod moments;
 mod pairs;
 mod percentiles;
+mod rough;
 mod sorted;
 mod sums;
 mod synopses;

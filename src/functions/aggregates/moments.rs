@@ -7,8 +7,9 @@ use num_bigint::BigInt;
 use num_traits::ToPrimitive;
 use serde::{Deserialize, Serialize};
 
-use super::exact::{Dyadic, Exact, decompose};
+use super::exact::{Dyadic, Exact, Real, centred, decompose};
 use super::fold::Fold;
+use super::rough::Rough;
 use super::sums::{FloatSum, FloatTotal, doubles, numerics};
 use super::values::Float;
 use crate::data::SqlType;
@@ -26,12 +27,14 @@ impl Spread {
     }
 
     /// The variance, as a numerator and a denominator.
-    fn variance(self, count: i64, sum: &Exact, squares: &Exact) -> (Dyadic, BigInt) {
-        let (sum, squares) = (sum.value(), squares.value());
-        let squared_sum = Dyadic { mantissa: sum.mantissa.pow(2), exponent: sum.exponent * 2 };
-        let exponent = squares.exponent.min(squared_sum.exponent).min(0);
-        let mantissa = squares.mantissa_at(exponent) * count - squared_sum.mantissa_at(exponent);
-        (Dyadic { mantissa, exponent }, BigInt::from(count) * self.degrees_of_freedom(count))
+    fn variance<R: Real>(self, count: i64, sum: &Exact, squares: &Exact) -> (R, R) {
+        let (n, sum) = (R::whole(count), R::of(sum));
+        (centred(&n, squares, &sum, &sum), n.times(&R::whole(self.degrees_of_freedom(count))))
+    }
+
+    fn rounded_variance<R: Real>(self, total: &FloatTotal, squares: &Exact) -> Option<f64> {
+        let (numerator, denominator) = self.variance::<R>(total.count, &total.finite, squares);
+        numerator.over(&denominator)
     }
 }
 
@@ -60,8 +63,8 @@ impl Fold for FloatMoments {
             if total.special().is_some() {
                 return Some(f64::NAN);
             }
-            let (numerator, denominator) = self.0.variance(total.count, &total.finite, squares);
-            let variance = numerator.divided(&denominator).rounded(false);
+            let variance = self.0.rounded_variance::<Rough>(total, squares);
+            let variance = variance.or_else(|| self.0.rounded_variance::<Dyadic>(total, squares))?;
             variance.is_finite().then(|| if self.0.root { variance.sqrt() } else { variance })
         };
         doubles(states, |(total, _)| self.0.degrees_of_freedom(total.count), false, result)
@@ -113,8 +116,9 @@ impl Fold for ExactMoments {
         let doubling = (ten_to(output_scale) * 2u8).pow(if self.spread.root { 2 } else { 1 });
         let unit = ten_to(2 * self.scale);
         let result = |moments: &Moments| {
-            let (numerator, denominator) = self.spread.variance(moments.count, &moments.sum, &moments.squares);
-            let scaled = numerator.mantissa_at(0) * &doubling / (denominator * &unit);
+            let (numerator, denominator) =
+                self.spread.variance::<Dyadic>(moments.count, &moments.sum, &moments.squares);
+            let scaled = numerator.mantissa_at(0) * &doubling / (denominator.mantissa_at(0) * &unit);
             let twice = if self.spread.root { scaled.sqrt() } else { scaled };
             ((twice + 1u8) / 2u8).to_i128()
         };

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
-use num_traits::Signed;
 use serde::{Deserialize, Serialize};
 
-use super::exact::{Dyadic, Exact, decompose};
+use super::exact::{Dyadic, Exact, Real, centred, decompose};
 use super::fold::Fold;
 use super::moments::FloatMoments;
 use super::out_of_range;
+use super::rough::Rough;
 use super::sums::FloatTotal;
 use super::values::{Bytes, Float};
 use crate::data::SqlType;
@@ -39,24 +39,26 @@ pub struct Sums {
 }
 
 impl Statistic {
-    /// `Ok(None)` is NULL.
-    fn of(self, Sums { y, x, products }: &Sums) -> Result<Option<f64>> {
+    fn of(self, sums: &Sums) -> Result<Option<f64>> {
+        let result = self.worked_out::<Rough>(sums).or_else(|| self.worked_out::<Dyadic>(sums));
+        result.ok_or_else(|| out_of_range(&SqlType::Double))
+    }
+
+    /// None if `R` cannot tell, or it is too large.
+    fn worked_out<R: Real>(self, Sums { y, x, products }: &Sums) -> Option<Option<f64>> {
         use Statistic::*;
         let count = x.0.count;
         if count <= i64::from(self == CovarSamp) {
-            return Ok(None);
+            return Some(None);
         }
-        let n = Dyadic { mantissa: count.into(), exponent: 0 };
-        let (sum_x, sum_y) = (x.0.finite.value(), y.0.finite.value());
-        // Each is n times the sum of the products of the distances from the means.
-        let centred = |products: &Exact, a: &Dyadic, b: &Dyadic| products.value().times(&n).minus(a.times(b));
-        let (xx, yy) = (centred(&x.1, &sum_x, &sum_x), centred(&y.1, &sum_y, &sum_y));
-        let xy = centred(products, &sum_x, &sum_y);
+        let (n, sum_x, sum_y) = (R::whole(count), R::of(&x.0.finite), R::of(&y.0.finite));
+        let (xx, yy) = (centred(&n, &x.1, &sum_x, &sum_x), centred(&n, &y.1, &sum_y, &sum_y));
+        let xy = centred(&n, products, &sum_x, &sum_y);
         let (special_x, special_y) = (x.0.special(), y.0.special());
-        let (flat_x, flat_y) = (special_x.is_none() && xx.is_zero(), special_y.is_none() && yy.is_zero());
+        let (flat_x, flat_y) = (special_x.is_none() && xx.sign()?.is_eq(), special_y.is_none() && yy.sign()?.is_eq());
         let special = match self {
-            Corr if flat_x || flat_y => return Ok(None),
-            Slope | Intercept | R2 if flat_x => return Ok(None),
+            Corr if flat_x || flat_y => return Some(None),
+            Slope | Intercept | R2 if flat_x => return Some(None),
             R2 if flat_y => Some(1.0),
             AvgX => special_x,
             AvgY => special_y,
@@ -65,13 +67,13 @@ impl Statistic {
             _ => special_x.or(special_y).and(Some(f64::NAN)),
         };
         if special.is_some() {
-            return Ok(special);
+            return Some(special);
         }
         let result = match self {
             CovarPop => xy.over(&n.times(&n)),
-            CovarSamp => xy.over(&n.times(&Dyadic { mantissa: (count - 1).into(), exponent: 0 })),
+            CovarSamp => xy.over(&n.times(&R::whole(count - 1))),
             Corr => {
-                xy.times(&xy).over(&xx.times(&yy)).sqrt().copysign(if xy.mantissa.is_negative() { -1.0 } else { 1.0 })
+                Some(xy.times(&xy).over(&xx.times(&yy))?.sqrt().copysign(if xy.sign()?.is_lt() { -1.0 } else { 1.0 }))
             }
             R2 => xy.times(&xy).over(&xx.times(&yy)),
             AvgX => sum_x.over(&n),
@@ -82,7 +84,7 @@ impl Statistic {
             Slope => xy.over(&xx),
             Intercept => sum_y.times(&xx).minus(sum_x.times(&xy)).over(&n.times(&xx)),
         };
-        if result.is_finite() { Ok(Some(result)) } else { Err(out_of_range(&SqlType::Double)) }
+        result.filter(|result| result.is_finite()).map(Some)
     }
 }
 
