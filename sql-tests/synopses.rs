@@ -121,6 +121,8 @@ fn synopses_that_outgrow_memory_are_read_back() {
             "INSERT INTO s SELECT n % 2000, n + {commit}, n * {commit} FROM generate_series(1, 40000) n"
         ));
     }
-    assert!(numbers::<1>(&mut client, "SELECT state_bytes FROM weir.views")[0] > 16e6 * 0.4);
     assert_eq!(client.rows("SELECT * FROM v ORDER BY 1"), client.rows(&format!("{select} ORDER BY 1")));
+    // Only a read of the view itself waits until it has caught up.
+    let [bytes] = numbers(&mut client, "SELECT state_bytes FROM weir.views");
+    assert!(bytes > 16e6, "{bytes}");
 }
