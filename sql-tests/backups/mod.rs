@@ -3,6 +3,7 @@
 mod consumers;
 mod damage;
 mod dump;
+mod outage;
 #[cfg(feature = "peers")]
 mod peers;
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use object_store::{ObjectStoreExt, RetryConfig};
 use tokio::runtime::Handle;
 
 use crate::connectors::Settings;
@@ -42,7 +42,10 @@ impl Place {
         }
         options.insert("path".into(), path.into());
         let settings = Settings::new("file", options);
-        Ok(match settings.read_by(|| Location::new(&settings, &Roots::default()))? {
+        // A request that is given up fails the whole command.
+        let retries =
+            RetryConfig { max_retries: 10, retry_timeout: Duration::from_secs(180), ..RetryConfig::default() };
+        Ok(match settings.read_by(|| Location::with_retries(&settings, &Roots::default(), retries))? {
             Location::Local(_) => local(),
             Location::Remote(remote) => Self { path: path.into(), remote: Some((remote, runtime.clone())) },
         })

@@ -30,16 +30,22 @@ pub struct Remote {
 }
 
 impl Location {
+    /// For a connector. A longer outage than it waits for is the coordinator's to ride out, and to show.
     pub fn new(settings: &Settings, roots: &Roots) -> Result<Self> {
+        let retries = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
+        Self::with_retries(settings, roots, retries)
+    }
+
+    pub fn with_retries(settings: &Settings, roots: &Roots, retries: RetryConfig) -> Result<Self> {
         let path = settings.required("path")?;
         let Some((scheme, rest)) = path.split_once("://") else { return Ok(Self::Local(roots.resolve(path))) };
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
         let is_name = !bucket.is_empty() && bucket.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
         let store = match scheme {
             "file" => return Ok(Self::Local(roots.resolve(rest))),
-            "s3" if is_name => s3(settings, bucket)?,
-            "gs" if is_name => google(settings, bucket)?,
-            "az" if is_name => azure(settings, bucket)?,
+            "s3" if is_name => s3(settings, bucket, retries)?,
+            "gs" if is_name => google(settings, bucket, retries)?,
+            "az" if is_name => azure(settings, bucket, retries)?,
             _ => {
                 let hint = "A URL is s3://bucket/key, gs://bucket/key or az://container/key.";
                 return Err(settings.invalid("path", hint));
@@ -99,11 +105,6 @@ fn endpoint(settings: &Settings) -> Result<(Option<String>, ClientOptions)> {
     Ok((url.map(|url| url.as_str().trim_end_matches('/').to_owned()), client))
 }
 
-/// A longer outage is the coordinator's to ride out, and to show.
-fn retries() -> RetryConfig {
-    RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() }
-}
-
 fn shared(store: object_store::Result<impl ObjectStore>) -> Result<Arc<dyn ObjectStore>> {
     match store {
         Ok(store) => Ok(Arc::new(store)),
@@ -111,7 +112,7 @@ fn shared(store: object_store::Result<impl ObjectStore>) -> Result<Arc<dyn Objec
     }
 }
 
-fn s3(settings: &Settings, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+fn s3(settings: &Settings, bucket: &str, retries: RetryConfig) -> Result<Arc<dyn ObjectStore>> {
     let keys = plain(settings, "access_key_id", b"-_.+/=@:")?.zip(settings.secret("secret_access_key"));
     let login = login(settings, keys.is_some(), "access_key_id and secret_access_key")?;
     let (endpoint, client) = endpoint(settings)?;
@@ -122,11 +123,11 @@ fn s3(settings: &Settings, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     }
     builder = plain(settings, "region", b"-_")?.into_iter().fold(builder, AmazonS3Builder::with_region);
     builder = endpoint.into_iter().fold(builder, AmazonS3Builder::with_endpoint);
-    let builder = builder.with_bucket_name(bucket).with_client_options(client).with_retry(retries());
+    let builder = builder.with_bucket_name(bucket).with_client_options(client).with_retry(retries);
     shared(builder.with_skip_signature(login == Login::Anonymous).build())
 }
 
-fn google(settings: &Settings, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+fn google(settings: &Settings, bucket: &str, retries: RetryConfig) -> Result<Arc<dyn ObjectStore>> {
     let key = settings.secret("service_account_key");
     let (endpoint, client) = endpoint(settings)?;
     let builder = GoogleCloudStorageBuilder::new();
@@ -138,10 +139,10 @@ fn google(settings: &Settings, bucket: &str) -> Result<Arc<dyn ObjectStore>> {
         Login::Instance => GoogleCloudStorageBuilder::from_env(),
     };
     let builder = endpoint.iter().fold(builder, |builder, endpoint| builder.with_base_url(endpoint));
-    shared(builder.with_bucket_name(bucket).with_client_options(client).with_retry(retries()).build())
+    shared(builder.with_bucket_name(bucket).with_client_options(client).with_retry(retries).build())
 }
 
-fn azure(settings: &Settings, container: &str) -> Result<Arc<dyn ObjectStore>> {
+fn azure(settings: &Settings, container: &str, retries: RetryConfig) -> Result<Arc<dyn ObjectStore>> {
     let account = plain(settings, "account_name", b"")?.ok_or_else(|| settings.missing("account_name"))?;
     let key = settings.secret("account_key");
     let (endpoint, client) = endpoint(settings)?;
@@ -151,5 +152,5 @@ fn azure(settings: &Settings, container: &str) -> Result<Arc<dyn ObjectStore>> {
         Login::Instance => MicrosoftAzureBuilder::from_env(),
     };
     let builder = endpoint.into_iter().fold(builder, MicrosoftAzureBuilder::with_endpoint).with_account(account);
-    shared(builder.with_container_name(container).with_client_options(client).with_retry(retries()).build())
+    shared(builder.with_container_name(container).with_client_options(client).with_retry(retries).build())
 }
