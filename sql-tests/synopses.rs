@@ -118,7 +118,7 @@ fn synopses_that_outgrow_memory_are_read_back() {
     client.run(&format!("CREATE STREAM s (seed int, id int, x bigint); CREATE MATERIALIZED VIEW v AS {select}"));
     for commit in 0..4 {
         client.run(&format!(
-            "INSERT INTO s SELECT n % 2000, n + {commit}, n * {commit} FROM generate_series(1, 40000) n"
+            "INSERT INTO s SELECT n % 3000, n + {commit}, n * {commit} FROM generate_series(1, 60000) n"
         ));
     }
     assert_eq!(client.rows("SELECT * FROM v ORDER BY 1"), client.rows(&format!("{select} ORDER BY 1")));

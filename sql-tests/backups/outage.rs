@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::time::{Duration, Instant};
 
 use super::Site;
 
@@ -10,12 +11,17 @@ fn a_request_to_a_store_is_tried_until_the_outage_ends() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     let store = std::thread::spawn(move || {
-        for status in [503, 500, 503, 429, 200] {
-            let (mut stream, body) = (listener.accept().unwrap().0, "<ListBucketResult></ListBucketResult>");
+        let (mut first_request, body) = (None, "<ListBucketResult></ListBucketResult>");
+        for failure in [503, 500, 429].into_iter().cycle() {
+            let mut stream = listener.accept().unwrap().0;
+            let is_over = first_request.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(9);
             BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty).unwrap();
-            let length = body.len();
+            let (status, length) = (if is_over { 200 } else { failure }, body.len());
             write!(stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}")
                 .unwrap();
+            if is_over {
+                break;
+            }
         }
     });
     let variables = vec![("WEIR_STORE_ENDPOINT", endpoint), ("WEIR_STORE_ANONYMOUS", "true".into())];

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Handle;
 
 use crate::connectors::Settings;
@@ -42,9 +42,10 @@ impl Place {
         }
         options.insert("path".into(), path.into());
         let settings = Settings::new("file", options);
-        // A request that is given up fails the whole command.
-        let retries =
-            RetryConfig { max_retries: 10, retry_timeout: Duration::from_secs(180), ..RetryConfig::default() };
+        // A request that is given up fails the whole command. The library's own pauses add up to a few seconds.
+        let backoff =
+            BackoffConfig { init_backoff: Duration::from_secs(1), max_backoff: Duration::from_secs(3), base: 2.0 };
+        let retries = RetryConfig { backoff, max_retries: 10, retry_timeout: Duration::from_secs(180) };
         Ok(match settings.read_by(|| Location::with_retries(&settings, &Roots::default(), retries))? {
             Location::Local(_) => local(),
             Location::Remote(remote) => Self { path: path.into(), remote: Some((remote, runtime.clone())) },
